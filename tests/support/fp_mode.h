@@ -1,0 +1,14 @@
+/* This thread's rounding and flushing. Each setter skips the test where there is no such mode. */
+#ifndef SUPPORT_FP_MODE_H
+#define SUPPORT_FP_MODE_H
+
+#include <stdbool.h>
+
+void set_round_upward(bool on);
+void set_flush_to_zero(bool on);
+
+/* Found by doing arithmetic, not by reading a register. */
+bool rounds_upward(void);
+bool flushes_to_zero(void);
+
+#endif

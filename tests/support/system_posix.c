@@ -1,0 +1,141 @@
+#define _GNU_SOURCE
+#include "support/expect.h"
+#include "support/system.h"
+#include <errno.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { MAX_JOBS = 16, CHILD_SECONDS = 120, FAULT_EXIT = 3 };
+
+size_t page_bytes(void) { return (size_t)sysconf(_SC_PAGESIZE); }
+
+unsigned char *map_pages(size_t bytes) {
+    size_t page = page_bytes();
+    unsigned char *all =
+        mmap(NULL, bytes + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    EXPECT(all != MAP_FAILED);
+    EXPECT(mprotect(all + page, bytes, PROT_READ | PROT_WRITE) == 0);
+    return all + page;
+}
+
+void make_pages_read_only(unsigned char *pages, size_t bytes) {
+    EXPECT(mprotect(pages, bytes, PROT_READ) == 0);
+}
+
+void unmap_pages(unsigned char *pages, size_t bytes) {
+    EXPECT(munmap(pages - page_bytes(), bytes + 2 * page_bytes()) == 0);
+}
+
+void require_threads(void) {}
+
+typedef struct thread_job {
+    void (*run)(void *arg, size_t index);
+    void *arg;
+    size_t index;
+    pthread_t thread;
+} thread_job;
+
+static void *start_job(void *arg) {
+    const thread_job *job = arg;
+    job->run(job->arg, job->index);
+    return NULL;
+}
+
+/* The smallest stack is 128 KiB on some systems. */
+static void set_stack(pthread_attr_t *attributes, size_t bytes) {
+    if (bytes && pthread_attr_setstacksize(attributes, bytes) != 0)
+        cr_skip_test("the system has no thread stacks this small");
+}
+
+void run_on_threads(size_t count, size_t stack_bytes, void (*job)(void *arg, size_t index),
+                    void *arg) {
+    thread_job jobs[MAX_JOBS];
+    pthread_attr_t attributes;
+    EXPECT(count <= MAX_JOBS && pthread_attr_init(&attributes) == 0);
+    set_stack(&attributes, stack_bytes);
+    for (size_t i = 0; i < count; i++) {
+        jobs[i] = (thread_job){.run = job, .arg = arg, .index = i};
+        EXPECT(pthread_create(&jobs[i].thread, &attributes, start_job, &jobs[i]) == 0);
+    }
+    for (size_t i = 0; i < count; i++)
+        EXPECT(pthread_join(jobs[i].thread, NULL) == 0);
+    pthread_attr_destroy(&attributes);
+}
+
+void yield_thread(void) { sched_yield(); }
+
+/* The linker's --wrap sends every pthread_create and pthread_join of the program through here. */
+int __real_pthread_create(pthread_t *, const pthread_attr_t *, void *(*)(void *), void *);
+int __real_pthread_join(pthread_t, void **);
+
+static atomic_size_t creations_until_refusal, unjoined;
+
+int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
+                          void *(*start)(void *), void *arg) {
+    if (creations_until_refusal > 0 && --creations_until_refusal == 0)
+        return EAGAIN;
+    unjoined++;
+    return __real_pthread_create(thread, attributes, start, arg);
+}
+
+int __wrap_pthread_join(pthread_t thread, void **result) {
+    unjoined--;
+    return __real_pthread_join(thread, result);
+}
+
+void refuse_thread_number(size_t number) { creations_until_refusal = number; }
+
+size_t threads_not_joined(void) { return unjoined; }
+
+static bool exits_with(pid_t child, int code) {
+    int status = 0;
+    return child > 0 && waitpid(child, &status, 0) == child && WIFEXITED(status) &&
+           WEXITSTATUS(status) == code;
+}
+
+bool holds_in_child(bool (*check)(void *arg), void *arg) {
+    pid_t child = fork();
+    if (child == 0) {
+        alarm(CHILD_SECONDS);
+        _exit(check(arg) ? 0 : 1);
+    }
+    return exits_with(child, 0);
+}
+
+static void exit_on_fault(int signal_number) {
+    (void)signal_number;
+    _exit(FAULT_EXIT);
+}
+
+bool access_faults(void (*access)(void *address), void *address) {
+    pid_t child = fork();
+    if (child == 0) {
+        signal(SIGSEGV, exit_on_fault);
+        access(address);
+        _exit(0);
+    }
+    return exits_with(child, FAULT_EXIT);
+}
+
+double cpu_seconds_while_asleep(double seconds) {
+    struct timespec pause = {(time_t)seconds, (long)(fmod(seconds, 1) * 1e9)};
+    clock_t before = clock();
+    EXPECT(nanosleep(&pause, NULL) == 0);
+    return (double)(clock() - before) / CLOCKS_PER_SEC;
+}
+
+void run_pinned(void (*job)(void *arg), void *arg) {
+    cpu_set_t allowed, one;
+    EXPECT(sched_getaffinity(0, sizeof allowed, &allowed) == 0);
+    CPU_ZERO(&one);
+    CPU_SET((size_t)sched_getcpu(), &one);
+    EXPECT(sched_setaffinity(0, sizeof one, &one) == 0);
+    job(arg);
+    EXPECT(sched_setaffinity(0, sizeof allowed, &allowed) == 0);
+}

@@ -1,0 +1,108 @@
+/* Every partial tile of every form, against guard pages. */
+#include "support/contexts.h"
+#include "support/expect.h"
+#include "support/problem.h"
+#include "tier/inline_gemm.h"
+
+enum { K_UNROLL = 4, WIDE_KERNEL_ROWS = 3, WIDE_KERNEL_PANELS = 4 };
+
+static void check_tile(rng *r, form f, unsigned transposes, size_t m, size_t n) {
+    dnn_ctx ctx = plain_ctx();
+    size_t k = 1 + random_below(r, 2 * K_UNROLL + 1);
+    gemm_spec spec = varied_spec(r, f, transposes, m, n, k);
+    add_random_steps(&spec, r, random_below(r, 3));
+    /* Overruns at the end are the likelier fault, so every tile meets that guard. */
+    bool also_at_start = spec.guard == GUARD_START;
+    spec.guard = GUARD_END;
+    check_gemm(&spec, &ctx);
+    spec.guard = GUARD_START;
+    if (also_at_start)
+        check_gemm(&spec, &ctx);
+}
+
+/* Each remainder of rows and of columns, both alone and after a whole tile. */
+static size_t widest_for(size_t m) {
+    return (m <= WIDE_KERNEL_ROWS ? WIDE_KERNEL_PANELS + 1 : 2) * tile_cols() + 1;
+}
+
+static void sweep_tiles(form f) {
+    const size_t tallest = (size_t)2 * MAX_TILE_ROWS;
+    rng r = {f};
+    for (unsigned transposes = 0; transposes < 4; transposes++) {
+        for (size_t m = 1; m <= tallest; m++) {
+            size_t widest = widest_for(m), tries = full_or_short(widest, 3);
+            for (size_t i = 0; i < tries; i++)
+                check_tile(&r, f, transposes, m, 1 + full_or_short(i, random_below(&r, widest)));
+        }
+    }
+}
+
+Test(edges, sgemm) { sweep_tiles(FORM_SGEMM); }
+Test(edges, gemm_with_epilogue) { sweep_tiles(FORM_GEMM); }
+Test(edges, packed) { sweep_tiles(FORM_PACKED); }
+Test(edges, batch) { sweep_tiles(FORM_BATCH); }
+Test(edges, reduce) { sweep_tiles(FORM_REDUCE); }
+Test(edges, tiny) { sweep_tiles(FORM_TINY); }
+Test(edges, tiny_reduce) { sweep_tiles(FORM_TINY_REDUCE); }
+Test(edges, inline_with_variable_sizes) { sweep_tiles(FORM_INLINE); }
+
+Test(edges, inline_with_constant_sizes) {
+    for (size_t i = 0; i < 2 * constant_gemm_count; i++) {
+        const constant_gemm *g = &constant_gemms[i / 2];
+        gemm_spec spec = plain_spec(FORM_INLINE, g->trans_a + 2 * g->trans_b, g->m, g->n, g->k);
+        spec.alpha = g->alpha;
+        spec.beta = g->beta;
+        spec.guard = i % 2 ? GUARD_START : GUARD_END;
+        problem p;
+        problem_open(&p, &spec);
+        g->run(p.a, p.b, p.c);
+        problem_verify(&p);
+        problem_close(&p);
+    }
+}
+
+/* Dot-product kernels and transposing packers run their vectors along K, so K has edges too. */
+Test(edges, every_remainder_of_k) {
+    const size_t lanes = dnn_hardware_probe().vector_bytes / sizeof(float);
+    const size_t deepest = K_UNROLL * lanes + lanes + 1;
+    const size_t heights[] = {1, 2, 3, 4, 5, MAX_TILE_ROWS + 1};
+    dnn_ctx ctx = plain_ctx();
+    rng r = {1};
+    for (form f = 0; f < FORMS; f++) {
+        for (size_t i = 0; i < full_or_short(4 * deepest, 16); i++) {
+            size_t k = 1 + full_or_short(i / 4, random_below(&r, deepest));
+            size_t m = RANDOM_ITEM(&r, heights);
+            gemm_spec narrow = varied_spec(&r, f, i % 4, m, 1 + random_below(&r, lanes), k);
+            gemm_spec wide = varied_spec(&r, f, i % 4, m, tile_cols() + narrow.n, k);
+            check_gemm(&narrow, &ctx);
+            check_gemm(&wide, &ctx);
+        }
+    }
+}
+
+/* Enough rows that B is packed, and so little room that M, N and K are all cut into blocks. */
+static void sweep_blocks(const dnn_ctx *ctx) {
+    rng r = {2};
+    for (form f = 0; f < CONTEXT_FORMS; f++) {
+        for (size_t i = 0; i < full_or_short(tile_cols() + MAX_TILE_ROWS, 4); i++) {
+            size_t m = (size_t)4 * MAX_TILE_ROWS + random_below(&r, MAX_TILE_ROWS);
+            size_t n = tile_cols() + 1 + full_or_short(i, random_below(&r, tile_cols()));
+            size_t k = 20 + random_below(&r, 60);
+            gemm_spec spec = varied_spec(&r, f, (i + i / 4) % 4, m, n, k);
+            add_random_steps(&spec, &r, i % 3);
+            check_gemm(&spec, ctx);
+        }
+    }
+}
+
+Test(edges, blocks_of_tiny_caches) {
+    dnn_ctx ctx = tiny_cache_ctx();
+    sweep_blocks(&ctx);
+}
+
+Test(edges, blocks_of_the_smallest_workspace) {
+    dnn_ctx ctx = tiny_cache_ctx();
+    guarded workspace = use_workspace(&ctx, smallest_workspace(), GUARD_END);
+    sweep_blocks(&ctx);
+    guarded_free(&workspace);
+}

@@ -1,0 +1,81 @@
+/* Small inputs with answers worked out without the reference, each a fault seen in GEMM code. */
+#include "support/contexts.h"
+#include "support/expect.h"
+#include "support/problem.h"
+
+Test(known, row_major_product_and_transposes) {
+    const float a[] = {1, 2, 3, 4, 5, 6}, a_transposed[] = {1, 4, 2, 5, 3, 6};
+    const float b[] = {7, 8, 9, 10, 11, 12}, b_transposed[] = {7, 9, 11, 8, 10, 12};
+    const float expected[] = {58, 64, 139, 154};
+    dnn_ctx ctx = plain_ctx();
+    float c[4], d[4];
+    EXPECT_OK(dnn_sgemm(&ctx, DNN_NO_TRANS, DNN_NO_TRANS, 2, 2, 3, 1, a, 3, b, 2, 0, c, 2));
+    EXPECT_OK(dnn_sgemm(&ctx, DNN_TRANS, DNN_TRANS, 2, 2, 3, 1, a_transposed, 2, b_transposed, 3, 0,
+                        d, 2));
+    EXPECT(same_bytes(c, expected, sizeof c) && same_bytes(d, expected, sizeof d));
+}
+
+typedef struct uniform_gemm {
+    size_t m, n, k;
+    float alpha, a, b, beta, c, expected;
+} uniform_gemm;
+
+static void check_uniform(uniform_gemm g) {
+    dnn_ctx ctx = plain_ctx();
+    guarded a = guarded_new(g.m * g.k * sizeof(float), GUARD_END);
+    guarded b = guarded_new(g.k * g.n * sizeof(float), GUARD_END);
+    guarded c = guarded_new(g.m * g.n * sizeof(float), GUARD_END);
+    fill_floats(a.data, g.m * g.k, g.a);
+    fill_floats(b.data, g.k * g.n, g.b);
+    fill_floats(c.data, g.m * g.n, g.c);
+    EXPECT_OK(dnn_sgemm(&ctx, DNN_NO_TRANS, DNN_NO_TRANS, g.m, g.n, g.k, g.alpha, a.data, g.k,
+                        b.data, g.n, g.beta, c.data, g.n));
+    EXPECT(all_equal(c.data, g.m * g.n, g.expected));
+    guarded_free(&a);
+    guarded_free(&b);
+    guarded_free(&c);
+}
+
+Test(known, edge_tile_does_not_read_c) {
+    check_uniform((uniform_gemm){7, 17, 3, .alpha = 1, .a = 1, .b = 1, .c = NAN, .expected = 3});
+}
+
+Test(known, empty_product_still_applies_beta) {
+    check_uniform((uniform_gemm){2, 3, 0, .alpha = 1, .beta = 0, .c = NAN, .expected = 0});
+    check_uniform((uniform_gemm){2, 3, 0, .alpha = 1, .beta = 0.5f, .c = 4, .expected = 2});
+}
+
+Test(known, zero_alpha_does_not_read_a) {
+    check_uniform((uniform_gemm){2, 3, 3, .a = NAN, .b = 1, .beta = 1, .c = 4, .expected = 4});
+}
+
+/* Padding lanes and zero-filled panels must not carry a NaN to any other element. */
+static void check_spread_of(float poison, const gemm_spec *spec) {
+    dnn_ctx ctx = plain_ctx();
+    problem p;
+    problem_open(&p, spec);
+    guarded a = guarded_copy(p.a, p.memory.a.bytes, GUARD_END);
+    ((float *)a.data)[a.bytes / sizeof(float) - 1] = poison; /* in the last row of op(A) */
+    p.a = a.data;
+    EXPECT_OK(problem_call(&p, &ctx));
+    for (size_t i = 0; i < spec->m * spec->n; i++) {
+        int expected = i / spec->n == spec->m - 1 ? fpclassify(poison) : FP_NORMAL;
+        cr_assert(fpclassify(p.c[i]) == expected, "%s: element %u is %g", problem_text(&p),
+                  (unsigned)i, p.c[i]);
+    }
+    guarded_free(&a);
+    problem_close(&p);
+}
+
+Test(nonfinite, an_input_reaches_its_own_row_only) {
+    const form forms[] = {FORM_SGEMM, FORM_PACKED, FORM_TINY, FORM_INLINE};
+    const size_t heights[] = {2, 7, 41}, widths[] = {1, 3, tile_cols() + 1};
+    for (size_t i = 0; i < 4 * COUNT(forms); i++) {
+        for (size_t shape = 0; shape < 9; shape++) {
+            gemm_spec spec =
+                plain_spec(forms[i / 4], i % 4, heights[shape / 3], widths[shape % 3], 19);
+            check_spread_of(NAN, &spec);
+            check_spread_of(INFINITY, &spec);
+        }
+    }
+}

@@ -1,0 +1,282 @@
+/* Packed weights as bytes: what packing writes, and what becomes of a damaged or foreign blob. */
+#include "support/contexts.h"
+#include "support/expect.h"
+#include "support/problem.h"
+
+enum { HEADER_BYTES = 64 };
+
+static void open_small(problem *p, unsigned transposes) {
+    gemm_spec spec = plain_spec(FORM_PACKED, transposes, 3, tile_cols() + 3, 5);
+    spec.padding = 1;
+    problem_open(p, &spec);
+}
+
+static bool same_blob(const guarded *x, const guarded *y) {
+    return x->bytes == y->bytes && same_bytes(x->data, y->data, x->bytes);
+}
+
+static guarded repacked(const guarded *source, const dnn_layout *layout) {
+    size_t size = 0;
+    EXPECT_OK(dnn_repack_size(source->data, source->bytes, layout, &size));
+    guarded blob = guarded_new(size, GUARD_END);
+    EXPECT_OK(dnn_repack(source->data, source->bytes, layout, blob.data, size));
+    return blob;
+}
+
+static dnn_status multiply_by(problem *p, const void *blob, size_t size) {
+    dnn_ctx ctx = plain_ctx();
+    p->packed = blob;
+    p->packed_size = size;
+    dnn_status status = problem_call(p, &ctx);
+    EXPECT(status == DNN_OK || problem_is_untouched(p));
+    return status;
+}
+
+/* The status on which dnn_packed_check and dnn_repack agree, having written nothing. */
+static dnn_status refusal_to_load(const problem *p, const void *blob, size_t size) {
+    guarded info = guarded_new(sizeof(dnn_packed_info), GUARD_END);
+    guarded target = guarded_new(p->memory.packed.bytes, GUARD_END);
+    dnn_status status = dnn_packed_check(blob, size, info.data);
+    EXPECT(dnn_repack(blob, size, NULL, target.data, target.bytes) == status);
+    EXPECT(guarded_is_unwritten(&info) && guarded_is_unwritten(&target));
+    guarded_free(&info);
+    guarded_free(&target);
+    return status;
+}
+
+static dnn_status refusal_by_every_reader(problem *p, const void *blob, size_t size) {
+    dnn_status status = refusal_to_load(p, blob, size);
+    size_t repacked_size = 7;
+    EXPECT(dnn_repack_size(blob, size, NULL, &repacked_size) == status && repacked_size == 7);
+    EXPECT(multiply_by(p, blob, size) == status);
+    return status;
+}
+
+Test(packed, check_describes_a_blob) {
+    problem p;
+    open_small(&p, 0);
+    dnn_packed_info info;
+    dnn_layout native = dnn_layout_native(DNN_F32);
+    EXPECT_OK(dnn_packed_check(p.packed, p.packed_size, NULL));
+    EXPECT_OK(dnn_packed_check(p.packed, p.packed_size + 100, &info));
+    EXPECT(info.type == DNN_F32 && info.n == p.spec.n && info.k == p.spec.k);
+    EXPECT(info.layout.panel == native.panel && info.layout.k_group == native.k_group);
+    EXPECT(info.size == p.packed_size && info.size % 64 == 0);
+    problem_close(&p);
+}
+
+static guarded transposed_weights(const problem *p) {
+    guarded transposed = guarded_new(p->spec.n * p->spec.k * sizeof(float), GUARD_END);
+    for (size_t j = 0; j < p->spec.n; j++)
+        for (size_t l = 0; l < p->spec.k; l++)
+            ((float *)transposed.data)[j * p->spec.k + l] = p->b[l * p->desc.ldb + j];
+    return transposed;
+}
+
+/* The first blob came from untransposed, padded weights, on one thread, in memory full of 0xFF. */
+Test(packed, bytes_depend_on_the_weights_alone) {
+    for (size_t k = 1; k < full_or_short(40000, 2000); k = 5 * k + 2) {
+        gemm_spec spec = plain_spec(FORM_PACKED, 0, 1, 2 * tile_cols() + 3, k);
+        spec.padding = 3;
+        problem p;
+        problem_open(&p, &spec);
+        guarded weights = transposed_weights(&p), blob = guarded_new(p.packed_size, GUARD_START);
+        memset(blob.data, 0x55, blob.bytes);
+        dnn_ctx ctx = tiny_cache_ctx();
+        backwards_pool pool;
+        use_backwards_pool(&ctx, &pool, 3);
+        dnn_gemm_desc desc = {.trans_b = DNN_TRANS, .n = spec.n, .k = k};
+        EXPECT_OK(dnn_gemm_pack_f32(&ctx, &desc, NULL, weights.data, blob.data, blob.bytes));
+        EXPECT(same_blob(&blob, &p.memory.packed));
+        guarded_free(&weights);
+        guarded_free(&blob);
+        problem_close(&p);
+    }
+}
+
+Test(packed, runs_from_any_address_aligned_to_4_and_no_other) {
+    problem p;
+    open_small(&p, 0);
+    const guarded *original = &p.memory.packed;
+    for (size_t offset = 1; offset <= 8; offset++) {
+        guarded moved = guarded_new(offset + original->bytes, GUARD_START);
+        char *blob = memcpy((char *)moved.data + offset, original->data, original->bytes);
+        guarded_make_read_only(&moved);
+        if (offset % 4) {
+            EXPECT_STATUS(refusal_by_every_reader(&p, blob, original->bytes),
+                          DNN_ERR_PACKED_ALIGNMENT, "not aligned");
+        } else {
+            EXPECT_OK(dnn_packed_check(blob, original->bytes, NULL));
+            EXPECT_OK(multiply_by(&p, blob, original->bytes));
+            problem_verify(&p);
+        }
+        guarded_free(&moved);
+    }
+    problem_close(&p);
+}
+
+Test(packed, a_truncated_blob_is_refused) {
+    problem p;
+    open_small(&p, 0);
+    const guarded *whole = &p.memory.packed;
+    for (size_t size = 0; size < whole->bytes; size += size < HEADER_BYTES ? 4 : 60) {
+        guarded cut = guarded_copy(whole->data, size, GUARD_END);
+        EXPECT_STATUS(refusal_by_every_reader(&p, cut.data, size), DNN_ERR_PACKED_SIZE,
+                      "truncated");
+        guarded_free(&cut);
+    }
+    EXPECT_STATUS(refusal_by_every_reader(&p, whole->data, whole->bytes - 1), DNN_ERR_PACKED_SIZE,
+                  "packed_size");
+    EXPECT_STATUS(refusal_by_every_reader(&p, NULL, whole->bytes), DNN_ERR_NULL_PACKED, "NULL");
+    problem_close(&p);
+}
+
+Test(packed, any_damaged_header_byte_is_refused) {
+    const unsigned char flips[] = {0xFF, 1, 2, 4, 8, 16, 32, 64, 128};
+    problem p;
+    open_small(&p, 0);
+    guarded blob = guarded_copy(p.packed, p.packed_size, GUARD_END);
+    unsigned char *bytes = blob.data;
+    for (size_t at = 0; at < HEADER_BYTES; at++) {
+        for (size_t i = 0; i < full_or_short(COUNT(flips), 2); i++) {
+            bytes[at] ^= flips[i];
+            dnn_status status = refusal_by_every_reader(&p, bytes, blob.bytes);
+            if (at == 0)
+                EXPECT_STATUS(status, DNN_ERR_PACKED_MAGIC, "does not hold packed weights");
+            else if (status != DNN_ERR_PACKED_MAGIC && status != DNN_ERR_PACKED_VERSION)
+                EXPECT_STATUS(status, DNN_ERR_PACKED_HEADER, "header of packed is damaged");
+            bytes[at] ^= flips[i];
+        }
+    }
+    guarded_free(&blob);
+    problem_close(&p);
+}
+
+Test(packed, damaged_weights_are_caught_on_loading) {
+    problem p;
+    open_small(&p, 0);
+    guarded blob = guarded_copy(p.packed, p.packed_size, GUARD_END);
+    unsigned char *bytes = blob.data;
+    for (size_t at = HEADER_BYTES; at < blob.bytes; at += full_or_short(1, 37)) {
+        bytes[at] ^= 1u << at % 7;
+        EXPECT_STATUS(refusal_to_load(&p, bytes, blob.bytes), DNN_ERR_PACKED_DATA, "weights");
+        bytes[at] ^= 1u << at % 7;
+    }
+    /* A plain sum would miss two values that have changed places. */
+    float *weights = (float *)blob.data + HEADER_BYTES / sizeof(float), first = weights[0];
+    weights[0] = weights[2];
+    weights[2] = first;
+    EXPECT_STATUS(refusal_to_load(&p, bytes, blob.bytes), DNN_ERR_PACKED_DATA, "weights");
+    guarded_free(&blob);
+    problem_close(&p);
+}
+
+static void check_layout(problem *p, dnn_layout layout) {
+    dnn_layout native = dnn_layout_native(DNN_F32);
+    dnn_ctx ctx = plain_ctx();
+    guarded foreign = problem_pack(p, &ctx, &layout);
+    dnn_packed_info info;
+    EXPECT_OK(dnn_packed_check(foreign.data, foreign.bytes, &info));
+    EXPECT(info.layout.panel == layout.panel && info.layout.k_group == layout.k_group);
+    if (layout.panel != native.panel || layout.k_group != native.k_group)
+        EXPECT_STATUS(multiply_by(p, foreign.data, foreign.bytes), DNN_ERR_PACKED_LAYOUT,
+                      "dnn_repack");
+    guarded imported = repacked(&foreign, NULL), exported = repacked(&p->memory.packed, &layout);
+    EXPECT(same_blob(&imported, &p->memory.packed) && same_blob(&exported, &foreign));
+    EXPECT_OK(multiply_by(p, imported.data, imported.bytes));
+    problem_verify(p);
+    guarded_free(&foreign);
+    guarded_free(&imported);
+    guarded_free(&exported);
+}
+
+Test(packed, a_foreign_layout_is_refused_then_repacked) {
+    const uint32_t panel = dnn_layout_native(DNN_F32).panel;
+    const dnn_layout layouts[] = {dnn_layout_portable(DNN_F32),
+                                  {1, 1},
+                                  {7, 3},
+                                  {panel, 2},
+                                  {2 * panel, 1},
+                                  {4096, 1},
+                                  {5, 64}};
+    for (unsigned transposes = 0; transposes <= 2; transposes += 2) {
+        problem p;
+        open_small(&p, transposes);
+        for (size_t i = 0; i < COUNT(layouts); i++)
+            check_layout(&p, layouts[i]);
+        problem_close(&p);
+    }
+}
+
+/* Or weights packed for a microcontroller on a desktop would be refused there. */
+Test(packed, the_portable_layout_is_the_same_in_every_build) {
+    dnn_layout portable = dnn_layout_portable(DNN_F32);
+    EXPECT(portable.panel == 4 && portable.k_group == 1);
+    if (strcmp(dnn_isa_name(), "portable") == 0)
+        EXPECT(dnn_layout_native(DNN_F32).panel == portable.panel);
+}
+
+Test(packed, bad_layouts_are_refused) {
+    const dnn_layout bad[] = {{0, 1}, {1, 0}, {4097, 1}, {1, 65}, {UINT32_MAX, UINT32_MAX}};
+    problem p;
+    open_small(&p, 0);
+    guarded target = guarded_new(p.packed_size, GUARD_END);
+    size_t size = 7;
+    for (size_t i = 0; i < COUNT(bad); i++) {
+        const dnn_status statuses[] = {
+            dnn_gemm_pack_size_f32(&p.desc, &bad[i], &size),
+            dnn_gemm_pack_f32(NULL, &p.desc, &bad[i], p.b, target.data, target.bytes),
+            dnn_repack_size(p.packed, p.packed_size, &bad[i], &size),
+            dnn_repack(p.packed, p.packed_size, &bad[i], target.data, target.bytes)};
+        for (size_t j = 0; j < COUNT(statuses); j++)
+            EXPECT_STATUS(statuses[j], DNN_ERR_LAYOUT, "layout");
+    }
+    EXPECT(size == 7 && guarded_is_unwritten(&target));
+    guarded_free(&target);
+    problem_close(&p);
+}
+
+static void expect_target_refused(const problem *p, void *target, size_t size, dnn_status expected,
+                                  const char *cause) {
+    EXPECT_STATUS(dnn_gemm_pack_f32(NULL, &p->desc, NULL, p->b, target, size), expected, cause);
+    EXPECT_STATUS(dnn_repack(p->packed, p->packed_size, NULL, target, size), expected, cause);
+}
+
+Test(packed, bad_targets_are_refused) {
+    problem p;
+    open_small(&p, 0);
+    size_t size = p.packed_size;
+    guarded target = guarded_new(size + 2, GUARD_START);
+    expect_target_refused(&p, NULL, size, DNN_ERR_NULL_PACKED, "packed is NULL");
+    expect_target_refused(&p, target.data, size - 1, DNN_ERR_PACKED_SIZE, "packed_size");
+    expect_target_refused(&p, (char *)target.data + 2, size, DNN_ERR_PACKED_ALIGNMENT, "aligned");
+    EXPECT_STATUS(dnn_repack_size(p.packed, size, NULL, NULL), DNN_ERR_NULL_RESULT, "result");
+    EXPECT_STATUS(dnn_repack(p.packed, size, NULL, p.memory.packed.data, size), DNN_ERR_IN_PLACE,
+                  "also an input");
+    EXPECT(guarded_is_unwritten(&target));
+    guarded_free(&target);
+    problem_close(&p);
+}
+
+static dnn_status pack_refusal(dnn_gemm_desc desc, const float *weights) {
+    guarded target = guarded_new(1 << 14, GUARD_END);
+    dnn_status status = dnn_gemm_pack_f32(NULL, &desc, NULL, weights, target.data, target.bytes);
+    EXPECT(guarded_is_unwritten(&target));
+    guarded_free(&target);
+    return status;
+}
+
+Test(packed, bad_weights_are_refused) {
+    const float w[6] = {0};
+    const dnn_gemm_desc good = {.n = 2, .k = 3}, short_rows = {.n = 2, .k = 3, .ldb = 1};
+    const dnn_gemm_desc bad_trans = {.trans_b = (dnn_trans)2, .n = 2, .k = 3};
+    const dnn_gemm_desc overflows_once_padded = {.n = 1, .k = SIZE_MAX / 16};
+    size_t size = 7;
+    EXPECT_STATUS(pack_refusal(good, NULL), DNN_ERR_NULL_B, "b is NULL");
+    EXPECT_STATUS(pack_refusal(short_rows, w), DNN_ERR_LDB, "ldb");
+    EXPECT_STATUS(pack_refusal(bad_trans, w), DNN_ERR_TRANS_B, "trans_b");
+    EXPECT_STATUS(pack_refusal(overflows_once_padded, w), DNN_ERR_OVERFLOW_B, "overflows");
+    EXPECT_STATUS(dnn_gemm_pack_size_f32(&overflows_once_padded, NULL, &size), DNN_ERR_OVERFLOW_B,
+                  "overflows");
+    EXPECT(size == 7);
+}

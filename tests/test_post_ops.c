@@ -1,0 +1,145 @@
+/* The fused epilogue: order, broadcasting, and post-ops of the user's. */
+#include "support/contexts.h"
+#include "support/expect.h"
+#include "support/problem.h"
+
+static const form FORMS_WITH_EPILOGUE[] = {FORM_GEMM,   FORM_PACKED, FORM_BATCH,
+                                           FORM_REDUCE, FORM_TINY,   FORM_TINY_REDUCE};
+
+static gemm_spec epilogue_spec(rng *r, size_t form_index) {
+    form f = FORMS_WITH_EPILOGUE[form_index % COUNT(FORMS_WITH_EPILOGUE)];
+    unsigned transposes = random_bits(r) % 4;
+    size_t m = 1 + random_below(r, MAX_TILE_ROWS + 2);
+    return varied_spec(r, f, transposes, m, 1 + random_below(r, 2 * tile_cols()), 3);
+}
+
+/* Three is the longest run that a kernel might keep in registers and so reorder. */
+Test(post_ops, every_sequence_of_three) {
+    const size_t kinds = STEP_KINDS;
+    dnn_ctx ctx = plain_ctx();
+    rng r = {1};
+    for (size_t i = 0; i < kinds * kinds * kinds; i += full_or_short(1, 29)) {
+        gemm_spec spec = epilogue_spec(&r, random_bits(&r));
+        for (size_t digits = i; spec.step_count < 3; digits /= kinds)
+            add_step(&spec, &r, (step_kind)(digits % kinds));
+        check_gemm(&spec, &ctx);
+    }
+}
+
+Test(post_ops, each_alone_and_after_a_bias_in_every_form) {
+    dnn_ctx ctx = plain_ctx();
+    rng r = {2};
+    for (step_kind kind = 0; kind < STEP_KINDS; kind++) {
+        for (size_t i = 0; i < 2 * COUNT(FORMS_WITH_EPILOGUE); i++) {
+            gemm_spec spec = epilogue_spec(&r, i / 2);
+            if (i % 2)
+                add_step(&spec, &r, STEP_BIAS);
+            add_step(&spec, &r, kind);
+            check_gemm(&spec, &ctx);
+        }
+    }
+}
+
+Test(post_ops, every_way_to_broadcast) {
+    const size_t m = 2 * MAX_TILE_ROWS + 1, n = 2 * tile_cols() + 3;
+    const size_t batch_strides[] = {0, 1, m * n}, row_strides[] = {0, 1, n, n + 7};
+    const size_t col_strides[] = {0, 1, 2, m, 37};
+    dnn_ctx ctx = tiny_cache_ctx();
+    for (size_t i = 0; i < 120; i += full_or_short(1, 7)) { /* 3, 4 and 5 are coprime */
+        gemm_spec spec = plain_spec(FORM_BATCH, 0, m, n, 2);
+        spec.guard = i % 7 < 3 ? GUARD_START : GUARD_END;
+        spec.step_count = 1;
+        spec.steps[0] = (step){.kind = i < 60 ? STEP_ADD : STEP_MUL,
+                               .batch_stride = batch_strides[i % 3],
+                               .row_stride = row_strides[i % 4],
+                               .col_stride = col_strides[i % 5]};
+        check_gemm(&spec, &ctx);
+    }
+}
+
+Test(post_ops, order_matters_and_beta_comes_first) {
+    const float a = 2, b = 3, bias = -20;
+    const dnn_post_op bias_then_relu[] = {dnn_post_bias(&bias), dnn_post_relu()};
+    const dnn_post_op relu_then_bias[] = {dnn_post_relu(), dnn_post_bias(&bias)};
+    dnn_gemm_desc desc = {.m = 1, .n = 1, .k = 1, .post_ops = bias_then_relu, .post_op_count = 2};
+    dnn_ctx ctx = plain_ctx();
+    float first = 1, second = 1;
+    EXPECT_OK(dnn_gemm_f32(&ctx, &desc, 2, &a, &b, 5, &first));
+    desc.post_ops = relu_then_bias;
+    EXPECT_OK(dnn_gemm_f32(&ctx, &desc, 2, &a, &b, 5, &second));
+    EXPECT(first == 0 && second == -3);
+}
+
+Test(post_ops, a_long_list) {
+    dnn_post_op ops[100];
+    const float one = 1;
+    for (size_t i = 0; i < COUNT(ops); i++)
+        ops[i] = dnn_post_add(&one, 0, 0, 0);
+    dnn_gemm_desc desc = {.m = 3, .n = 5, .post_ops = ops, .post_op_count = COUNT(ops)};
+    dnn_ctx ctx = plain_ctx();
+    float c[15];
+    EXPECT_OK(dnn_gemm_f32(&ctx, &desc, 1, NULL, NULL, 0, c));
+    EXPECT(all_equal(c, COUNT(c), 100));
+}
+
+typedef struct visits {
+    unsigned *counts;
+    float *values;
+} visits;
+
+/* Records each element at the place where the block says that it lies. */
+static void record_block(const dnn_post_op *op, const dnn_block *block) {
+    const visits *seen = op->operand;
+    for (size_t i = 0; i < block->rows; i++) {
+        for (size_t j = 0; j < block->cols; j++) {
+            size_t at = block->batch * op->batch_stride + (block->row + i) * op->row_stride +
+                        block->col + j;
+            seen->counts[at]++;
+            seen->values[at] = block->data[i * block->ld + j];
+            block->data[i * block->ld + j] *= op->params[0];
+        }
+    }
+}
+
+static void check_user_post_op(gemm_spec spec, const dnn_ctx *ctx) {
+    static const dnn_post_def record_and_scale = {record_block, false};
+    spec.step_count = 2;
+    spec.steps[0] = (step){.kind = STEP_BIAS};
+    spec.steps[1] = (step){.kind = STEP_SCALE, .first = -2};
+    problem p;
+    problem_open(&p, &spec);
+    size_t elements = p.memory.c.bytes / sizeof(float);
+    guarded counts = guarded_new(elements * sizeof(unsigned), GUARD_END);
+    guarded values = guarded_new(elements * sizeof(float), GUARD_END);
+    visits seen = {memset(counts.data, 0, counts.bytes), values.data};
+    p.post_ops[1] = (dnn_post_op){&record_and_scale, &seen, spec.m * spec.n, spec.n, 1, {-2, 0}};
+    problem_solve(&p, ctx);
+    for (size_t i = 0; i < elements; i++)
+        cr_assert(seen.counts[i] == 1 && p.c[i] == -2 * seen.values[i],
+                  "%s: element %u seen %u times", problem_text(&p), (unsigned)i, seen.counts[i]);
+    guarded_free(&counts);
+    guarded_free(&values);
+    problem_close(&p);
+}
+
+static void check_user_post_op_in_every_form(const dnn_ctx *ctx) {
+    for (size_t i = 0; i < COUNT(FORMS_WITH_EPILOGUE); i++) {
+        form f = FORMS_WITH_EPILOGUE[i];
+        check_user_post_op(parallel_spec(f, i % 4, 3), ctx);
+        check_user_post_op(plain_spec(f, 2, 2, 5 * tile_cols() + 1, 40), ctx);
+        check_user_post_op(plain_spec(f, 0, 20, 1, 40), ctx);
+        check_user_post_op(plain_spec(f, 0, 9, 9, 0), ctx);
+    }
+}
+
+Test(post_ops, a_users_own_sees_each_element_once) {
+    dnn_ctx ctx = tiny_cache_ctx();
+    check_user_post_op_in_every_form(&ctx);
+}
+
+Test(post_ops, a_users_own_sees_each_element_once_on_threads) {
+    dnn_ctx ctx = plain_ctx();
+    start_pool(&ctx, 3);
+    check_user_post_op_in_every_form(&ctx);
+    dnn_ctx_destroy(&ctx);
+}

@@ -1,0 +1,3 @@
+/* The library under test, compiled once for each tier. */
+#define DNN_IMPLEMENTATION
+#include "dnn_gemm.h"

@@ -1,0 +1,64 @@
+# dnnbench, and the adapters that let it race other libraries. See docs/dnnbench.md.
+
+# Apart from BUILD, so that builds for several ISAs share one installation.
+PEERS ?= build/peers
+# Milliseconds of samples for each problem and library in `make speed`.
+SPEED_MS ?= 300
+
+BENCH_OUT := $(BUILD)/bench
+BENCH_OBJECTS := $(patsubst bench/%.c,$(BENCH_OUT)/%.o,$(wildcard bench/*.c))
+BENCH_CPPFLAGS := -D_DEFAULT_SOURCE -I$(BENCH_OUT) -DPEERS_FOLDER='"$(abspath $(PEERS))"'
+BENCH_GENERATED := $(BENCH_OUT)/tiny_shapes.inc
+
+.PHONY: bench run speed peers lint-peers bench-force
+
+bench: $(BUILD)/dnnbench
+
+run: $(BUILD)/dnnbench
+	@$< --mode=CP --max-ms-per-prb=400 --perf-template=table --matmul --batch=bench/shapes/tour
+
+speed: $(BUILD)/dnnbench peers
+	@bench/speed.sh $< $(SPEED_MS)
+
+$(BUILD)/dnnbench: $(BENCH_OBJECTS)
+	$(CC) $(CFLAGS) $(LDFLAGS) $^ -o $@ $(LDLIBS) -ldl
+
+$(BENCH_OUT)/%.o: BENCH_FLAGS = $(ARCH)
+$(BENCH_OUT)/main.o: BENCH_FLAGS =
+$(BENCH_OUT)/machine.o: BENCH_FLAGS = $(ARCH) -O2 -ffp-contract=fast -fno-sanitize=all
+$(BENCH_OUT)/gemm_inline.o: $(BENCH_GENERATED)
+$(BENCH_OUT)/%.o: bench/%.c $(wildcard bench/*.h) $(HEADERS) $(BENCH_OUT)/command
+	$(CC) $(WARNINGS) $(BENCH_CPPFLAGS) $(CPPFLAGS) $(CFLAGS) $(BENCH_FLAGS) -c $< -o $@
+
+# Rewritten only when the way of building changes, which then rebuilds everything.
+$(BENCH_OUT)/command: export COMMAND := $(CC) $(ARCH) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) $(abspath $(PEERS))
+$(BENCH_OUT)/command: bench-force
+	@mkdir -p $(@D)
+	@echo "$$COMMAND" | cmp -s - $@ || echo "$$COMMAND" > $@
+
+$(BENCH_GENERATED): bench/shapes/tiny
+	@mkdir -p $(@D)
+	sed -nE 's/^([0-9]+)x([0-9]+):[0-9]+x([0-9]+).*/SHAPE(\1, \2, \3)/p' $< > $@
+
+PEER_PREFIX := $(abspath $(PEERS))/env
+PEER_FLAGS := $(WARNINGS) -D_DEFAULT_SOURCE -isystem $(PEER_PREFIX)/include
+PEER_LIBS_onednn := -ldnnl -lomp
+PEER_LIBS_openblas := -lopenblas
+PEER_LIBS_mkl := -lmkl_rt
+PEER_LIBS_libxsmm := -lxsmm -lopenblas
+
+peers: $(patsubst bench/peers/%.c,$(PEERS)/%.so,$(wildcard bench/peers/*.c))
+
+$(PEERS)/installed: bench/peers/install.sh
+	@mkdir -p $(@D)
+	$< $(PEER_PREFIX)
+	touch $@
+
+$(PEERS)/%.so: bench/peers/%.c bench/problem.h $(wildcard bench/peers/*.h) $(PEERS)/installed
+	$(CC) $(PEER_FLAGS) -O2 -shared -fPIC $< -o $@ -L$(PEER_PREFIX)/lib \
+	    -Wl,-rpath,$(PEER_PREFIX)/lib $(PEER_LIBS_$*)
+
+lint-peers: $(PEERS)/installed
+	clang-format --dry-run --Werror bench/peers/*.[ch]
+	$(CC) $(PEER_FLAGS) -Werror -fsyntax-only bench/peers/*.c
+	clang-tidy --quiet bench/peers/*.c -- $(PEER_FLAGS)

@@ -1,0 +1,178 @@
+#!/bin/sh
+# End-to-end tests of dnnbench's command line. Usage: check.sh PATH_TO_DNNBENCH
+set -u
+dnnbench=$(realpath "${1:?usage: check.sh PATH_TO_DNNBENCH}") || exit 1
+[ -x "$dnnbench" ] || { echo "check.sh: cannot run $1" >&2 && exit 1; }
+bench=$(realpath "$(dirname "$0")")
+scratch=$(mktemp -d) || exit 1
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch" || exit 1
+passed=0
+failed=0
+
+# judge STATUS WHAT
+judge() {
+    if [ "$1" -eq 0 ]; then
+        passed=$((passed + 1))
+    else
+        failed=$((failed + 1))
+        echo "FAILED: $2"
+        tail -n 12 output | sed 's/^/    /'
+    fi
+}
+
+# expect EXIT_CODE PATTERN ARGUMENT...: a line of stdout or stderr must match.
+expect() {
+    code=$1 pattern=$2
+    shift 2
+    "$dnnbench" "$@" >output 2>&1
+    [ $? -eq "$code" ] && grep -qE -- "$pattern" output
+    judge $? "dnnbench $*: expected exit code $code and /$pattern/"
+}
+
+# also PATTERN: so must another line of the same run.
+also() {
+    grep -qE -- "$1" output
+    judge $? "expected /$1/ too"
+}
+
+# lists REPROS ARGUMENT...: the problems are exactly these, in this order, joined by semicolons.
+lists() {
+    repros=$1
+    shift
+    "$dnnbench" --mode=L "$@" >output 2>&1 &&
+        [ "$(sed -n 's/.*LISTED __REPRO: --mode=L --[a-z]* //p' output | paste -sd ';' -)" = "$repros" ]
+    judge $? "dnnbench --mode=L $*: expected $repros"
+}
+
+# passes COUNT ARGUMENT...
+passes() {
+    count=$1
+    shift
+    expect 0 "^tests:$count passed:$count " "$@"
+}
+
+small=2x3:3x4
+
+# Errors name what is wrong.
+expect 1 'no driver'
+expect 0 '^usage: dnnbench' --help
+expect 2 "'--conv'" --conv
+expect 2 'driver .* must come first' $small
+expect 2 'second driver' --matmul --ip
+for option in --frobnicate=1 --mb=2 --dir=FWD_B --attr-scales=src:common:2 --engine=gpu \
+    --engine=cpu:1 --mode=X --dt=bf16 --dt=f32:f32 --stag=aBx16b --wtag=aa --bia_dt=s8 \
+    --bia_mask=-1 --strides=1x1 --threads=1025 --threads=two --cold-cache=custom --vs=blis \
+    --call=jit --perf-template=%speed% --perf-template=%time --repeats-per-prb=0 --canonical=yes \
+    --attr-post-ops=elu --attr-post-ops=swish --attr-post-ops=sum:1:2 --attr-post-ops=add \
+    --attr-post-ops=add:s8 --attr-post-ops=relu:x --attr-post-ops=clip:1:0 --wtag=ab,zz -x; do
+    expect 2 "'$option'" --matmul "$option" $small
+done
+expect 2 'sum .* first' --matmul --attr-post-ops=relu+sum $small
+expect 2 "'BWD_D'" --ip --dir=BWD_D ic1oc1
+expect 2 'max-ms-per-prb' --mode=F --max-ms-per-prb=100 --matmul $small
+expect 2 'needs --mode=P' --vs=serial --matmul $small
+for descriptor in 2x3 2x3: 2x3:4x5 3:3 2x3:3x4:2x5 2x2x3:3x3x4 2x-3:3x4 2x3:3x4z 9999999999x1:1x1; do
+    expect 1 "'$descriptor'" --matmul $descriptor
+done
+for descriptor in ic4 _ic4oc4 ic4__oc4 ic-4oc4 ic4oc4kh3 ic4oc4id2ih2; do
+    expect 1 "'$descriptor'" --ip $descriptor
+done
+expect 1 '^0:INVALID_ARGUMENTS' --matmul --stag=abc $small
+also 'invalid_arguments:1 failed:1'
+expect 1 'overlap' --matmul --strides=2x1:: $small
+expect 1 'both --strides and' --matmul --stag=ab --strides=3x1:: $small
+expect 1 'overflows' --matmul 2000000000x2000000000:2000000000x1
+expect 1 'no stride of 1' --matmul --strides=6x2:: $small
+also 'unimplemented:1 invalid_arguments:0 failed:1'
+expect 1 'in one order' --ip --stag=abx --wtag=axb ic4ih2oc4
+expect 1 'compiled in' --matmul --call=inline 3x5:5x70
+expect 0 'SKIPPED \(Not enough RAM\)' --matmul 3000000x3000000:3000000x1
+expect 0 'warning' --matmul $small --wtag=ab
+
+# Options stick, reset and multiply; descriptors are normalised.
+lists "$small;--wtag=ba $small;--wtag=ba $small;$small" \
+    --matmul $small --wtag=ba $small $small --wtag= $small
+lists "--stag=ab --wtag=ab $small;--stag=ab --wtag=ba $small;--stag=ba --wtag=ab $small;--stag=ba --wtag=ba $small;$small" \
+    --matmul --wtag=ab,ba --stag=ab,ba $small --reset $small
+lists '5x2x3:1x3x1;2x3:3x4_n"a*2"' --matmul 5x2x3:1x3 '2x3:3x4:2x4n"a*2"'
+lists 'ic3id5oc7;mb4ic3ih5iw6oc7nx;--dir=fwd_i mb9ic3oc7' \
+    --ip oc7_ic3_id5ih5iw5 ic1ic3mb4ih5iw6oc7nx --dir=fwd_i --mb=9 ic3oc7 --engine=cpu
+expect 0 '^tests:3 .* listed:3' --mode=l --repeats-per-prb=2 --start=1 --matmul $small $small
+expect 0 '--matmul --dt=f32 --stag=any' --mode=L --canonical=true --matmul $small
+expect 0 '^0:SKIPPED' --skip-impl=ref,packed --matmul $small
+
+# Batch files
+mkdir lists
+printf '\357\273\277# comment\r\n\r\n--wtag=ba # 9x9:9x9\r\n2x3:\\\r\n# between\r\n3x4_na#b\r\n--batch=inner' >lists/outer
+printf '1x1 \\ :1x1\n' >lists/glued
+printf '%s' '--stag=ab' >lists/inner
+printf '%s\n' '--batch=loop_b' >lists/loop_a
+printf '%s\n' '--batch=./lists/loop_a' >lists/loop_b
+printf '%s\n' $small '' '--dt=f16' >lists/bad
+printf '2\000x\0003\000' >lists/utf16
+lists "--wtag=ba 2x3:3x4_na#b;--stag=ab --wtag=ba $small" --matmul --batch=lists/outer $small
+lists 1x1:1x1 --matmul --batch=lists/glued
+expect 1 "'--batch=absent': cannot open" --matmul --batch=absent
+expect 1 'includes itself' --matmul --batch=lists/loop_a
+expect 2 "lists/bad:3: '--dt=f16'" --matmul --batch=lists/bad
+expect 1 'NUL byte' --matmul --batch=lists/utf16
+expect 1 'cannot read' --matmul --batch=lists
+for list in "$bench"/shapes/*; do
+    case $list in */ip_*) driver=--ip ;; *) driver=--matmul ;; esac
+    expect 0 'listed:[1-9]' --mode=L $driver --batch="$list"
+done
+
+# Every form gives right results.
+passes 48 --matmul --stag=ab,ba --wtag=any,ab,ba --dtag=ab,ba 13x29:29x37 1x70:70x1 3x0:0x5 0x4:4x4
+also '^0:PASSED __REPRO: --matmul --stag=ab --dtag=ab 13x29:29x37$'
+also '^total: .* fill: .* compute_ref: .* compare: '
+passes 2 --matmul --strides=40x1:1x33:50x1,::64x1 13x29:29x37
+passes 72 --matmul --stag=abx,bac --wtag=any,abx,acb --dtag=abx,bac --bia_dt=f32 --bia_mask=4,7 \
+    3x5x7:3x7x9 3x5x7:1x7x9 1x5x7:3x7x9
+passes 6 --matmul --wtag=any,abx --attr-post-ops=mul:f32:9 2x3x4x5:2x3x5x6 2x1x4x5:1x3x5x6 \
+    2x3x4x5:1x1x5x6
+passes 88 --matmul --wtag=any,ab --dtag=ab,ba --call=auto,tiny --bia_dt=undef,f32 \
+    --attr-post-ops=sum:0.5+relu,RELU:0.1+linear:2:-1,clip:-1:1,logistic+tanh \
+    9x20:20x19 --reset --wtag=any,ab --dtag=ab,ba --call=auto,tiny --attr-post-ops=swish:1,gelu_erf,gelu_tanh 9x20:20x19
+passes 5 --matmul --attr-post-ops=add:f32,add:f32:per_oc,mul:f32:1,add:f32:3:ba,mul:f32:per_tensor \
+    9x20:20x19
+expect 0 ' failed:0 ' --matmul --call=tiny,inline --batch="$bench/shapes/tiny"
+passes 24 --ip --dir=FWD_B,FWD_I --stag=any,axb --wtag=any,axb,xba ic5oc7 mb3ic5id2ih3iw4oc19
+passes 2 --ip --stag=nchw --wtag=oihw --mb=1,9 --attr-post-ops=sum+relu ic5ih3oc7
+passes 3 --matmul --threads=1 200x200:200x200 --threads=3 200x200:200x200 --mode=B 200x200:200x200
+passes 2 --matmul --mode=I $small --mode=R $small
+
+# Timing
+real='[0-9][0-9.e+-]*'
+expect 0 "^perf,cpu,packed:[a-z0-9]+,x,--mode=F --threads=1 --matmul 8x8:8x8_nx(,$real){6}$" \
+    --mode=F --threads=1 --vs=serial --matmul 8x8:8x8nx --perf-template=%Kops%/%desc% 5x10:10x20
+also '^Output template: perf,%engine%,%impl%,%name%,%prb%,%Gops%,%\+ctime%,%-time%,%-Gflops%,%0time%,%0Gflops%$'
+also '^2/5x10:10x20$'
+also "^roofline: GFLOP/s:$real peak:$real of_peak:$real% of_roofline:$real%"
+also "^total perf: min\(ms\):$real avg\(ms\):$real$"
+tail -n 1 output | grep -qE "^ratio vs serial: geomean:$real min:$real total:$real$"
+judge $? 'the ratio is the last line'
+expect 0 '^64x64:64x64 .* right .*%$' --mode=CP --fix-times-per-prb=3 --cold-cache=all \
+    --perf-template=table --matmul --bia_dt=f32 64x64:64x64
+expect 0 '^threadpool round-trip: threads:2 median' --mode=F --threads=2 --threadpool
+also '^threadpool empty: '
+also '^threadpool idle: .* cpu'
+
+# A peer that is missing is an error, and one that is wrong fails the check.
+export DNNBENCH_PEERS="$scratch"
+expect 1 'make peers' --mode=F --vs=onednn --matmul $small
+if grep -q 'onednn.so' output; then # a static build loads no adapters
+    "${CC:-cc}" -shared -fPIC "$bench/testdata/faulty_peer.c" -o mkl.so
+    expect 1 'mkl is wrong: dst\[7\] is -?nan' --mode=CP --fix-times-per-prb=1 --vs=mkl --matmul \
+        2x3:3x4 2x3:3x5 --strides=::8x1 2x3:3x6 --reset --stag=ba 2x3:3x7
+    also '^0:FAILED \(errors:1 total:8\)'
+    also '^1:FAILED \(errors:1 total:10\)'
+    also 'mkl is wrong: it wrote in the gaps'
+    also '^vs mkl: not compared'
+else
+    echo 'skipped: the faulty peer, which a static dnnbench cannot load'
+fi
+
+echo "$passed passed, $failed failed"
+[ "$failed" -eq 0 ]

@@ -1,0 +1,119 @@
+#include "contender.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+dataset make_dataset(const problem *p) {
+    dataset d = {.problem = p, .output = allocate_buffer(tensor_bytes(&p->tensors[ARG_DST]))};
+    bool reads_dst = p->post_op_count > 0 && p->post_ops[0].kind == POST_SUM;
+    for (size_t arg = 0; arg < ARG_COUNT; arg++) {
+        const tensor *t = &p->tensors[arg];
+        if (!t->rank)
+            continue;
+        d.inputs[arg] = allocate_buffer(tensor_bytes(t));
+        if (arg == ARG_DST && !reads_dst)
+            fill_unwritten(t, d.inputs[arg]);
+        else
+            fill_random(t, d.inputs[arg], arg);
+    }
+    return d;
+}
+
+void free_dataset(dataset *d) {
+    for (size_t arg = 0; arg < ARG_COUNT; arg++)
+        free(d->inputs[arg]);
+    free(d->output);
+}
+
+bool is_cold(size_t arg, cold_cache cold) {
+    return cold == COLD_ALL || (cold == COLD_WEI && arg == ARG_WEI);
+}
+
+size_t cold_bytes(const problem *p, cold_cache cold) {
+    size_t bytes = 0;
+    for (size_t arg = 0; arg < ARG_COUNT; arg++)
+        if (is_cold(arg, cold))
+            bytes += tensor_elements(&p->tensors[arg]) * element_bytes(p->tensors[arg].type);
+    return bytes;
+}
+
+/* Copies keep the alignment that matters at their size: a page, or a cache line. */
+static size_t pitch_for(size_t bytes) {
+    size_t unit = bytes >= 65536 ? 4096 : 64;
+    return (bytes + unit - 1) / unit * unit;
+}
+
+static size_t argument_bytes(const contender *c, const dataset *d, size_t arg) {
+    size_t packed = c->kernel.packed_bytes[arg];
+    return packed ? packed : tensor_bytes(&d->problem->tensors[arg]);
+}
+
+/* Counts a tensor at its own size, since a library may reserve more than it reads, but not so far
+ * that such reserves exhaust the memory. */
+static size_t count_copies(const contender *c, const dataset *d, cold_cache cold,
+                           size_t rotation_bytes) {
+    size_t reserved = 0;
+    for (size_t arg = 0; arg < ARG_COUNT; arg++)
+        reserved += c->pitch[arg];
+    size_t bytes = max_size(cold_bytes(d->problem, cold), reserved / 4);
+    return bytes ? (rotation_bytes + bytes - 1) / bytes : 1;
+}
+
+const char *bind_arguments(contender *c, const dataset *d, cold_cache cold, size_t rotation_bytes) {
+    for (size_t arg = 0; arg < ARG_COUNT; arg++)
+        c->pitch[arg] = is_cold(arg, cold) ? pitch_for(argument_bytes(c, d, arg)) : 0;
+    c->copies = count_copies(c, d, cold, rotation_bytes);
+
+    for (size_t arg = 0; arg < ARG_COUNT; arg++) {
+        size_t bytes = argument_bytes(c, d, arg), pitch = c->pitch[arg];
+        c->args[arg] = arg == ARG_DST ? d->output : d->inputs[arg];
+        if (!pitch && !c->kernel.packed_bytes[arg])
+            continue;
+        char *first = allocate_buffer(max_size(bytes, pitch * c->copies));
+        c->args[arg] = c->owned[arg] = first;
+        if (c->kernel.packed_bytes[arg]) {
+            const char *failure = c->kernel.pack(c->kernel.state, arg, d->inputs[arg], first);
+            if (failure)
+                return failure;
+        } else {
+            memcpy(first, d->inputs[arg], bytes);
+        }
+        for (size_t copy = 1; pitch && copy < c->copies; copy++)
+            memcpy(first + copy * pitch, first, bytes);
+    }
+    return NULL;
+}
+
+static void *next_copy_of(const contender *c, size_t arg) {
+    return c->pitch[arg] ? (char *)c->args[arg] + c->next_copy * c->pitch[arg] : c->args[arg];
+}
+
+const char *run_calls(contender *c, size_t calls) {
+    if (c->copies <= 1)
+        return c->kernel.run(c->kernel.state, c->args, calls);
+    const char *failure = NULL;
+    while (calls-- && !failure) {
+        void *args[ARG_COUNT];
+        for (size_t arg = 0; arg < ARG_COUNT; arg++)
+            args[arg] = next_copy_of(c, arg);
+        failure = c->kernel.run(c->kernel.state, args, 1);
+        if (++c->next_copy == c->copies)
+            c->next_copy = 0;
+    }
+    return failure;
+}
+
+const char *run_afresh(contender *c, const dataset *d, void **output) {
+    c->next_copy = c->copies - 1; /* the last, which also shows that packed weights can move */
+    *output = next_copy_of(c, ARG_DST);
+    memcpy(*output, d->inputs[ARG_DST], tensor_bytes(&d->problem->tensors[ARG_DST]));
+    return run_calls(c, 1);
+}
+
+void free_contender(contender *c) {
+    if (c->kernel.destroy)
+        c->kernel.destroy(c->kernel.state);
+    for (size_t arg = 0; arg < ARG_COUNT; arg++)
+        free(c->owned[arg]);
+    *c = (contender){0};
+}

@@ -1,0 +1,67 @@
+/* A driver is one kind of problem: --matmul, --ip, ... To add one, define it in a file of its own
+ * and list it in drivers.c. */
+#ifndef BENCH_DRIVER_H
+#define BENCH_DRIVER_H
+
+#include "../dnn.h"
+#include "options.h"
+
+typedef enum verdict {
+    PASSED,
+    SKIPPED,
+    UNIMPLEMENTED,
+    INVALID_ARGUMENTS,
+    FAILED,
+    LISTED,
+    VERDICT_COUNT
+} verdict;
+
+/* A descriptor under one combination of options. */
+typedef struct job {
+    const struct driver *driver;
+    const settings *settings;
+    problem problem;
+    text name, descriptor, repro;
+    verdict verdict; /* PASSED until something is wrong, and then `why` says what */
+    text why;
+} job;
+
+/* One output against the reference. */
+typedef struct comparison {
+    const problem *problem;
+    void *const *inputs; /* inputs[ARG_DST] is the output as it was before the run */
+    void *output;        /* each element is put back as it was, once compared */
+    bool sampled;
+    size_t errors, total;
+    text first_error;
+} comparison;
+
+typedef struct driver {
+    const char *name;
+    const option *const *options; /* outermost in a cross product first; ends with NULL */
+    const char *default_problems; /* run when the command line gives none; may be NULL */
+
+    /* Fills in the job's problem, name and normalised descriptor. Returns false, with job->why, for
+     * a malformed descriptor. If that is sound but the options do not suit it, sets the verdict. */
+    bool (*describe)(const char *descriptor, job *j);
+
+    /* A driver of kernels has create and compare; any other measures and prints for itself. */
+    const char *(*create)(const problem *p, const dnn_ctx *ctx, kernel *out);
+    void (*compare)(comparison *c);
+    void (*run_alone)(job *j, const dnn_ctx *ctx);
+} driver;
+
+extern const driver matmul_driver, ip_driver, threadpool_driver;
+extern const driver *const drivers[]; /* ends with NULL */
+
+/* Gives src, wei and dst, which have their dimensions, the types and layouts of the options, and
+ * adds the post-ops and any bias. On failure sets the verdict. */
+bool apply_settings(job *j, const layout_tag *tags, size_t bias_mask);
+
+/* Takes the name that may end a descriptor, and returns whether nothing else is left. */
+bool take_name(const char *rest, job *j);
+
+/* For a driver's compare: checks the output element at `offset`. */
+void compare_element(comparison *c, size_t offset, expectation expected);
+
+#endif

@@ -1,0 +1,3 @@
+/* The library, compiled apart so that no size in a benchmark is a constant to it. */
+#define DNN_IMPLEMENTATION
+#include "../dnn_gemm.h"

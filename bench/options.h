@@ -1,0 +1,53 @@
+/* What each option means. parser.c decides when they apply. */
+#ifndef BENCH_OPTIONS_H
+#define BENCH_OPTIONS_H
+
+#include "post_ops.h"
+
+/* Bits of settings.mode. With none set, a problem is run once. */
+enum {
+    MODE_CHECK = 1,
+    MODE_PERF = 2,
+    MODE_FAST = 4,
+    MODE_LIST = 8,
+    MODE_CREATE = 16,
+    MODE_RERUN = 32
+};
+
+typedef enum cold_cache { COLD_NONE, COLD_WEI, COLD_ALL } cold_cache;
+
+typedef enum rival { VS_ONEDNN, VS_OPENBLAS, VS_MKL, VS_LIBXSMM, VS_SERIAL, RIVAL_COUNT } rival;
+extern const char *const rival_names[RIVAL_COUNT + 1];
+
+/* One value of every option. */
+typedef struct settings {
+    /* Global options */
+    unsigned mode;
+    size_t max_ms, fixed_samples, repeats, start, verbosity, threads;
+    cold_cache cold;
+    bool canonical, check_memory, rivals[RIVAL_COUNT];
+    text perf_template, skip_impl;
+
+    /* Driver options; the arrays are indexed by ARG_* */
+    data_type types[ARG_OPERAND];
+    layout_tag tags[ARG_OPERAND];
+    shape strides[ARG_OPERAND];
+    bool bias;
+    size_t bias_mask, minibatch;
+    post_op_chain post_ops;
+    call_form call;
+} settings;
+
+typedef struct option {
+    const char *name, *default_value;
+    bool (*parse)(char *value, settings *s, text *why); /* may cut the value up */
+    bool in_repro;
+} option;
+
+extern const option *const global_options[]; /* ends with NULL */
+extern const option option_max_ms;
+
+extern const option option_dt, option_stag, option_wtag, option_dtag, option_strides, option_dir,
+    option_mb, option_bia_dt, option_bia_mask, option_post_ops, option_call;
+
+#endif

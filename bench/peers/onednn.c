@@ -1,0 +1,231 @@
+/* oneDNN: dnnl_sgemm for a plain product, or else the matmul or inner product primitive, with its
+ * inputs reordered beforehand wherever the problem says `any`. */
+#include "blas.h"
+
+#include <dnnl.h>
+#include <dnnl_debug.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+void omp_set_num_threads(int threads); /* not every compiler ships omp.h */
+
+typedef struct session {
+    const problem *problem;
+    dnnl_status_t status; /* the first failure; oneDNN refuses the NULL handles that follow one */
+    dnnl_engine_t engine;
+    dnnl_stream_t stream;
+    dnnl_primitive_desc_t desc;
+    dnnl_primitive_t primitive;
+    dnnl_memory_desc_t plain[ARG_COUNT];
+    dnnl_memory_t memories[ARG_COUNT], scratchpad;
+    void *bound[ARG_COUNT];
+    dnnl_exec_arg_t exec_args[ARG_COUNT + 1];
+    int exec_arg_count;
+} session;
+
+static const dnnl_data_type_t types[] = {[TYPE_F32] = dnnl_f32};
+
+static const dnnl_alg_kind_t algorithms[] = {
+    [POST_RELU] = dnnl_eltwise_relu,
+    [POST_CLIP] = dnnl_eltwise_clip,
+    [POST_LINEAR] = dnnl_eltwise_linear,
+    [POST_LOGISTIC] = dnnl_eltwise_logistic,
+    [POST_TANH] = dnnl_eltwise_tanh,
+    [POST_SWISH] = dnnl_eltwise_swish,
+    [POST_GELU_ERF] = dnnl_eltwise_gelu_erf,
+    [POST_GELU_TANH] = dnnl_eltwise_gelu_tanh,
+    [POST_ADD] = dnnl_binary_add,
+    [POST_MUL] = dnnl_binary_mul,
+};
+
+static const char *reason(dnnl_status_t status) {
+    return status == dnnl_success ? NULL : dnnl_status2str(status);
+}
+
+static bool note(session *s, dnnl_status_t status) {
+    if (s->status == dnnl_success)
+        s->status = status;
+    return s->status == dnnl_success;
+}
+
+static const char *version(void) {
+    static char text[96];
+    const dnnl_version_t *v = dnnl_version();
+    snprintf(text, sizeof text, "oneDNN %d.%d.%d %s", v->major, v->minor, v->patch,
+             dnnl_cpu_isa2str(dnnl_get_effective_cpu_isa()));
+    return text;
+}
+
+static const char *run_sgemm(void *state, void *const *args, size_t calls) {
+    const gemm_view *g = state;
+    const blas_call s = blas_sizes(g);
+    dnnl_status_t status = dnnl_success;
+    while (calls--)
+        status = dnnl_sgemm(g->trans_a ? 'T' : 'N', g->trans_b ? 'T' : 'N', s.m, s.n, s.k, 1,
+                            args[g->a], s.lda, args[g->b], s.ldb, g->beta, args[ARG_DST], s.ldc);
+    return reason(status);
+}
+
+static const char *run_primitive(void *state, void *const *args, size_t calls) {
+    session *s = state;
+    for (size_t arg = 0; arg < ARG_COUNT; arg++) {
+        if (s->memories[arg] && s->bound[arg] != args[arg]) {
+            s->bound[arg] = args[arg];
+            note(s, dnnl_memory_set_data_handle(s->memories[arg], args[arg]));
+        }
+    }
+    while (calls--)
+        note(s, dnnl_primitive_execute(s->primitive, s->stream, s->exec_arg_count, s->exec_args));
+    note(s, dnnl_stream_wait(s->stream));
+    return reason(s->status);
+}
+
+static const_dnnl_memory_desc_t chosen_layout(const session *s, size_t arg) {
+    if (arg > ARG_WEI)
+        return s->plain[arg];
+    return dnnl_primitive_desc_query_md(
+        s->desc, arg == ARG_SRC ? dnnl_query_src_md : dnnl_query_weights_md, 0);
+}
+
+static const char *reorder(void *state, size_t arg, void *plain, void *packed) {
+    session *s = state;
+    dnnl_exec_arg_t args[] = {{DNNL_ARG_FROM, NULL}, {DNNL_ARG_TO, NULL}};
+    dnnl_primitive_desc_t desc = NULL;
+    dnnl_primitive_t primitive = NULL;
+    if (note(s, dnnl_memory_create(&args[0].memory, s->plain[arg], s->engine, plain)) &&
+        note(s, dnnl_memory_create(&args[1].memory, chosen_layout(s, arg), s->engine, packed)) &&
+        note(s, dnnl_reorder_primitive_desc_create(&desc, s->plain[arg], s->engine,
+                                                   chosen_layout(s, arg), s->engine, NULL)) &&
+        note(s, dnnl_primitive_create(&primitive, desc)) &&
+        note(s, dnnl_primitive_execute(primitive, s->stream, 2, args)))
+        note(s, dnnl_stream_wait(s->stream));
+    dnnl_primitive_destroy(primitive);
+    dnnl_primitive_desc_destroy(desc);
+    dnnl_memory_destroy(args[0].memory);
+    dnnl_memory_destroy(args[1].memory);
+    return reason(s->status);
+}
+
+static void destroy(void *state) {
+    session *s = state;
+    for (size_t arg = 0; arg < ARG_COUNT; arg++) {
+        dnnl_memory_destroy(s->memories[arg]);
+        dnnl_memory_desc_destroy(s->plain[arg]);
+    }
+    dnnl_memory_destroy(s->scratchpad);
+    dnnl_primitive_destroy(s->primitive);
+    dnnl_primitive_desc_destroy(s->desc);
+    dnnl_stream_destroy(s->stream);
+    dnnl_engine_destroy(s->engine);
+    free(s);
+}
+
+/* NULL for a tensor that the problem does not have. */
+static dnnl_memory_desc_t describe(session *s, size_t arg, bool any) {
+    const tensor *t = &s->problem->tensors[arg];
+    /* The bias of an inner product is a vector. */
+    size_t first = arg == ARG_BIAS && s->problem->operation == OP_INNER_PRODUCT;
+    dnnl_dims_t dims = {0}, strides = {0};
+    for (size_t d = first; d < t->rank; d++) {
+        dims[d - first] = (dnnl_dim_t)t->dims[d];
+        strides[d - first] = (dnnl_dim_t)t->strides[d];
+    }
+    dnnl_memory_desc_t desc = NULL;
+    int rank = (int)t->rank - (int)first;
+    if (t->rank && any)
+        note(s, dnnl_memory_desc_create_with_tag(&desc, rank, dims, types[t->type],
+                                                 dnnl_format_tag_any));
+    else if (t->rank)
+        note(s, dnnl_memory_desc_create_with_strides(&desc, rank, dims, types[t->type], strides));
+    return desc;
+}
+
+/* The scratchpad is ours, so that no call has to find or allocate one. */
+static dnnl_primitive_attr_t make_attributes(session *s) {
+    dnnl_post_ops_t chain = NULL;
+    dnnl_primitive_attr_t attributes = NULL;
+    note(s, dnnl_post_ops_create(&chain));
+    for (size_t i = 0; i < s->problem->post_op_count; i++) {
+        const post_op *op = &s->problem->post_ops[i];
+        const_dnnl_memory_desc_t operand = s->plain[ARG_OPERAND + i];
+        if (op->kind == POST_SUM)
+            note(s, dnnl_post_ops_append_sum(chain, op->alpha, 0, dnnl_data_type_undef));
+        else if (operand)
+            note(s, dnnl_post_ops_append_binary(chain, algorithms[op->kind], operand));
+        else
+            note(s, dnnl_post_ops_append_eltwise(chain, algorithms[op->kind], op->alpha, op->beta));
+    }
+    note(s, dnnl_primitive_attr_create(&attributes));
+    note(s, dnnl_primitive_attr_set_post_ops(attributes, chain));
+    note(s, dnnl_primitive_attr_set_scratchpad_mode(attributes, dnnl_scratchpad_mode_user));
+    dnnl_post_ops_destroy(chain);
+    return attributes;
+}
+
+static bool create_primitive(session *s) {
+    const problem *p = s->problem;
+    for (size_t arg = 0; arg < ARG_COUNT; arg++)
+        s->plain[arg] = describe(s, arg, false);
+    dnnl_memory_desc_t src = describe(s, ARG_SRC, p->tensors[ARG_SRC].any);
+    dnnl_memory_desc_t wei = describe(s, ARG_WEI, p->tensors[ARG_WEI].any);
+    const_dnnl_memory_desc_t bias = s->plain[ARG_BIAS], dst = s->plain[ARG_DST];
+    dnnl_primitive_attr_t attributes = make_attributes(s);
+    if (p->operation == OP_MATMUL)
+        note(s, dnnl_matmul_primitive_desc_create(&s->desc, s->engine, src, wei, bias, dst,
+                                                  attributes));
+    else
+        note(s, dnnl_inner_product_forward_primitive_desc_create(
+                    &s->desc, s->engine, dnnl_forward_inference, src, wei, bias, dst, attributes));
+    dnnl_primitive_attr_destroy(attributes);
+    dnnl_memory_desc_destroy(src);
+    dnnl_memory_desc_destroy(wei);
+    return note(s, dnnl_primitive_create(&s->primitive, s->desc));
+}
+
+static void create_memories(session *s, kernel *out) {
+    static const int ids[] = {[ARG_SRC] = DNNL_ARG_SRC,
+                              [ARG_WEI] = DNNL_ARG_WEIGHTS,
+                              [ARG_BIAS] = DNNL_ARG_BIAS,
+                              [ARG_DST] = DNNL_ARG_DST};
+    for (size_t arg = 0; arg < ARG_COUNT; arg++) {
+        if (!s->plain[arg])
+            continue;
+        const_dnnl_memory_desc_t layout = chosen_layout(s, arg);
+        if (!dnnl_memory_desc_equal(layout, s->plain[arg]))
+            out->packed_bytes[arg] = dnnl_memory_desc_get_size(layout);
+        note(s, dnnl_memory_create(&s->memories[arg], layout, s->engine, NULL));
+        int id = arg < ARG_OPERAND
+                     ? ids[arg]
+                     : DNNL_ARG_ATTR_MULTIPLE_POST_OP((int)arg - ARG_OPERAND) | DNNL_ARG_SRC_1;
+        s->exec_args[s->exec_arg_count++] = (dnnl_exec_arg_t){id, s->memories[arg]};
+    }
+    const_dnnl_memory_desc_t scratch =
+        dnnl_primitive_desc_query_md(s->desc, dnnl_query_scratchpad_md, 0);
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): oneDNN's own constant */
+    note(s, dnnl_memory_create(&s->scratchpad, scratch, s->engine, DNNL_MEMORY_ALLOCATE));
+    s->exec_args[s->exec_arg_count++] = (dnnl_exec_arg_t){DNNL_ARG_SCRATCHPAD, s->scratchpad};
+}
+
+static const char *create(const problem *p, int threads, kernel *out) {
+    omp_set_num_threads(threads);
+    if (p->operation == OP_MATMUL && !p->tensors[ARG_WEI].any && !beyond_sgemm(p)) {
+        *out = (kernel){.run = run_sgemm, .state = (void *)&p->gemm, .impl = "dnnl_sgemm"};
+        return NULL;
+    }
+    session *s = calloc(1, sizeof *s);
+    if (!s)
+        return "out of memory";
+    *out = (kernel){.run = run_primitive, .pack = reorder, .destroy = destroy, .state = s};
+    s->problem = p;
+    const char *impl = "";
+    if (note(s, dnnl_engine_create(&s->engine, dnnl_cpu, 0)) &&
+        note(s, dnnl_stream_create(&s->stream, s->engine, dnnl_stream_default_flags)) &&
+        create_primitive(s)) {
+        create_memories(s, out);
+        note(s, dnnl_primitive_desc_query(s->desc, dnnl_query_impl_info_str, 0, (void *)&impl));
+    }
+    snprintf(out->impl, sizeof out->impl, "%s", impl);
+    return reason(s->status);
+}
+
+const peer dnnbench_peer = {PEER_INTERFACE_SIZE, version, create};

@@ -1,0 +1,183 @@
+#include "report.h"
+
+#include "contender.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+static const char *const verdict_names[VERDICT_COUNT] = {
+    "PASSED", "SKIPPED", "UNIMPLEMENTED", "INVALID_ARGUMENTS", "FAILED", "LISTED"};
+
+static void add_ratio(ratio_summary *s, double ratio, double our_seconds) {
+    s->min = s->count++ ? fmin(s->min, ratio) : ratio;
+    s->log_sum += log(ratio);
+    s->our_seconds += our_seconds;
+    s->other_seconds += ratio * our_seconds;
+}
+
+static void print_summary(const char *title, const char *name, const ratio_summary *s) {
+    if (s->count)
+        printf("%s %s: geomean:%.3f min:%.3f total:%.3f\n", title, name,
+               exp(s->log_sum / (double)s->count), s->min, s->other_seconds / s->our_seconds);
+}
+
+static double gflops(const job *j, double seconds) { return 1e-9 * j->problem.flops / seconds; }
+
+static void print_verdict(const job *j, const outcome *o) {
+    printf("%zu:%s ", o->index, verdict_names[j->verdict]);
+    if (j->verdict == SKIPPED || j->verdict == FAILED)
+        printf("(%s) ", j->why.chars);
+    printf("__REPRO: %s\n", j->repro.chars);
+    if (j->verdict == UNIMPLEMENTED || j->verdict == INVALID_ARGUMENTS)
+        fprintf(stderr, "dnnbench: '%s': %s\n", j->descriptor.chars, j->why.chars);
+}
+
+static void print_perf_line(report *r, const job *j, const outcome *o) {
+    const char *template = j->settings->perf_template.chars;
+    const tensor *dst = &j->problem.tensors[ARG_DST];
+    perf_record record = {.driver = j->driver->name,
+                          .impl = o->impl,
+                          .name = j->name.chars,
+                          .descriptor = j->descriptor.chars,
+                          .repro = j->repro.chars,
+                          .index = o->index,
+                          .flops = j->problem.flops,
+                          .create_seconds = o->create_seconds,
+                          .output_bytes = (double)(tensor_elements(dst) * element_bytes(dst->type)),
+                          .peak_share = o->peak_share,
+                          .roofline_share = o->roofline_share};
+    record.input_bytes = (double)cold_bytes(&j->problem, COLD_ALL) - record.output_bytes;
+    memcpy(record.seconds, o->seconds, sizeof record.seconds);
+    if (!r->heading_printed)
+        printf("Output template: %s\n", template);
+    text line = {0}, unused;
+    expand_template(template, &record, &line, &unused); /* checked when it was set */
+    puts(line.chars);
+}
+
+static void print_roofline(const job *j, const outcome *o) {
+    printf("roofline: GFLOP/s:%.2f peak:%.1f of_peak:%.1f%% of_roofline:%.1f%%",
+           gflops(j, o->typical_seconds), 1e-9 * o->peak, 100 * o->peak_share,
+           100 * o->roofline_share);
+    if (o->bandwidth > 0)
+        printf(" GB/s:%.1f", 1e-9 * o->bandwidth);
+    putchar('\n');
+}
+
+static void print_race(const job *j, const outcome *o, size_t rival) {
+    const race *r = &o->races[rival];
+    if (r->ran)
+        printf("vs %s: ratio:%.3f ours:%.2f peer:%.2f GFLOP/s ours:%.4g peer:%.4g us impl:%s %s\n",
+               rival_names[rival], r->ratio, gflops(j, o->typical_seconds), gflops(j, r->seconds),
+               1e6 * o->typical_seconds, 1e6 * r->seconds, r->note.chars, j->descriptor.chars);
+    else
+        printf("vs %s: not compared (%s) %s\n", rival_names[rival], r->note.chars,
+               j->descriptor.chars);
+}
+
+static void print_table_row(const report *r, const job *j, const outcome *o) {
+    if (!r->heading_printed)
+        printf("%-44s %-14s %-7s %10s %8s %7s %8s\n", "problem", "call", "result", "time(us)",
+               "GFLOP/s", "of peak", "roofline");
+    if (!o->timed)
+        return;
+    printf("%-44s %-14s %-7s %10.3f %8.1f %6.0f%% %7.0f%%", j->descriptor.chars, o->impl,
+           j->settings->mode & MODE_CHECK ? "right" : "-", 1e6 * o->typical_seconds,
+           gflops(j, o->typical_seconds), 100 * o->peak_share, 100 * o->roofline_share);
+    for (size_t rival = 0; rival < RIVAL_COUNT; rival++)
+        if (o->races[rival].ran)
+            printf("  %.3fx %s", o->races[rival].ratio, rival_names[rival]);
+    putchar('\n');
+}
+
+static void print_lines(report *r, const job *j, const outcome *o) {
+    print_perf_line(r, j, o);
+    if (!o->timed)
+        return;
+    print_roofline(j, o);
+    for (size_t rival = 0; rival < RIVAL_COUNT; rival++)
+        if (j->settings->rivals[rival])
+            print_race(j, o, rival);
+}
+
+static void add_to_totals(report *r, const job *j, const outcome *o) {
+    for (size_t kind = 0; kind < TIME_KINDS; kind++)
+        r->perf_seconds[kind] += o->seconds[kind];
+    if (j->problem.flops > 0) {
+        add_ratio(&r->of_peak, o->peak_share, o->typical_seconds);
+        add_ratio(&r->of_roofline, o->roofline_share, o->typical_seconds);
+    }
+    double against_best = INFINITY;
+    for (size_t rival = 0; rival < RIVAL_COUNT; rival++) {
+        r->rivals[rival] |= j->settings->rivals[rival];
+        if (!o->races[rival].ran)
+            continue;
+        add_ratio(&r->versus[rival], o->races[rival].ratio, o->typical_seconds);
+        against_best = fmin(against_best, o->races[rival].ratio);
+    }
+    if (against_best < INFINITY)
+        add_ratio(&r->versus_best, against_best, o->typical_seconds);
+}
+
+void report_job(report *r, const job *j, const outcome *o) {
+    unsigned mode = j->settings->mode;
+    bool perf = mode & MODE_PERF && !j->driver->run_alone;
+    bool table = perf && strcmp(j->settings->perf_template.chars, "table") == 0;
+    r->tests++;
+    r->verdicts[j->verdict]++;
+    r->modes |= j->driver->run_alone ? 0 : mode;
+    if (j->verdict != PASSED || !(table || j->driver->run_alone || (perf && !(mode & MODE_CHECK))))
+        print_verdict(j, o);
+    if (table)
+        print_table_row(r, j, o);
+    else if (perf)
+        print_lines(r, j, o);
+    r->heading_printed |= perf;
+    if (o->timed)
+        add_to_totals(r, j, o);
+    fflush(stdout);
+}
+
+static void print_time_spent(const char *activity, double seconds, double total) {
+    printf(" %s: %.2fs (%.0f%%);", activity, seconds, 100 * seconds / total);
+}
+
+/* False if a peer that was asked for could run none of the problems. */
+static bool print_ratios(const report *r) {
+    size_t asked = 0, compared = 0;
+    for (size_t rival = 0; rival < RIVAL_COUNT; rival++) {
+        asked += r->rivals[rival];
+        compared += r->versus[rival].count > 0;
+        print_summary("ratio vs", rival_names[rival], &r->versus[rival]);
+        if (r->rivals[rival] && !r->versus[rival].count)
+            fprintf(stderr, "dnnbench: --vs=%s: it ran none of the problems\n", rival_names[rival]);
+    }
+    if (asked > 1)
+        print_summary("ratio vs", "best", &r->versus_best);
+    return compared == asked;
+}
+
+int finish_report(const report *r) {
+    const size_t *count = r->verdicts;
+    size_t failed = count[FAILED] + count[UNIMPLEMENTED] + count[INVALID_ARGUMENTS];
+    print_summary("share of", "peak", &r->of_peak);
+    print_summary("share of", "roofline", &r->of_roofline);
+    /* benchdnn mistrusts outputs that are mostly zeros; dense data needs no such verdict. */
+    printf("tests:%zu passed:%zu skipped:%zu mistrusted:0 unimplemented:%zu invalid_arguments:%zu "
+           "failed:%zu listed:%zu\n",
+           r->tests, count[PASSED], count[SKIPPED], count[UNIMPLEMENTED], count[INVALID_ARGUMENTS],
+           failed, count[LISTED]);
+    if (r->modes & MODE_PERF)
+        printf("total perf: min(ms):%g avg(ms):%g\n", 1e3 * r->perf_seconds[TIME_MIN],
+               1e3 * r->perf_seconds[TIME_MEAN]);
+    double total = seconds_now() - r->start;
+    printf("total: %.2fs;", total);
+    print_time_spent("fill", r->fill_seconds, total);
+    if (r->modes & MODE_CHECK) {
+        print_time_spent("compute_ref", r->reference_seconds, total);
+        print_time_spent("compare", r->compare_seconds, total);
+    }
+    putchar('\n');
+    return print_ratios(r) && failed == 0 ? 0 : EXIT_FAILED;
+}

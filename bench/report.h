@@ -1,0 +1,44 @@
+/* Everything that goes to stdout: benchdnn's lines, and ours between and after them. */
+#ifndef BENCH_REPORT_H
+#define BENCH_REPORT_H
+
+#include "driver.h"
+#include "template.h"
+
+/* One peer on one problem. */
+typedef struct race {
+    bool ran;
+    double seconds, ratio;
+    text note; /* its implementation, or why it did not run */
+} race;
+
+typedef struct outcome {
+    size_t index;
+    char impl[64];
+    bool timed;
+    double create_seconds, seconds[TIME_KINDS], typical_seconds;
+    double peak, peak_share;
+    double bandwidth, roofline_share; /* bandwidth is 0 unless it is the lower roof */
+    race races[RIVAL_COUNT];
+} outcome;
+
+/* Ratios of another time to ours, over many problems. */
+typedef struct ratio_summary {
+    size_t count;
+    double log_sum, min, our_seconds, other_seconds;
+} ratio_summary;
+
+typedef struct report {
+    size_t tests, verdicts[VERDICT_COUNT];
+    unsigned modes; /* every MODE_* bit that was used */
+    double start, fill_seconds, reference_seconds, compare_seconds, perf_seconds[TIME_KINDS];
+    bool heading_printed, rivals[RIVAL_COUNT];
+    ratio_summary of_peak, of_roofline, versus[RIVAL_COUNT], versus_best;
+} report;
+
+void report_job(report *r, const job *j, const outcome *o);
+
+/* Prints the closing lines and returns the exit code. */
+int finish_report(const report *r);
+
+#endif

@@ -1,0 +1,265 @@
+#include "runner.h"
+
+#include "machine.h"
+#include "peers.h"
+#include "timing.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* One job on its way. */
+typedef struct trial {
+    runner *runner;
+    job *job;
+    outcome outcome;
+    dataset data;
+    contender ours, rivals[RIVAL_COUNT];
+} trial;
+
+/* Sets the verdict if there is a reason to, and returns whether the job goes on. */
+static bool unless(job *j, verdict verdict, const char *reason) {
+    if (!reason)
+        return true;
+    j->verdict = verdict;
+    return refuse(&j->why, "%s", reason);
+}
+
+/* ---- Setting up ------------------------------------------------------------------------------ */
+
+static void start_context(dnn_ctx *ctx, size_t threads) {
+    *ctx = (dnn_ctx){.threads = threads};
+    dnn_status status = dnn_ctx_init(ctx);
+    if (status != DNN_OK)
+        die("--threads=%zu: %s", threads, dnn_status_text(status));
+    if (ctx->threads < threads)
+        die("--threads=%zu: the system started only %zu", threads, ctx->threads);
+}
+
+static void use_threads(runner *r, size_t threads) {
+    if (r->ctx.threads && r->threads_asked == threads)
+        return;
+    free_runner(r);
+    start_context(&r->ctx, threads);
+    start_context(&r->serial_ctx, 1);
+    r->threads_asked = threads;
+    r->memory_bandwidth = 0;
+}
+
+static void prepare_for_timing(runner *r, const settings *s) {
+    const dnn_ctx *ctx = &r->ctx;
+    if (r->memory_bandwidth == 0) {
+        r->memory_bandwidth = measure_bandwidth(ctx, bytes_beyond_cache(ctx));
+        printf("machine: isa:%s threads:%zu peak(GFLOP/s):%.1f memory(GB/s):%.1f\n",
+               ctx->hardware.isa, ctx->threads, 1e-9 * measure_peak(ctx),
+               1e-9 * r->memory_bandwidth);
+    }
+    for (size_t rival = 0; rival < VS_SERIAL; rival++) {
+        if (s->rivals[rival] && !r->peers[rival]) {
+            r->peers[rival] = load_peer(rival_names[rival], &ctx->hardware);
+            printf("peer %s: %s\n", rival_names[rival], r->peers[rival]->version());
+        }
+    }
+}
+
+/* Allows for the packed and f64 copies beside each tensor. */
+static bool fits_in_memory(const problem *p) {
+    double needed = 0, memory = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+    for (size_t arg = 0; arg < ARG_COUNT; arg++)
+        needed += 3 * (double)tensor_bytes(&p->tensors[arg]);
+    return needed < 0.75 * memory;
+}
+
+static bool is_skipped(const char *impl, text names) {
+    for (char *rest = names.chars; rest;) {
+        const char *name = next_field(&rest, ',');
+        if (*name && strstr(impl, name))
+            return true;
+    }
+    return false;
+}
+
+static bool create_ours(trial *t) {
+    job *j = t->job;
+    double start = seconds_now();
+    const char *refusal = j->driver->create(&j->problem, &t->runner->ctx, &t->ours.kernel);
+    t->outcome.create_seconds = seconds_now() - start;
+    memcpy(t->outcome.impl, t->ours.kernel.impl, sizeof t->outcome.impl);
+    bool skipped = is_skipped(t->outcome.impl, j->settings->skip_impl);
+    bool too_large = j->settings->check_memory && !fits_in_memory(&j->problem);
+    return unless(j, UNIMPLEMENTED, refusal) &&
+           unless(j, SKIPPED, skipped ? "Skip-impl option hit" : NULL) &&
+           unless(j, SKIPPED, too_large ? "Not enough RAM" : NULL);
+}
+
+static bool bind(trial *t, contender *c) {
+    const settings *s = t->job->settings;
+    cold_cache cold = s->mode & MODE_PERF ? s->cold : COLD_NONE;
+    double start = seconds_now();
+    const char *failure = bind_arguments(c, &t->data, cold, bytes_beyond_cache(&t->runner->ctx));
+    t->runner->report.fill_seconds += seconds_now() - start;
+    return unless(t->job, FAILED, failure);
+}
+
+/* ---- Checking -------------------------------------------------------------------------------- */
+
+static bool fail_comparison(job *j, const char *who, const comparison *c) {
+    fprintf(stderr, "dnnbench: %s is wrong: %s\n", who, c->first_error.chars);
+    j->verdict = FAILED;
+    return refuse(&j->why, "errors:%zu total:%zu", c->errors, c->total);
+}
+
+static bool check(trial *t, contender *c, const char *who) {
+    job *j = t->job;
+    report *totals = &t->runner->report;
+    comparison result = {.problem = &j->problem,
+                         .inputs = t->data.inputs,
+                         .sampled = !(j->settings->mode & MODE_CHECK)};
+    if (!unless(j, FAILED, run_afresh(c, &t->data, &result.output)))
+        return false;
+    double start = seconds_now();
+    j->driver->compare(&result);
+    double compared = seconds_now();
+    /* Every element has been put back, so what still differs is a write between the rows. */
+    if (!result.sampled && !result.errors &&
+        memcmp(result.output, t->data.inputs[ARG_DST],
+               tensor_bytes(&j->problem.tensors[ARG_DST])) != 0) {
+        result.errors++;
+        append(&result.first_error, "it wrote in the gaps of dst");
+    }
+    totals->reference_seconds += compared - start;
+    totals->compare_seconds += seconds_now() - compared;
+    return !result.errors || fail_comparison(j, who, &result);
+}
+
+static bool run_once(trial *t, void **output) {
+    return unless(t->job, FAILED, run_afresh(&t->ours, &t->data, output));
+}
+
+static void check_rerun(trial *t) {
+    size_t bytes = tensor_bytes(&t->job->problem.tensors[ARG_DST]);
+    void *output;
+    if (!run_once(t, &output))
+        return;
+    void *first = memcpy(allocate_buffer(bytes), output, bytes);
+    if (run_once(t, &output) && memcmp(first, output, bytes) != 0)
+        unless(t->job, FAILED, "a second run gave other bits");
+    free(first);
+}
+
+/* ---- Timing ---------------------------------------------------------------------------------- */
+
+/* Returns false only if the rival is wrong. One that cannot run the problem just sits it out. */
+static bool enter_rival(trial *t, size_t rival) {
+    const runner *r = t->runner;
+    const problem *p = &t->job->problem;
+    contender *c = &t->rivals[rival];
+    race *entry = &t->outcome.races[rival];
+    const char *refusal = rival == VS_SERIAL
+                              ? t->job->driver->create(p, &r->serial_ctx, &c->kernel)
+                              : r->peers[rival]->create(p, (int)r->ctx.threads, &c->kernel);
+    append(&entry->note, "%s", refusal ? refusal : c->kernel.impl);
+    entry->ran = !refusal;
+    return refusal || (bind(t, c) && check(t, c, rival_names[rival]));
+}
+
+/* The memory roof is the speed of reading as many bytes as the problem cycles through, so a problem
+ * that fits in a cache is held to that cache's speed. */
+static void find_roofline(trial *t) {
+    const runner *r = t->runner;
+    const problem *p = &t->job->problem;
+    outcome *o = &t->outcome;
+    cold_cache cold = t->job->settings->cold;
+    size_t bytes = cold_bytes(p, cold == COLD_NONE ? COLD_ALL : cold);
+    size_t far = bytes_beyond_cache(&r->ctx),
+           cycled = cold == COLD_NONE ? min_size(bytes, far) : far;
+    o->roofline_share = o->peak_share;
+    bool compute_bound = p->flops / o->peak > 2 * (double)bytes / r->memory_bandwidth;
+    if (compute_bound || cycled <= r->ctx.hardware.l1_bytes)
+        return;
+    double bandwidth = measure_bandwidth(&r->ctx, cycled);
+    double share = (double)bytes / bandwidth / o->typical_seconds;
+    if (share > o->peak_share) {
+        o->roofline_share = share;
+        o->bandwidth = bandwidth;
+    }
+}
+
+static void measure(trial *t) {
+    outcome *o = &t->outcome;
+    contender *field[MAX_CONTENDERS] = {&t->ours};
+    size_t count = 1;
+    for (size_t rival = 0; rival < RIVAL_COUNT; rival++) {
+        if (t->job->settings->rivals[rival] && !enter_rival(t, rival))
+            return;
+        if (o->races[rival].ran)
+            field[count++] = &t->rivals[rival];
+    }
+    timing times = time_contenders(field, count, t->job, &t->runner->ctx);
+    o->timed = true;
+    memcpy(o->seconds, times.seconds, sizeof o->seconds);
+    o->typical_seconds = times.typical[0];
+    o->peak = times.peak;
+    o->peak_share = times.peak_share;
+    for (size_t i = 1; i < count; i++) {
+        race *entry = &o->races[field[i] - t->rivals];
+        entry->seconds = times.typical[i];
+        entry->ratio = times.ratios[i];
+    }
+    find_roofline(t);
+}
+
+/* ---- One job --------------------------------------------------------------------------------- */
+
+static void run_kernels(trial *t) {
+    const settings *s = t->job->settings;
+    if (s->mode & MODE_PERF)
+        prepare_for_timing(t->runner, s);
+    if (!create_ours(t) || s->mode & MODE_CREATE)
+        return;
+    double start = seconds_now();
+    t->data = make_dataset(&t->job->problem);
+    t->runner->report.fill_seconds += seconds_now() - start;
+    if (!bind(t, &t->ours))
+        return;
+    void *output;
+    if (s->mode & MODE_RERUN)
+        check_rerun(t);
+    else if (!(s->mode & (MODE_CHECK | MODE_PERF)))
+        run_once(t, &output);
+    else if (check(t, &t->ours, "dnn") && s->mode & MODE_PERF)
+        measure(t);
+}
+
+static void run_trial(runner *r, job j, size_t index) {
+    trial t = {.runner = r, .job = &j, .outcome.index = index};
+    if (j.settings->verbosity > 0)
+        printf("run: %s\n", j.repro.chars);
+    if (j.settings->mode & MODE_LIST) {
+        j.verdict = LISTED;
+    } else if (j.verdict == PASSED) {
+        use_threads(r, j.settings->threads);
+        if (j.driver->run_alone)
+            j.driver->run_alone(&j, &r->ctx);
+        else
+            run_kernels(&t);
+    }
+    report_job(&r->report, &j, &t.outcome);
+    free_contender(&t.ours);
+    for (size_t rival = 0; rival < RIVAL_COUNT; rival++)
+        free_contender(&t.rivals[rival]);
+    free_dataset(&t.data);
+}
+
+void run_job(runner *r, const job *j) {
+    for (size_t repeat = 0; repeat < j->settings->repeats; repeat++, r->next_index++)
+        if (r->next_index >= j->settings->start)
+            run_trial(r, *j, r->next_index);
+}
+
+void free_runner(runner *r) {
+    dnn_ctx_destroy(&r->ctx);
+    dnn_ctx_destroy(&r->serial_ctx);
+}

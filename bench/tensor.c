@@ -1,0 +1,174 @@
+#include "tensor.h"
+
+#include <math.h>
+#include <string.h>
+
+static double load_f32(const void *data, size_t offset) { return ((const float *)data)[offset]; }
+static void store_f32(void *data, size_t offset, double x) { ((float *)data)[offset] = (float)x; }
+
+static const struct {
+    const char *name;
+    size_t bytes;
+    double (*load)(const void *data, size_t offset);
+    void (*store)(void *data, size_t offset, double x);
+} types[] = {
+    [TYPE_F32] = {"f32", sizeof(float), load_f32, store_f32},
+};
+
+static const struct {
+    const char *name, *order;
+} tag_aliases[] = {
+    {"any", ""},        {"nc", "ab"},       {"cn", "ba"},       {"oi", "ab"},
+    {"io", "ba"},       {"ncw", "abc"},     {"nwc", "acb"},     {"oiw", "abc"},
+    {"owi", "acb"},     {"wio", "cba"},     {"nchw", "abcd"},   {"nhwc", "acdb"},
+    {"oihw", "abcd"},   {"ohwi", "acdb"},   {"hwio", "cdba"},   {"ncdhw", "abcde"},
+    {"ndhwc", "acdeb"}, {"oidhw", "abcde"}, {"odhwi", "acdeb"}, {"dhwio", "cdeba"},
+};
+
+bool parse_type(const char *name, data_type *type, text *why) {
+    for (size_t i = 0; i < COUNT_OF(types); i++) {
+        if (strcmp(name, types[i].name) == 0) {
+            *type = (data_type)i;
+            return true;
+        }
+    }
+    refuse(why, "unsupported data type '%s'; the types are", name);
+    for (size_t i = 0; i < COUNT_OF(types); i++)
+        append(why, " %s", types[i].name);
+    return false;
+}
+
+/* Whether `order` names each of its dimensions once, and skips none unless it has an x. */
+static bool is_plain_order(const char *order) {
+    size_t length = strlen(order), letters = strchr(order, 'x') ? MAX_RANK : length;
+    for (const char *at = order; *at; at++) {
+        bool known = *at == 'x' || (*at >= 'a' && (size_t)(*at - 'a') < letters);
+        if (!known || strchr(at + 1, *at))
+            return false;
+    }
+    return length <= MAX_RANK;
+}
+
+bool parse_tag(const char *name, layout_tag *tag, text *why) {
+    const char *order = name;
+    for (size_t i = 0; i < COUNT_OF(tag_aliases); i++)
+        if (strcmp(name, tag_aliases[i].name) == 0)
+            order = tag_aliases[i].order;
+    if (!is_plain_order(order))
+        return refuse(why, "unsupported tag '%s'; use any, or a plain one such as ab or axb", name);
+    memcpy(tag->order, order, strlen(order) + 1);
+    return true;
+}
+
+bool scan_shape(const char **cursor, shape *out) {
+    for (out->rank = 0; out->rank < MAX_RANK; ++*cursor) {
+        if (!scan_count(cursor, &out->values[out->rank++]))
+            return false;
+        if (**cursor != 'x')
+            return true;
+    }
+    return false;
+}
+
+void append_shape(text *to, const shape *s) {
+    for (size_t d = 0; d < s->rank; d++)
+        append(to, "%s%zu", d ? "x" : "", s->values[d]);
+}
+
+/* Leaves room to add up all the tensors of a problem, and their copies, in a size_t. */
+static bool check_extent(double elements, text *why) {
+    return elements < (double)(SIZE_MAX >> (sizeof(size_t) > 4 ? 16 : 5)) ||
+           refuse(why, "a tensor of %g elements overflows the address space", elements);
+}
+
+bool lay_out_by_tag(tensor *t, const layout_tag *tag, text *why) {
+    t->any = !tag->order[0];
+    const char *order = t->any ? "x" : tag->order;
+    size_t placed = 0;
+    double stride = 1;
+    for (size_t at = strlen(order); at-- > 0;) {
+        for (size_t d = MAX_RANK; d-- > 0;) {
+            int letter = 'a' + (int)d;
+            if (order[at] == 'x' ? d >= t->rank || strchr(order, letter) : order[at] != letter)
+                continue;
+            t->strides[d] = (size_t)stride;
+            stride *= (double)max_size(t->dims[d], 1);
+            placed++;
+            if (!check_extent(stride, why))
+                return false;
+        }
+    }
+    return placed == t->rank ||
+           refuse(why, "tag '%s' does not fit a tensor of %zu dimensions", order, t->rank);
+}
+
+static bool dims_overlap(const tensor *t, size_t inner, size_t outer) {
+    return t->dims[inner] > 1 && t->dims[outer] > 1 && t->strides[inner] <= t->strides[outer] &&
+           t->strides[inner] * t->dims[inner] > t->strides[outer];
+}
+
+bool lay_out_by_strides(tensor *t, const shape *strides, text *why) {
+    if (strides->rank != t->rank)
+        return refuse(why, "--strides gives %zu strides for %zu dimensions", strides->rank,
+                      t->rank);
+    t->any = false;
+    double extent = 0;
+    for (size_t d = 0; d < t->rank; d++) {
+        t->strides[d] = strides->values[d];
+        extent += (double)t->strides[d] * (double)t->dims[d];
+    }
+    if (!check_extent(extent, why))
+        return false;
+    for (size_t d = 0; d < t->rank; d++) {
+        bool overlap = t->strides[d] == 0 && t->dims[d] > 1;
+        for (size_t outer = 0; outer < t->rank; outer++)
+            overlap |= outer != d && dims_overlap(t, d, outer);
+        if (overlap)
+            return refuse(why, "--strides makes the elements of a tensor overlap");
+    }
+    return true;
+}
+
+tensor masked_tensor(const tensor *whole, size_t mask, data_type type) {
+    tensor part = {.rank = whole->rank, .type = type};
+    for (size_t d = 0; d < part.rank; d++)
+        part.dims[d] = mask >> d & 1 ? whole->dims[d] : 1;
+    return part;
+}
+
+size_t element_bytes(data_type type) { return types[type].bytes; }
+
+size_t tensor_elements(const tensor *t) {
+    size_t count = t->rank > 0;
+    for (size_t d = 0; d < t->rank; d++)
+        count *= t->dims[d];
+    return count;
+}
+
+static size_t tensor_span(const tensor *t) {
+    if (tensor_elements(t) == 0)
+        return 0;
+    size_t last = 0;
+    for (size_t d = 0; d < t->rank; d++)
+        last += (t->dims[d] - 1) * t->strides[d];
+    return last + 1;
+}
+
+size_t tensor_bytes(const tensor *t) { return tensor_span(t) * element_bytes(t->type); }
+
+void fill_random(const tensor *t, void *data, uint64_t seed) {
+    uint64_t state = (seed + 1) * 0x9E3779B97F4A7C15u;
+    for (size_t i = 0, span = tensor_span(t); i < span; i++) {
+        state = state * 6364136223846793005u + 1442695040888963407u;
+        types[t->type].store(data, i, (double)(int32_t)(state >> 40) * 0x1p-23 - 1);
+    }
+}
+
+void fill_unwritten(const tensor *t, void *data) {
+    for (size_t i = 0, span = tensor_span(t); i < span; i++)
+        types[t->type].store(data, i, NAN);
+}
+
+double load_element(const tensor *t, const void *data, size_t offset) {
+    return types[t->type].load(data, offset);
+}

@@ -1,0 +1,33 @@
+/* A peer with one small fault for each N, by which check.sh shows that the comparison can fail. */
+#include "../problem.h"
+
+enum { LEAVES_LAST_UNWRITTEN = 4, IS_SLIGHTLY_OFF = 5, WRITES_PAST_A_ROW = 6 };
+
+static const char *run(void *state, void *const *args, size_t calls) {
+    (void)calls;
+    const gemm_view *g = state;
+    const float *a = args[ARG_SRC], *b = args[ARG_WEI];
+    float *c = args[ARG_DST];
+    for (size_t i = 0; i < g->m * g->n - (g->n == LEAVES_LAST_UNWRITTEN); i++) {
+        size_t row = i / g->n, col = i % g->n;
+        float sum = 0;
+        for (size_t k = 0; k < g->k; k++)
+            sum += a[row * g->lda + k] * b[k * g->ldb + col];
+        c[row * g->ldc + col] = sum;
+    }
+    if (g->n == IS_SLIGHTLY_OFF)
+        c[0] += 1e-5f;
+    if (g->n == WRITES_PAST_A_ROW)
+        c[g->n] = 0;
+    return NULL;
+}
+
+static const char *version(void) { return "faulty"; }
+
+static const char *create(const problem *p, int threads, kernel *out) {
+    (void)threads;
+    *out = (kernel){.run = run, .state = (void *)&p->gemm, .impl = "faulty"};
+    return p->gemm.trans_a ? "it takes no transposes" : NULL;
+}
+
+const peer dnnbench_peer = {PEER_INTERFACE_SIZE, version, create};

@@ -203,4 +203,781 @@ DNN__API dnn_status dnn_parallel_for(const dnn_ctx *ctx, size_t count, dnn_task_
 #ifdef __cplusplus
 }
 #endif
+
+/* =================================================================================================
+ * The vector layer. Private, but seen by every file, for the kernels that compile into the caller.
+ *
+ * Kernels are written once against this contract; each dnn_isa_*.h implements it, and the portable
+ * back end below is its reference. A dnn__vf may be sizeless (SVE, RVV): never put one in an array
+ * or a struct, and never assume that dnn__lanes() is a constant or a power of two. Pointers need
+ * only a float's alignment.
+ *
+ *   DNN__ISA_NAME, DNN__VECTOR_BYTES    what dnn_hardware reports
+ *   DNN__ACCUMULATORS                   vectors that a tile may hold, at most 24
+ *   DNN__MAX_ROWS                       rows that a tile may have, at most 8
+ *   DNN__MASKS                          1 if a partial vector costs no more than a whole one
+ *   DNN__PANEL_VECTORS                  vectors across a panel of B, at most 4
+ *   DNN__L1_BYTES, DNN__L2_BYTES        the usual caches, for when nothing better is known
+ *   DNN__SQUARE                         the side of dnn__transpose_square
+ *
+ *   dnn__lanes()                        floats in a dnn__vf
+ *   dnn__vf_set(x)                      x in every lane
+ *   dnn__vf_load(p), _store(p, v)
+ *   dnn__vf_load_first(p, count)        1 <= count <= lanes; touches only p[0..count); the rest is
+ * 0 dnn__vf_store_first(p, v, count)    likewise dnn__vf_add, _sub, _mul, _div, _abs dnn__vf_fma(a,
+ * b, c)                a * b + c: fused throughout a build, or nowhere in it dnn__vf_fma_n(a, b, c)
+ * the same with a float for a dnn__vf_at_least(x, low), _at_most  x held to a bound that is not
+ * NaN; a NaN x stays NaN dnn__vf_if_less(a, b, then, else)   by lane; NaN is not less
+ *   dnn__vf_round(x)                    a nearest integer, for |x| < 2^22
+ *   dnn__vf_pow2(n)                     2^n for an integer n in -126..127, and 0 for -127
+ *   dnn__vf_sum(v)                      of the lanes, always in the same order
+ *   dnn__transpose_square(to, ld_to, from, ld)
+ *
+ *   dnn__fp_mode, _get(), _set(mode)    this thread's rounding and flushing
+ *   dnn__spin_pause()                   one turn of a busy wait
+ *   dnn__isa_identify(&features)        whether the CPU can run this build; compiled DNN__ANY_CPU
+ *
+ * Optional, each announced by its macro:
+ *   DNN__ISA_HAS_FMA_LANE    dnn__vf_fma_lane(four, i, b, c): fma_n of four[i], from one vector
+ * load DNN__ISA_KNOWS_CACHES    dnn__isa_caches(bytes): the sizes of levels 1 to 3, where it can
+ * tell
+ * ============================================================================================== */
+
+/* DNN__UNROLL marks a loop whose count is a literal once inlined. Both make a kernel's vectors
+ * registers, so they are forced; an unoptimised build would only gain huge stack frames. */
+#if defined(__GNUC__) && defined(__OPTIMIZE__)
+#define DNN__INLINE static inline __attribute__((always_inline))
+#else
+#define DNN__INLINE static inline
 #endif
+
+#if defined(__clang__) && defined(__OPTIMIZE__)
+#define DNN__UNROLL _Pragma("clang loop unroll(full)")
+#define DNN__ROLLED _Pragma("clang loop unroll(disable) vectorize(disable)")
+#elif defined(__GNUC__) && __GNUC__ >= 8 && defined(__OPTIMIZE__)
+#define DNN__UNROLL _Pragma("GCC unroll 24")
+#define DNN__ROLLED _Pragma("GCC unroll 1")
+#else
+#define DNN__UNROLL
+#define DNN__ROLLED
+#endif
+
+#ifdef __GNUC__
+#define DNN__NOINLINE static __attribute__((noinline, unused))
+#define DNN__NONNULL __attribute__((nonnull))
+#define DNN__LIKELY(condition) __builtin_expect(!!(condition), 1)
+#define DNN__PREFETCH(address) __builtin_prefetch((const void *)(address))
+#else
+#define DNN__NOINLINE static
+#define DNN__NONNULL
+#define DNN__LIKELY(condition) (condition)
+#define DNN__PREFETCH(address) ((void)(address))
+#endif
+
+#if !defined(DNN_NO_SIMD) && defined(__GNUC__)
+#if defined(__SSE2__) && (defined(__x86_64__) || defined(__i386__))
+#include "dnn_isa_x86.h"
+#endif
+#endif
+
+#ifndef DNN__ISA_NAME
+/* ---- The portable back end: a vector of one lane, and a tile of 4 x 4 floats ------------------
+ */
+#include <fenv.h>
+#include <math.h>
+#include <string.h>
+
+#define DNN__ISA_NAME "portable"
+#define DNN__VECTOR_BYTES 4
+#define DNN__ACCUMULATORS 16
+#define DNN__MAX_ROWS 4
+#define DNN__MASKS 1
+#define DNN__PANEL_VECTORS 4
+#define DNN__L1_BYTES (16 * 1024)
+#define DNN__L2_BYTES (128 * 1024)
+#define DNN__SQUARE 1
+typedef float dnn__vf;
+
+DNN__INLINE size_t dnn__lanes(void) { return 1; }
+DNN__INLINE dnn__vf dnn__vf_set(float x) { return x; }
+DNN__INLINE dnn__vf dnn__vf_load(const float *p) { return *p; }
+DNN__INLINE void dnn__vf_store(float *p, dnn__vf v) { *p = v; }
+DNN__INLINE dnn__vf dnn__vf_add(dnn__vf a, dnn__vf b) { return a + b; }
+DNN__INLINE dnn__vf dnn__vf_sub(dnn__vf a, dnn__vf b) { return a - b; }
+DNN__INLINE dnn__vf dnn__vf_mul(dnn__vf a, dnn__vf b) { return a * b; }
+DNN__INLINE dnn__vf dnn__vf_div(dnn__vf a, dnn__vf b) { return a / b; }
+DNN__INLINE dnn__vf dnn__vf_abs(dnn__vf x) { return fabsf(x); }
+DNN__INLINE dnn__vf dnn__vf_at_least(dnn__vf x, dnn__vf low) { return low > x ? low : x; }
+DNN__INLINE dnn__vf dnn__vf_at_most(dnn__vf x, dnn__vf high) { return high < x ? high : x; }
+DNN__INLINE float dnn__vf_sum(dnn__vf v) { return v; }
+
+DNN__INLINE dnn__vf dnn__vf_load_first(const float *p, size_t count) {
+    (void)count;
+    return *p;
+}
+
+DNN__INLINE void dnn__vf_store_first(float *p, dnn__vf v, size_t count) {
+    (void)count;
+    *p = v;
+}
+
+/* Left alone, a compiler may fuse in one tile and not in another, and the bits would then depend on
+ * how the work was divided. */
+DNN__INLINE dnn__vf dnn__vf_fma(dnn__vf a, dnn__vf b, dnn__vf c) {
+#if defined(__FP_FAST_FMAF) || defined(__ARM_FEATURE_FMA) || defined(__FMA__)
+    return __builtin_fmaf(a, b, c);
+#else
+    return a * b + c;
+#endif
+}
+
+DNN__INLINE dnn__vf dnn__vf_fma_n(float a, dnn__vf b, dnn__vf c) { return dnn__vf_fma(a, b, c); }
+
+DNN__INLINE dnn__vf dnn__vf_if_less(dnn__vf a, dnn__vf b, dnn__vf then, dnn__vf otherwise) {
+    return a < b ? then : otherwise;
+}
+
+/* The range checks keep NaN from a conversion that C leaves undefined. */
+DNN__INLINE dnn__vf dnn__vf_round(dnn__vf x) {
+    return fabsf(x) < 4194304.0F ? (float)(int32_t)(x + (x < 0 ? -0.5F : 0.5F)) : x;
+}
+
+DNN__INLINE dnn__vf dnn__vf_pow2(dnn__vf n) {
+    uint32_t bits = fabsf(n) < 128 ? (uint32_t)(n + 127) << 23 : 0;
+    memcpy(&n, &bits, sizeof n);
+    return n;
+}
+
+DNN__INLINE void dnn__transpose_square(float *to, size_t ld_to, const float *from, size_t ld) {
+    (void)ld_to, (void)ld;
+    *to = *from;
+}
+
+#ifdef DNN_NO_THREADS /* bare-metal C libraries often declare fenv.h and leave it out */
+typedef int dnn__fp_mode;
+DNN__INLINE dnn__fp_mode dnn__fp_mode_get(void) { return 0; }
+DNN__INLINE void dnn__fp_mode_set(dnn__fp_mode mode) { (void)mode; }
+#else
+typedef fenv_t dnn__fp_mode;
+DNN__INLINE void dnn__fp_mode_set(dnn__fp_mode mode) { fesetenv(&mode); }
+DNN__INLINE dnn__fp_mode dnn__fp_mode_get(void) {
+    dnn__fp_mode mode;
+    memset(&mode, 0, sizeof mode);
+    fegetenv(&mode);
+    return mode;
+}
+#endif
+
+DNN__INLINE void dnn__spin_pause(void) {}
+
+#define DNN__ANY_CPU
+static inline bool dnn__isa_identify(uint64_t *features) {
+    *features = 0;
+    return true;
+}
+#endif /* the portable back end */
+
+#ifndef DNN__ISA_HAS_FMA_LANE
+DNN__INLINE dnn__vf dnn__vf_fma_lane(const float *four, size_t i, dnn__vf b, dnn__vf c) {
+    return dnn__vf_fma_n(four[i], b, c);
+}
+#endif
+
+#define DNN__LINE_BYTES ((size_t)64)
+
+DNN__INLINE size_t dnn__min(size_t a, size_t b) { return a < b ? a : b; }
+DNN__INLINE size_t dnn__max(size_t a, size_t b) { return a > b ? a : b; }
+DNN__INLINE size_t dnn__divide_up(size_t a, size_t b) { return a / b + (a % b != 0); }
+DNN__INLINE size_t dnn__round_up(size_t a, size_t step) { return dnn__divide_up(a, step) * step; }
+
+#endif /* DNN_H */
+
+/* =================================================================================================
+ * Implementation
+ * ============================================================================================== */
+#if defined(DNN_IMPLEMENTATION) && !defined(DNN__IMPLEMENTED)
+#define DNN__IMPLEMENTED
+
+#if defined(__cplusplus) && defined(__GNUC__)
+#pragma GCC system_header /* C's designated initialisers are an extension to C++ */
+#endif
+
+#include <string.h>
+#ifndef DNN_NO_MALLOC
+#include <stdlib.h>
+#endif
+#ifndef DNN_NO_THREADS
+#include <pthread.h>
+#include <sched.h>
+#include <time.h>
+#include <unistd.h>
+#endif
+
+/* Returns from the calling function unless the status is DNN_OK. */
+#define DNN__TRY(expression)                                                                       \
+    do {                                                                                           \
+        dnn_status dnn__status = (expression);                                                     \
+        if (dnn__status != DNN_OK)                                                                 \
+            return dnn__status;                                                                    \
+    } while (0)
+
+#define DNN__STATUS_TEXT(code, text) text,
+DNN__API const char *dnn_status_text(dnn_status status) {
+    static const char *const texts[] = {DNN__STATUSES(DNN__STATUS_TEXT)};
+    return (size_t)status < sizeof texts / sizeof *texts ? texts[status] : "unknown status";
+}
+
+/* ---- Size arithmetic that saturates, so that one check at the end finds any overflow ----------
+ */
+
+DNN__INLINE size_t dnn__size_add(size_t a, size_t b) { return a + b < a ? SIZE_MAX : a + b; }
+
+DNN__INLINE size_t dnn__size_mul(size_t a, size_t b) {
+    bool both_small = (a | b) >> (sizeof(size_t) * 4) == 0; /* spares the division */
+    return both_small || b == 0 || a <= SIZE_MAX / b ? a * b : SIZE_MAX;
+}
+
+/* The offset of the last of `count` items that lie `stride` apart. */
+DNN__INLINE size_t dnn__last_offset(size_t count, size_t stride) {
+    return count ? dnn__size_mul(count - 1, stride) : 0;
+}
+
+DNN__INLINE bool dnn__addressable(size_t elements, size_t element_bytes) {
+    return elements <= (size_t)PTRDIFF_MAX / element_bytes;
+}
+
+/* ---- Hardware -------------------------------------------------------------------------------- */
+
+#if defined(__linux__) && !defined(DNN_NO_THREADS)
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Declared under a name of our own, since the C library hides it without _GNU_SOURCE. */
+#ifdef __cplusplus
+extern "C"
+#endif
+    int
+    dnn__get_affinity(int thread, size_t bytes, unsigned long *mask) __asm__("sched_getaffinity");
+
+/* Reads the first line of a file, or gives an empty one. */
+static inline char *dnn__read_line(const char *folder, const char *name, char line[64]) {
+    char path[640];
+    FILE *file = snprintf(path, sizeof path, "%s/%s", folder, name) < (int)sizeof path
+                     ? fopen(path, "re")
+                     : NULL;
+    if (!file || !fgets(line, 64, file))
+        line[0] = '\0';
+    if (file)
+        fclose(file);
+    return line;
+}
+
+/* The cores that one cgroup's quota pays for. Version 2 keeps "quota period" in one file, version 1
+ * in two; no limit reads "max" or -1. */
+static inline size_t dnn__quota_cores(const char *folder) {
+    char line[64], *rest;
+    long long quota = strtoll(dnn__read_line(folder, "cpu.max", line), &rest, 10);
+    long long period = strtoll(rest, NULL, 10);
+    if (!line[0]) {
+        quota = strtoll(dnn__read_line(folder, "cpu.cfs_quota_us", line), NULL, 10);
+        period = strtoll(dnn__read_line(folder, "cpu.cfs_period_us", line), NULL, 10);
+    }
+    return quota > 0 && period > 0 ? (size_t)((quota - 1) / period + 1) : SIZE_MAX;
+}
+
+/* The tightest quota on the cgroups that `listing` names, mounted under `root`, or their parents.
+ */
+static inline size_t dnn__cgroup_cores(const char *listing, const char *root) {
+    size_t cores = SIZE_MAX;
+    char line[384], folder[512];
+    FILE *file = fopen(listing, "re");
+    if (!file)
+        return cores;
+    while (fgets(line, sizeof line, file)) { /* "0::/path", or "3:cpu,cpuacct:/path" */
+        line[strcspn(line, "\n")] = '\0';
+        char *controllers = strchr(line, ':');
+        char *path = controllers ? strchr(++controllers, ':') : NULL;
+        if (!path)
+            continue;
+        *path++ = '\0';
+        if (snprintf(folder, sizeof folder, "%s/%s%s/", root, controllers, path) < 0)
+            continue;
+        for (char *end; (end = strrchr(folder + strlen(root), '/')) != NULL;) {
+            *end = '\0';
+            cores = dnn__min(cores, dnn__quota_cores(folder));
+        }
+    }
+    fclose(file);
+    return cores;
+}
+
+static inline size_t dnn__usable_cores(void) {
+    unsigned long mask[8192 / (8 * sizeof(unsigned long))] = {0};
+    size_t cores = 0;
+    if (dnn__get_affinity(0, sizeof mask, mask) == 0)
+        for (size_t i = 0; i < sizeof mask / sizeof *mask; i++)
+            for (unsigned long bits = mask[i]; bits; bits &= bits - 1)
+                cores++;
+    return dnn__min(dnn__max(cores, 1), dnn__cgroup_cores("/proc/self/cgroup", "/sys/fs/cgroup"));
+}
+
+#elif !defined(DNN_NO_THREADS) && defined(_SC_NPROCESSORS_ONLN)
+static inline size_t dnn__usable_cores(void) {
+    long cores = sysconf(_SC_NPROCESSORS_ONLN);
+    return cores > 0 ? (size_t)cores : 1;
+}
+
+#else
+static inline size_t dnn__usable_cores(void) { return 1; }
+#endif
+
+DNN__API const char *dnn_isa_name(void) { return DNN__ISA_NAME; }
+
+DNN__ANY_CPU static bool dnn__cpu_supported(void) {
+    uint64_t features;
+    return dnn__isa_identify(&features);
+}
+
+/* Only a jump, so that it holds no instruction that the file's flags might have chosen. */
+DNN__API bool dnn_cpu_supported(void) { return dnn__cpu_supported(); }
+
+static inline size_t dnn__or_default(size_t value, size_t fallback) {
+    return value ? value : fallback;
+}
+
+DNN__API dnn_hardware dnn_hardware_probe(void) {
+    size_t caches[3] = {0};
+#ifdef DNN__ISA_KNOWS_CACHES
+    dnn__isa_caches(caches);
+#endif
+    dnn_hardware hardware = {.isa = DNN__ISA_NAME, .vector_bytes = DNN__VECTOR_BYTES};
+    dnn__isa_identify(&hardware.features);
+    hardware.l1_bytes = dnn__or_default(caches[0], (size_t)DNN__L1_BYTES);
+    hardware.l2_bytes = dnn__or_default(caches[1], (size_t)DNN__L2_BYTES);
+    hardware.l3_bytes = dnn__or_default(caches[2], hardware.l2_bytes);
+    hardware.cores = dnn__usable_cores();
+    return hardware;
+}
+
+static inline size_t dnn__l1_bytes(const dnn_ctx *ctx) {
+    return dnn__or_default(ctx->hardware.l1_bytes, (size_t)DNN__L1_BYTES);
+}
+
+static inline size_t dnn__l2_bytes(const dnn_ctx *ctx) {
+    return dnn__or_default(ctx->hardware.l2_bytes, (size_t)DNN__L2_BYTES);
+}
+
+static inline size_t dnn__l3_bytes(const dnn_ctx *ctx) {
+    return dnn__or_default(ctx->hardware.l3_bytes, 4 * (size_t)DNN__L2_BYTES);
+}
+
+/* ---- Memory ---------------------------------------------------------------------------------- */
+
+static inline bool dnn__has_heap(const dnn_allocator *allocator) {
+#ifdef DNN_NO_MALLOC
+    return allocator->allocate != NULL;
+#else
+    (void)allocator;
+    return true;
+#endif
+}
+
+static inline void *dnn__allocate(const dnn_allocator *allocator, size_t bytes) {
+#ifndef DNN_NO_MALLOC
+    if (!allocator->allocate)
+        return malloc(bytes);
+#endif
+    return allocator->allocate(allocator->user, bytes);
+}
+
+static inline void dnn__release(const dnn_allocator *allocator, void *block) {
+    if (block && allocator->release)
+        allocator->release(allocator->user, block);
+#ifndef DNN_NO_MALLOC
+    else
+        free(block);
+#endif
+}
+
+static inline char *dnn__align_to_line(void *address) {
+    return (char *)address + (0 - (uintptr_t)address) % DNN__LINE_BYTES;
+}
+
+#ifndef DNN_NO_THREADS
+/* ---- The pool -----------------------------------------------------------------------------------
+ *
+ * Each worker watches a mailbox of its own. The caller posts to the workers it wants and runs its
+ * own task. It then takes back any post that nobody has started, so a worker that is asleep,
+ * descheduled or lost in a fork delays nothing, and waits for the rest.
+ *
+ *     IDLE --caller posts--> POSTED --worker starts--> RUNNING --worker ends--> IDLE
+ *                               '------caller takes it back------------------->
+ */
+enum { DNN__IDLE, DNN__POSTED, DNN__RUNNING, DNN__QUIT };
+
+/* Long enough to bridge the gap between two layers of a network. */
+#define DNN__SPIN_NANOSECONDS 200000
+
+typedef struct dnn__post {
+    dnn_task_fn *task;
+    void *arg;
+    size_t first, step, count;
+} dnn__post;
+
+typedef struct __attribute__((aligned(128))) dnn__worker { /* lines are fetched in pairs */
+    int state, sleepers;
+    dnn__post post;
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+    pthread_t thread;
+    pid_t process;
+} dnn__worker;
+
+/* What the copies of an initialised context have in common. */
+struct dnn__shared {
+    int busy;
+    size_t worker_count;
+    dnn__worker *workers;
+    size_t *spare_scratch; /* see dnn__scratch_take */
+    dnn_allocator allocator;
+};
+
+static inline int dnn__state_of(const dnn__worker *worker) {
+    return __atomic_load_n(&worker->state, __ATOMIC_SEQ_CST);
+}
+
+static inline bool dnn__change_state(dnn__worker *worker, int from, int to) {
+    return __atomic_compare_exchange_n(&worker->state, &from, to, false, __ATOMIC_SEQ_CST,
+                                       __ATOMIC_SEQ_CST);
+}
+
+/* A forked child has no workers, and its copy of the mutex may be locked for good. */
+static inline bool dnn__worker_exists(const dnn__worker *worker) {
+    return worker->process == getpid();
+}
+
+static inline void dnn__announce(dnn__worker *worker, int state) {
+    __atomic_store_n(&worker->state, state, __ATOMIC_SEQ_CST);
+    if (__atomic_load_n(&worker->sleepers, __ATOMIC_SEQ_CST) && dnn__worker_exists(worker)) {
+        pthread_mutex_lock(&worker->mutex); /* a sleeper has now either seen the state or slept */
+        pthread_mutex_unlock(&worker->mutex);
+        pthread_cond_broadcast(&worker->changed);
+    }
+}
+
+static inline uint64_t dnn__nanoseconds(void) {
+    struct timespec now = {0, 0};
+    timespec_get(&now, TIME_UTC);
+    return (uint64_t)now.tv_sec * 1000000000U + (uint64_t)now.tv_nsec;
+}
+
+/* Spins for a bounded time; false if the state stayed. Yielding now and then lets the other side
+ * run when there are more threads than cores. */
+static inline bool dnn__spin_while(const dnn__worker *worker, int state) {
+    for (uint64_t start = 0;;) {
+        for (int turn = 0; turn < 256; turn++) {
+            if (dnn__state_of(worker) != state)
+                return true;
+            dnn__spin_pause();
+        }
+        uint64_t now = dnn__nanoseconds();
+        start = start ? start : now;
+        if (now - start > DNN__SPIN_NANOSECONDS)
+            return false;
+        sched_yield();
+    }
+}
+
+/* Returns when the state has changed, or may have. */
+static inline void dnn__wait_while(dnn__worker *worker, int state) {
+    if (dnn__spin_while(worker, state))
+        return;
+    pthread_mutex_lock(&worker->mutex);
+    __atomic_add_fetch(&worker->sleepers, 1, __ATOMIC_SEQ_CST);
+    if (dnn__state_of(worker) == state)
+        pthread_cond_wait(&worker->changed, &worker->mutex);
+    __atomic_sub_fetch(&worker->sleepers, 1, __ATOMIC_SEQ_CST);
+    pthread_mutex_unlock(&worker->mutex);
+}
+
+static inline void dnn__run_post(dnn__post post) {
+    for (size_t i = post.first; i < post.count; i += post.step)
+        post.task(post.arg, i);
+}
+
+static inline void *dnn__worker_main(void *arg) {
+    dnn__worker *self = (dnn__worker *)arg;
+    while (dnn__state_of(self) != DNN__QUIT) {
+        if (dnn__change_state(self, DNN__POSTED, DNN__RUNNING)) {
+            dnn__run_post(self->post);
+            dnn__announce(self, DNN__IDLE);
+        }
+        dnn__wait_while(self, DNN__IDLE);
+    }
+    return NULL;
+}
+
+/* The bundled dnn_parallel_for_fn. */
+static inline void dnn__pool_run(void *pool, size_t count, dnn_task_fn *task, void *arg) {
+    struct dnn__shared *shared = (struct dnn__shared *)pool;
+    dnn__post own = {.task = task, .arg = arg, .first = 0, .step = 1, .count = count};
+    if (count < 2 || __atomic_exchange_n(&shared->busy, 1, __ATOMIC_ACQUIRE)) {
+        dnn__run_post(own);
+        return;
+    }
+    size_t helpers = dnn__min(shared->worker_count, count - 1);
+    own.step = helpers + 1;
+    for (size_t i = 0; i < helpers; i++) {
+        shared->workers[i].post = own;
+        shared->workers[i].post.first = i + 1;
+        dnn__announce(&shared->workers[i], DNN__POSTED);
+    }
+    dnn__run_post(own);
+    for (size_t i = 0; i < helpers; i++)
+        if (dnn__change_state(&shared->workers[i], DNN__POSTED, DNN__IDLE))
+            dnn__run_post(shared->workers[i].post);
+    for (size_t i = 0; i < helpers; i++)
+        while (dnn__state_of(&shared->workers[i]) == DNN__RUNNING)
+            dnn__wait_while(&shared->workers[i], DNN__RUNNING);
+    __atomic_store_n(&shared->busy, 0, __ATOMIC_RELEASE);
+}
+
+static inline bool dnn__worker_start(dnn__worker *worker) {
+    memset(worker, 0, sizeof *worker);
+    worker->process = getpid();
+    if (pthread_mutex_init(&worker->mutex, NULL) != 0)
+        return false;
+    if (pthread_cond_init(&worker->changed, NULL) == 0) {
+        if (pthread_create(&worker->thread, NULL, dnn__worker_main, worker) == 0)
+            return true;
+        pthread_cond_destroy(&worker->changed);
+    }
+    pthread_mutex_destroy(&worker->mutex);
+    return false;
+}
+
+static inline void dnn__worker_stop(dnn__worker *worker) {
+    if (!dnn__worker_exists(worker))
+        return;
+    dnn__announce(worker, DNN__QUIT);
+    pthread_join(worker->thread, NULL);
+    pthread_cond_destroy(&worker->changed);
+    pthread_mutex_destroy(&worker->mutex);
+}
+
+/* Gives ctx its shared part, with as many of `wanted` workers as the system allows. */
+static inline dnn_status dnn__share(dnn_ctx *ctx, size_t wanted) {
+    size_t bytes = sizeof(struct dnn__shared) + (wanted + 1) * sizeof(dnn__worker);
+    struct dnn__shared *shared = (struct dnn__shared *)dnn__allocate(&ctx->allocator, bytes);
+    if (!shared)
+        return DNN_ERR_NO_MEMORY;
+    memset(shared, 0, sizeof *shared);
+    shared->allocator = ctx->allocator;
+    size_t padding = (0 - (uintptr_t)(shared + 1)) % __alignof__(dnn__worker);
+    shared->workers = (dnn__worker *)(void *)((char *)(shared + 1) + padding);
+    while (shared->worker_count < wanted &&
+           dnn__worker_start(&shared->workers[shared->worker_count]))
+        shared->worker_count++;
+    ctx->shared_ = shared;
+    if (shared->worker_count) {
+        ctx->threads = shared->worker_count + 1;
+        ctx->parallel_for = dnn__pool_run;
+        ctx->pool = shared;
+    }
+    return DNN_OK;
+}
+
+static inline void dnn__unshare(struct dnn__shared *shared) {
+    dnn_allocator allocator = shared->allocator;
+    for (size_t i = 0; i < shared->worker_count; i++)
+        dnn__worker_stop(&shared->workers[i]);
+    dnn__release(&allocator, shared->spare_scratch);
+    dnn__release(&allocator, shared);
+}
+#endif /* DNN_NO_THREADS */
+
+/* ---- Context --------------------------------------------------------------------------------- */
+
+static inline dnn_status dnn__check_ctx_fields(const dnn_ctx *ctx) {
+    if (ctx->threads > DNN_MAX_THREADS)
+        return DNN_ERR_CTX_THREADS;
+    if (!ctx->allocator.allocate != !ctx->allocator.release)
+        return DNN_ERR_CTX_ALLOCATOR;
+    return ctx->workspace_size && !ctx->workspace ? DNN_ERR_WORKSPACE : DNN_OK;
+}
+
+/* Every operator starts here; afterwards *ctx is not NULL. */
+static inline dnn_status dnn__use_ctx(const dnn_ctx **ctx) {
+    static const dnn_ctx defaults = {0};
+    if (!*ctx) {
+        *ctx = &defaults;
+        return DNN_OK;
+    }
+    DNN__TRY(dnn__check_ctx_fields(*ctx));
+    return (*ctx)->threads > 1 && !(*ctx)->parallel_for ? DNN_ERR_CTX_NOT_STARTED : DNN_OK;
+}
+
+static inline dnn_hardware dnn__probe_with_overrides(const dnn_hardware *overrides) {
+    dnn_hardware hardware = dnn_hardware_probe();
+    hardware.l1_bytes = dnn__or_default(overrides->l1_bytes, hardware.l1_bytes);
+    hardware.l2_bytes = dnn__or_default(overrides->l2_bytes, hardware.l2_bytes);
+    hardware.l3_bytes = dnn__or_default(overrides->l3_bytes, hardware.l3_bytes);
+    hardware.cores = dnn__or_default(overrides->cores, hardware.cores);
+    return hardware;
+}
+
+DNN__API dnn_status dnn_ctx_init(dnn_ctx *ctx) {
+    if (!ctx)
+        return DNN_ERR_NULL_CTX;
+    if (ctx->shared_)
+        return DNN_ERR_CTX_STARTED;
+    DNN__TRY(dnn__check_ctx_fields(ctx));
+    dnn_ctx ready = *ctx;
+    ready.hardware = dnn__probe_with_overrides(&ctx->hardware);
+    size_t threads = dnn__or_default(ctx->threads, dnn__min(ready.hardware.cores, DNN_MAX_THREADS));
+    ready.threads = ctx->parallel_for ? threads : 1;
+#ifndef DNN_NO_THREADS
+    if (dnn__has_heap(&ctx->allocator))
+        DNN__TRY(dnn__share(&ready, ctx->parallel_for ? 0 : threads - 1));
+#endif
+    *ctx = ready;
+    return DNN_OK;
+}
+
+DNN__API void dnn_ctx_destroy(dnn_ctx *ctx) {
+    if (!ctx)
+        return;
+#ifndef DNN_NO_THREADS
+    if (ctx->shared_)
+        dnn__unshare(ctx->shared_);
+#endif
+    memset(ctx, 0, sizeof *ctx);
+}
+
+/* ---- Scratch for one call -------------------------------------------------------------------- */
+
+typedef struct dnn__scratch {
+    char *data;    /* aligned to a cache line */
+    size_t *block; /* from the heap, starting with its own size; NULL for a workspace */
+} dnn__scratch;
+
+/* The most scratch that a call on ctx can have. */
+static inline size_t dnn__scratch_limit(const dnn_ctx *ctx) {
+    if (ctx->workspace)
+        return ctx->workspace_size - dnn__min(ctx->workspace_size, DNN__LINE_BYTES);
+    return dnn__has_heap(&ctx->allocator) ? SIZE_MAX / 2 : 0;
+}
+
+/* Some mallocs (musl's) hand every large block back to the system, and faulting it in again costs
+ * more than a mid-sized GEMM. So an initialised context keeps the last block that malloc gave it:
+ * this leaves `block` there and returns what was. With nowhere to keep it, returns `block`. */
+static inline size_t *dnn__swap_spare(const dnn_ctx *ctx, size_t *block) {
+#ifndef DNN_NO_THREADS
+    if (ctx->shared_ && !ctx->allocator.allocate && !ctx->shared_->allocator.allocate)
+        return __atomic_exchange_n(&ctx->shared_->spare_scratch, block, __ATOMIC_ACQ_REL);
+#endif
+    (void)ctx;
+    return block;
+}
+
+static inline dnn_status dnn__scratch_take(const dnn_ctx *ctx, size_t bytes, dnn__scratch *taken) {
+    memset(taken, 0, sizeof *taken);
+    if (bytes > dnn__scratch_limit(ctx))
+        return DNN_ERR_WORKSPACE;
+    if (bytes && ctx->workspace) {
+        taken->data = dnn__align_to_line(ctx->workspace);
+    } else if (bytes) {
+        size_t *block = dnn__swap_spare(ctx, NULL);
+        if (!block || *block < bytes) {
+            dnn__release(&ctx->allocator, block);
+            block = (size_t *)dnn__allocate(&ctx->allocator, bytes + DNN__LINE_BYTES);
+            if (!block)
+                return DNN_ERR_NO_MEMORY;
+            *block = bytes;
+        }
+        taken->block = block;
+        taken->data = dnn__align_to_line(block + 1);
+    }
+    return DNN_OK;
+}
+
+static inline void dnn__scratch_return(const dnn_ctx *ctx, const dnn__scratch *taken) {
+    if (taken->block)
+        dnn__release(&ctx->allocator, dnn__swap_spare(ctx, taken->block));
+}
+
+/* ---- Parallel loops -------------------------------------------------------------------------- */
+
+/* No two calls with the same `thread` run at once, so it can index per-thread scratch. */
+typedef void dnn__piece_fn(const void *job, size_t thread, size_t piece);
+
+typedef struct dnn__loop {
+    dnn__piece_fn *run;
+    const void *job;
+    size_t threads, pieces;
+    size_t next; /* the first piece that nobody has taken */
+    dnn__fp_mode fp_mode;
+} dnn__loop;
+
+/* Cores differ in speed, so after its first piece a thread takes whichever is next. */
+static inline size_t dnn__next_piece(dnn__loop *loop, size_t piece) {
+#ifndef DNN_NO_THREADS
+    if (loop->pieces > loop->threads)
+        return __atomic_fetch_add(&loop->next, 1, __ATOMIC_RELAXED);
+#endif
+    return piece + loop->threads;
+}
+
+static inline void dnn__loop_task(void *arg, size_t thread) {
+    dnn__loop *loop = (dnn__loop *)arg;
+    dnn__fp_mode own = dnn__fp_mode_get();
+    bool other_mode = memcmp(&own, &loop->fp_mode, sizeof own) != 0;
+    if (other_mode)
+        dnn__fp_mode_set(loop->fp_mode);
+    for (size_t piece = thread; piece < loop->pieces; piece = dnn__next_piece(loop, piece))
+        loop->run(loop->job, thread, piece);
+    if (other_mode)
+        dnn__fp_mode_set(own);
+}
+
+/* `for (piece = 0; piece < pieces; piece++) run(job, thread, piece);` with thread < threads. */
+static inline void dnn__parallel(const dnn_ctx *ctx, size_t threads, size_t pieces,
+                                 dnn__piece_fn *run, const void *job) {
+    threads = dnn__min(dnn__min(threads, ctx->threads), pieces);
+    if (threads > 1) {
+        dnn__loop loop = {run, job, threads, pieces, threads, dnn__fp_mode_get()};
+        ctx->parallel_for(ctx->pool, threads, dnn__loop_task, &loop);
+    } else {
+        for (size_t piece = 0; piece < pieces; piece++)
+            run(job, 0, piece);
+    }
+}
+
+/* How many threads to give work of this many vector operations. A thread must get a few
+ * microseconds' worth to repay the cache lines that travel to it and back. */
+static inline size_t dnn__threads_for(const dnn_ctx *ctx, size_t vector_operations) {
+    return dnn__max(1, dnn__min(ctx->threads, vector_operations / 16384));
+}
+
+typedef struct dnn__user_loop {
+    dnn_task_fn *task;
+    void *arg;
+} dnn__user_loop;
+
+static inline void dnn__user_piece(const void *job, size_t thread, size_t piece) {
+    const dnn__user_loop *loop = (const dnn__user_loop *)job;
+    (void)thread;
+    loop->task(loop->arg, piece);
+}
+
+DNN__API dnn_status dnn_parallel_for(const dnn_ctx *ctx, size_t count, dnn_task_fn *task,
+                                     void *arg) {
+    DNN__TRY(dnn__use_ctx(&ctx));
+    if (!task)
+        return DNN_ERR_NULL_TASK;
+    dnn__user_loop loop = {task, arg};
+    dnn__parallel(ctx, ctx->threads, count, dnn__user_piece, &loop);
+    return DNN_OK;
+}
+
+#endif /* DNN_IMPLEMENTATION */

@@ -1,0 +1,341 @@
+/* dnn_isa_x86.h: the vector contract of dnn.h on AVX-512, AVX2 with FMA, and SSE2.
+ *
+ * dnn.h includes this file when the compiler targets x86. Nothing here is public, and on its own
+ * the file declares nothing.
+ *
+ * MIT licence; see LICENSE. */
+#include <stddef.h>
+
+#if defined(DNN_H) && !defined(DNN_ISA_X86_H)
+#define DNN_ISA_X86_H
+
+#if defined(__AVX512F__)
+/* ---- AVX-512: 32 registers of 16 lanes ------------------------------------------------------- */
+#include <immintrin.h>
+
+#define DNN__ISA_NAME "avx512"
+#define DNN__VECTOR_BYTES 64
+#define DNN__ACCUMULATORS 24 /* 6 rows by 4 vectors, beside 4 vectors of B and one of A */
+#define DNN__PANEL_VECTORS 4
+#define DNN__MASKS 1
+#define DNN__L2_BYTES (1024 * 1024)
+#define DNN__X86(name) _mm512_##name
+typedef __m512 dnn__vf;
+
+DNN__INLINE __mmask16 dnn__x86_first(size_t count) { return (__mmask16)((1U << count) - 1); }
+
+DNN__INLINE dnn__vf dnn__vf_load_first(const float *p, size_t count) {
+    return _mm512_maskz_loadu_ps(dnn__x86_first(count), p);
+}
+
+DNN__INLINE void dnn__vf_store_first(float *p, dnn__vf v, size_t count) {
+    _mm512_mask_storeu_ps(p, dnn__x86_first(count), v);
+}
+
+DNN__INLINE dnn__vf dnn__vf_abs(dnn__vf x) { return _mm512_abs_ps(x); }
+
+DNN__INLINE dnn__vf dnn__vf_if_less(dnn__vf a, dnn__vf b, dnn__vf then, dnn__vf otherwise) {
+    return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_LT_OQ), otherwise, then);
+}
+
+DNN__INLINE dnn__vf dnn__x86_from_bits(__m512i bits) { return _mm512_castsi512_ps(bits); }
+
+DNN__INLINE __m128 dnn__x86_fold_to_4(dnn__vf v) {
+    __m256 high = _mm256_castpd_ps(_mm512_extractf64x4_pd(_mm512_castps_pd(v), 1));
+    __m256 eight = _mm256_add_ps(_mm512_castps512_ps256(v), high);
+    return _mm_add_ps(_mm256_castps256_ps128(eight), _mm256_extractf128_ps(eight, 1));
+}
+
+#else
+/* ---- Partial vectors without masks, for AVX2 and SSE2 ---------------------------------------- */
+#include <emmintrin.h>
+
+DNN__INLINE __m128 dnn__x86_load_first_of_4(const float *p, size_t count) {
+    if (count == 4)
+        return _mm_loadu_ps(p);
+    if (count == 1)
+        return _mm_load_ss(p);
+    __m128 pair = _mm_castsi128_ps(_mm_loadl_epi64((const __m128i *)(const void *)p));
+    return count == 2 ? pair : _mm_movelh_ps(pair, _mm_load_ss(p + 2));
+}
+
+DNN__INLINE void dnn__x86_store_first_of_4(float *p, __m128 v, size_t count) {
+    if (count == 4) {
+        _mm_storeu_ps(p, v);
+    } else if (count == 1) {
+        _mm_store_ss(p, v);
+    } else {
+        _mm_storel_epi64((__m128i *)(void *)p, _mm_castps_si128(v));
+        if (count == 3)
+            _mm_store_ss(p + 2, _mm_movehl_ps(v, v));
+    }
+}
+
+#define DNN__ACCUMULATORS 12 /* 6 rows by 2 vectors, beside 2 vectors of B and one of A */
+#define DNN__PANEL_VECTORS 2
+#define DNN__MASKS 0
+#define DNN__L2_BYTES (256 * 1024)
+
+#if defined(__AVX2__) && defined(__FMA__)
+/* ---- AVX2: 16 registers of 8 lanes ----------------------------------------------------------- */
+#include <immintrin.h>
+
+#define DNN__ISA_NAME "avx2"
+#define DNN__VECTOR_BYTES 32
+#define DNN__X86(name) _mm256_##name
+typedef __m256 dnn__vf;
+
+DNN__INLINE dnn__vf dnn__vf_load_first(const float *p, size_t count) {
+    if (count == 8)
+        return _mm256_loadu_ps(p);
+    if (count <= 4)
+        return _mm256_insertf128_ps(_mm256_setzero_ps(), dnn__x86_load_first_of_4(p, count), 0);
+    return _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(p)),
+                                dnn__x86_load_first_of_4(p + 4, count - 4), 1);
+}
+
+/* In pieces, because a masked store takes a dozen cycles on AMD. */
+DNN__INLINE void dnn__vf_store_first(float *p, dnn__vf v, size_t count) {
+    if (count == 8) {
+        _mm256_storeu_ps(p, v);
+    } else if (count <= 4) {
+        dnn__x86_store_first_of_4(p, _mm256_castps256_ps128(v), count);
+    } else {
+        _mm_storeu_ps(p, _mm256_castps256_ps128(v));
+        dnn__x86_store_first_of_4(p + 4, _mm256_extractf128_ps(v, 1), count - 4);
+    }
+}
+
+DNN__INLINE dnn__vf dnn__vf_abs(dnn__vf x) {
+    return _mm256_and_ps(x, _mm256_castsi256_ps(_mm256_set1_epi32(INT32_MAX)));
+}
+
+DNN__INLINE dnn__vf dnn__vf_if_less(dnn__vf a, dnn__vf b, dnn__vf then, dnn__vf otherwise) {
+    return _mm256_blendv_ps(otherwise, then, _mm256_cmp_ps(a, b, _CMP_LT_OQ));
+}
+
+DNN__INLINE dnn__vf dnn__x86_from_bits(__m256i bits) { return _mm256_castsi256_ps(bits); }
+
+DNN__INLINE __m128 dnn__x86_fold_to_4(dnn__vf v) {
+    return _mm_add_ps(_mm256_castps256_ps128(v), _mm256_extractf128_ps(v, 1));
+}
+
+#else
+/* ---- SSE2: 16 registers of 4 lanes ----------------------------------------------------------- */
+#define DNN__ISA_NAME "sse2"
+#define DNN__VECTOR_BYTES 16
+#define DNN__X86(name) _mm_##name
+typedef __m128 dnn__vf;
+
+DNN__INLINE dnn__vf dnn__vf_load_first(const float *p, size_t count) {
+    return dnn__x86_load_first_of_4(p, count);
+}
+
+DNN__INLINE void dnn__vf_store_first(float *p, dnn__vf v, size_t count) {
+    dnn__x86_store_first_of_4(p, v, count);
+}
+
+DNN__INLINE dnn__vf dnn__vf_abs(dnn__vf x) {
+    return _mm_and_ps(x, _mm_castsi128_ps(_mm_set1_epi32(INT32_MAX)));
+}
+
+DNN__INLINE dnn__vf dnn__vf_if_less(dnn__vf a, dnn__vf b, dnn__vf then, dnn__vf otherwise) {
+    __m128 less = _mm_cmplt_ps(a, b);
+    return _mm_or_ps(_mm_and_ps(less, then), _mm_andnot_ps(less, otherwise));
+}
+
+DNN__INLINE dnn__vf dnn__x86_from_bits(__m128i bits) { return _mm_castsi128_ps(bits); }
+DNN__INLINE __m128 dnn__x86_fold_to_4(dnn__vf v) { return v; }
+#endif
+#endif
+
+/* ---- The same at every width ----------------------------------------------------------------- */
+#define DNN__MAX_ROWS 8 /* more would run out of registers for pointers into A */
+#define DNN__L1_BYTES (32 * 1024)
+
+DNN__INLINE size_t dnn__lanes(void) { return DNN__VECTOR_BYTES / sizeof(float); }
+DNN__INLINE dnn__vf dnn__vf_set(float x) { return DNN__X86(set1_ps)(x); }
+DNN__INLINE dnn__vf dnn__vf_load(const float *p) { return DNN__X86(loadu_ps)(p); }
+DNN__INLINE void dnn__vf_store(float *p, dnn__vf v) { DNN__X86(storeu_ps)(p, v); }
+DNN__INLINE dnn__vf dnn__vf_add(dnn__vf a, dnn__vf b) { return DNN__X86(add_ps)(a, b); }
+DNN__INLINE dnn__vf dnn__vf_sub(dnn__vf a, dnn__vf b) { return DNN__X86(sub_ps)(a, b); }
+DNN__INLINE dnn__vf dnn__vf_mul(dnn__vf a, dnn__vf b) { return DNN__X86(mul_ps)(a, b); }
+DNN__INLINE dnn__vf dnn__vf_div(dnn__vf a, dnn__vf b) { return DNN__X86(div_ps)(a, b); }
+
+/* These two instructions return their second operand when it is NaN. */
+DNN__INLINE dnn__vf dnn__vf_at_least(dnn__vf x, dnn__vf low) { return DNN__X86(max_ps)(low, x); }
+DNN__INLINE dnn__vf dnn__vf_at_most(dnn__vf x, dnn__vf high) { return DNN__X86(min_ps)(high, x); }
+
+DNN__INLINE dnn__vf dnn__vf_fma(dnn__vf a, dnn__vf b, dnn__vf c) {
+#if defined(__AVX512F__) || defined(__FMA__)
+    return DNN__X86(fmadd_ps)(a, b, c);
+#else
+    return dnn__vf_add(dnn__vf_mul(a, b), c);
+#endif
+}
+
+DNN__INLINE dnn__vf dnn__vf_fma_n(float a, dnn__vf b, dnn__vf c) {
+    return dnn__vf_fma(dnn__vf_set(a), b, c);
+}
+
+DNN__INLINE dnn__vf dnn__vf_round(dnn__vf x) {
+    return DNN__X86(cvtepi32_ps)(DNN__X86(cvtps_epi32)(x));
+}
+
+DNN__INLINE dnn__vf dnn__vf_pow2(dnn__vf n) {
+    dnn__vf biased = dnn__vf_add(n, dnn__vf_set(127));
+    return dnn__x86_from_bits(DNN__X86(slli_epi32)(DNN__X86(cvtps_epi32)(biased), 23));
+}
+
+DNN__INLINE float dnn__vf_sum(dnn__vf v) {
+    __m128 four = dnn__x86_fold_to_4(v);
+    __m128 two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+    return _mm_cvtss_f32(_mm_add_ss(two, _mm_shuffle_ps(two, two, 1)));
+}
+
+#if DNN__VECTOR_BYTES == 16
+#define DNN__SQUARE 4
+
+DNN__INLINE void dnn__transpose_square(float *to, size_t ld_to, const float *from, size_t ld) {
+    __m128 r0 = _mm_loadu_ps(from), r1 = _mm_loadu_ps(from + ld);
+    __m128 r2 = _mm_loadu_ps(from + 2 * ld), r3 = _mm_loadu_ps(from + 3 * ld);
+    _MM_TRANSPOSE4_PS(r0, r1, r2, r3);
+    _mm_storeu_ps(to, r0);
+    _mm_storeu_ps(to + ld_to, r1);
+    _mm_storeu_ps(to + 2 * ld_to, r2);
+    _mm_storeu_ps(to + 3 * ld_to, r3);
+}
+#else
+#define DNN__SQUARE 8
+
+/* Pairing rows i and i + 4 as they load leaves only shuffles within 128 bits, the cheap kind. */
+DNN__INLINE __m256 dnn__x86_load_rows(const float *p, size_t ld) {
+    return _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(p)), _mm_loadu_ps(p + 4 * ld),
+                                1);
+}
+
+DNN__INLINE void dnn__x86_transpose_8x4(float *to, size_t ld_to, const float *from, size_t ld) {
+    __m256 r0 = dnn__x86_load_rows(from, ld), r1 = dnn__x86_load_rows(from + ld, ld);
+    __m256 r2 = dnn__x86_load_rows(from + 2 * ld, ld), r3 = dnn__x86_load_rows(from + 3 * ld, ld);
+    __m256 low01 = _mm256_unpacklo_ps(r0, r1), high01 = _mm256_unpackhi_ps(r0, r1);
+    __m256 low23 = _mm256_unpacklo_ps(r2, r3), high23 = _mm256_unpackhi_ps(r2, r3);
+    _mm256_storeu_ps(to, _mm256_shuffle_ps(low01, low23, 0x44));
+    _mm256_storeu_ps(to + ld_to, _mm256_shuffle_ps(low01, low23, 0xEE));
+    _mm256_storeu_ps(to + 2 * ld_to, _mm256_shuffle_ps(high01, high23, 0x44));
+    _mm256_storeu_ps(to + 3 * ld_to, _mm256_shuffle_ps(high01, high23, 0xEE));
+}
+
+DNN__INLINE void dnn__transpose_square(float *to, size_t ld_to, const float *from, size_t ld) {
+    dnn__x86_transpose_8x4(to, ld_to, from, ld);
+    dnn__x86_transpose_8x4(to + 4 * ld_to, ld_to, from + 4, ld);
+}
+#endif
+
+/* ---- The processor --------------------------------------------------------------------------- */
+#include <cpuid.h>
+
+/* MXCSR without its sticky exception flags. */
+typedef unsigned dnn__fp_mode;
+DNN__INLINE dnn__fp_mode dnn__fp_mode_get(void) { return _mm_getcsr() & ~0x3FU; }
+DNN__INLINE void dnn__fp_mode_set(dnn__fp_mode mode) { _mm_setcsr(mode | (_mm_getcsr() & 0x3FU)); }
+
+DNN__INLINE void dnn__spin_pause(void) { _mm_pause(); }
+
+/* Code that must run on any x86 CPU, whatever the flags of the file round it. */
+#define DNN__ANY_CPU                                                                               \
+    __attribute__((noinline, unused, target("no-sse3,no-bmi,no-bmi2,no-lzcnt,no-popcnt,no-movbe")))
+
+/* The CPUID words that hold features: leaf, subleaf, register. */
+enum { DNN__X86_1_C, DNN__X86_7_B, DNN__X86_7_C, DNN__X86_7_D, DNN__X86_71_A, DNN__X86_EXT_C };
+
+/* The register state that the system must save for an extension to be usable (XCR0). */
+enum { DNN__X86_XMM = 0, DNN__X86_YMM = 0x06, DNN__X86_ZMM = 0xE6 };
+
+/* Each extension that the library or the compiler may use: whether this build does (the compiler
+ * defines its macro as 1), where CPUID reports it, and the DNN_CPU_* bits that depend on it. */
+#define DNN__X86_TEXT(macro) #macro
+#define DNN__X86_USES(macro) (sizeof DNN__X86_TEXT(macro) == sizeof "1")
+static const struct dnn__x86_extension {
+    bool used;
+    unsigned char word, bit, state;
+    unsigned features;
+} dnn__x86_extensions[] = {
+    {DNN__X86_USES(__SSE3__), DNN__X86_1_C, 0, DNN__X86_XMM, 0},
+    {DNN__X86_USES(__SSSE3__), DNN__X86_1_C, 9, DNN__X86_XMM, 0},
+    {DNN__X86_USES(__SSE4_1__), DNN__X86_1_C, 19, DNN__X86_XMM, 0},
+    {DNN__X86_USES(__SSE4_2__), DNN__X86_1_C, 20, DNN__X86_XMM, 0},
+    {DNN__X86_USES(__SSE4A__), DNN__X86_EXT_C, 6, DNN__X86_XMM, 0},
+    {DNN__X86_USES(__MOVBE__), DNN__X86_1_C, 22, DNN__X86_XMM, 0},
+    {DNN__X86_USES(__POPCNT__), DNN__X86_1_C, 23, DNN__X86_XMM, 0},
+    {DNN__X86_USES(__LZCNT__), DNN__X86_EXT_C, 5, DNN__X86_XMM, 0},
+    {DNN__X86_USES(__BMI__), DNN__X86_7_B, 3, DNN__X86_XMM, 0},
+    {DNN__X86_USES(__BMI2__), DNN__X86_7_B, 8, DNN__X86_XMM, 0},
+    {DNN__X86_USES(__GFNI__), DNN__X86_7_C, 8, DNN__X86_XMM, 0},
+    {DNN__X86_USES(__AVX__), DNN__X86_1_C, 28, DNN__X86_YMM, DNN_CPU_AVX2},
+    {DNN__X86_USES(__FMA__), DNN__X86_1_C, 12, DNN__X86_YMM, DNN_CPU_AVX2},
+    {DNN__X86_USES(__AVX2__), DNN__X86_7_B, 5, DNN__X86_YMM, DNN_CPU_AVX2},
+    {DNN__X86_USES(__F16C__), DNN__X86_1_C, 29, DNN__X86_YMM, DNN_CPU_F16C},
+    {DNN__X86_USES(__AVXVNNI__), DNN__X86_71_A, 4, DNN__X86_YMM, DNN_CPU_AVX_VNNI},
+    {DNN__X86_USES(__AVX512F__), DNN__X86_7_B, 16, DNN__X86_ZMM, DNN_CPU_AVX512},
+    {DNN__X86_USES(__AVX512DQ__), DNN__X86_7_B, 17, DNN__X86_ZMM, DNN_CPU_AVX512},
+    {DNN__X86_USES(__AVX512BW__), DNN__X86_7_B, 30, DNN__X86_ZMM, DNN_CPU_AVX512},
+    {DNN__X86_USES(__AVX512VL__), DNN__X86_7_B, 31, DNN__X86_ZMM, DNN_CPU_AVX512},
+    {DNN__X86_USES(__AVX512CD__), DNN__X86_7_B, 28, DNN__X86_ZMM, 0},
+    {DNN__X86_USES(__AVX512VBMI__), DNN__X86_7_C, 1, DNN__X86_ZMM, 0},
+    {DNN__X86_USES(__AVX512VBMI2__), DNN__X86_7_C, 6, DNN__X86_ZMM, 0},
+    {DNN__X86_USES(__AVX512VNNI__), DNN__X86_7_C, 11, DNN__X86_ZMM, DNN_CPU_AVX512_VNNI},
+    {DNN__X86_USES(__AVX512BF16__), DNN__X86_71_A, 5, DNN__X86_ZMM, DNN_CPU_AVX512_BF16},
+    {DNN__X86_USES(__AVX512FP16__), DNN__X86_7_D, 23, DNN__X86_ZMM, 0},
+};
+
+DNN__ANY_CPU static bool dnn__isa_identify(uint64_t *features) {
+    unsigned words[DNN__X86_EXT_C + 1] = {0}, saved = 0;
+    unsigned leaves, subleaves = 0, a, b, c, d;
+    __cpuid(0, leaves, b, c, d);
+    __cpuid(1, a, b, words[DNN__X86_1_C], d);
+    __cpuid(0x80000001, a, b, words[DNN__X86_EXT_C], d);
+    if (leaves >= 7)
+        __cpuid_count(7, 0, subleaves, words[DNN__X86_7_B], words[DNN__X86_7_C],
+                      words[DNN__X86_7_D]);
+    if (subleaves >= 1)
+        __cpuid_count(7, 1, words[DNN__X86_71_A], b, c, d);
+    if (words[DNN__X86_1_C] & bit_OSXSAVE)
+        __asm__ volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
+#ifdef __APPLE__
+    saved |= DNN__X86_ZMM; /* macOS turns it on at a thread's first AVX-512 instruction */
+#endif
+
+    bool supported = true;
+    unsigned known = DNN_CPU_SSE2, missing = 0;
+    for (size_t i = 0; i < sizeof dnn__x86_extensions / sizeof *dnn__x86_extensions; i++) {
+        const struct dnn__x86_extension *e = &dnn__x86_extensions[i];
+        known |= e->features;
+        if (!(words[e->word] >> e->bit & 1) || (saved & e->state) != e->state) {
+            missing |= e->features;
+            supported = supported && !e->used;
+        }
+    }
+    *features = known & ~missing;
+    return supported;
+}
+
+/* Leaves 4 and 0x8000001D list caches in the same form; a CPU answers one of them. */
+static inline void dnn__x86_read_caches(unsigned leaf, size_t bytes[3]) {
+    unsigned a, b, c, d;
+    for (unsigned i = 0; i < 8 && __get_cpuid_count(leaf, i, &a, &b, &c, &d) && (a & 31); i++) {
+        unsigned level = a >> 5 & 7;
+        bool holds_data = (a & 31) != 2;
+        size_t ways = (b >> 22) + 1, partitions = (b >> 12 & 1023) + 1, line = (b & 4095) + 1;
+        if (holds_data && level >= 1 && level <= 3)
+            bytes[level - 1] = ways * partitions * line * ((size_t)c + 1);
+    }
+}
+
+#define DNN__ISA_KNOWS_CACHES
+static inline void dnn__isa_caches(size_t bytes[3]) {
+    dnn__x86_read_caches(4, bytes);
+    if (!bytes[0])
+        dnn__x86_read_caches(0x8000001D, bytes);
+}
+
+#endif /* DNN_ISA_X86_H */

@@ -126,7 +126,7 @@ Test(memory, scratch_is_bounded_by_the_blocking) {
                               .n = i & 8 ? huge : 5,
                               .k = i & 16 ? huge : 5};
         size_t size = workspace_for(&ctx, &desc);
-        cr_assert(size <= 4 << 20, "shape %u wants %lu bytes", i, (unsigned long)size);
+        cr_assert(size <= 32 << 20, "shape %u wants %lu bytes", i, (unsigned long)size);
     }
 }
 

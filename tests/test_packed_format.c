@@ -3,16 +3,20 @@
 #include "support/expect.h"
 #include "support/problem.h"
 
-enum { HEADER_BYTES = 64 };
+enum { HEADER_BYTES = 64, HEADER_WORDS = HEADER_BYTES / 4 };
 
-static void open_small(problem *p, unsigned transposes) {
-    gemm_spec spec = plain_spec(FORM_PACKED, transposes, 3, tile_cols() + 3, 5);
+static void open_small(problem *p) {
+    gemm_spec spec = plain_spec(FORM_PACKED, 0, 3, tile_cols() + 3, 5);
     spec.padding = 1;
     problem_open(p, &spec);
 }
 
 static bool same_blob(const guarded *x, const guarded *y) {
     return x->bytes == y->bytes && same_bytes(x->data, y->data, x->bytes);
+}
+
+static bool same_layout(dnn_layout x, dnn_layout y) {
+    return x.panel == y.panel && x.k_group == y.k_group;
 }
 
 static guarded repacked(const guarded *source, const dnn_layout *layout) {
@@ -54,13 +58,13 @@ static dnn_status refusal_by_every_reader(problem *p, const void *blob, size_t s
 
 Test(packed, check_describes_a_blob) {
     problem p;
-    open_small(&p, 0);
+    open_small(&p);
     dnn_packed_info info;
     dnn_layout native = dnn_layout_native(DNN_F32);
     EXPECT_OK(dnn_packed_check(p.packed, p.packed_size, NULL));
     EXPECT_OK(dnn_packed_check(p.packed, p.packed_size + 100, &info));
     EXPECT(info.type == DNN_F32 && info.n == p.spec.n && info.k == p.spec.k);
-    EXPECT(info.layout.panel == native.panel && info.layout.k_group == native.k_group);
+    EXPECT(same_layout(info.layout, native));
     EXPECT(info.size == p.packed_size && info.size % 64 == 0);
     problem_close(&p);
 }
@@ -96,7 +100,7 @@ Test(packed, bytes_depend_on_the_weights_alone) {
 
 Test(packed, runs_from_any_address_aligned_to_4_and_no_other) {
     problem p;
-    open_small(&p, 0);
+    open_small(&p);
     const guarded *original = &p.memory.packed;
     for (size_t offset = 1; offset <= 8; offset++) {
         guarded moved = guarded_new(offset + original->bytes, GUARD_START);
@@ -117,7 +121,7 @@ Test(packed, runs_from_any_address_aligned_to_4_and_no_other) {
 
 Test(packed, a_truncated_blob_is_refused) {
     problem p;
-    open_small(&p, 0);
+    open_small(&p);
     const guarded *whole = &p.memory.packed;
     for (size_t size = 0; size < whole->bytes; size += size < HEADER_BYTES ? 4 : 60) {
         guarded cut = guarded_copy(whole->data, size, GUARD_END);
@@ -134,16 +138,16 @@ Test(packed, a_truncated_blob_is_refused) {
 Test(packed, any_damaged_header_byte_is_refused) {
     const unsigned char flips[] = {0xFF, 1, 2, 4, 8, 16, 32, 64, 128};
     problem p;
-    open_small(&p, 0);
+    open_small(&p);
     guarded blob = guarded_copy(p.packed, p.packed_size, GUARD_END);
     unsigned char *bytes = blob.data;
     for (size_t at = 0; at < HEADER_BYTES; at++) {
         for (size_t i = 0; i < full_or_short(COUNT(flips), 2); i++) {
             bytes[at] ^= flips[i];
             dnn_status status = refusal_by_every_reader(&p, bytes, blob.bytes);
-            if (at == 0)
+            if (at < sizeof(uint32_t))
                 EXPECT_STATUS(status, DNN_ERR_PACKED_MAGIC, "does not hold packed weights");
-            else if (status != DNN_ERR_PACKED_MAGIC && status != DNN_ERR_PACKED_VERSION)
+            else
                 EXPECT_STATUS(status, DNN_ERR_PACKED_HEADER, "header of packed is damaged");
             bytes[at] ^= flips[i];
         }
@@ -152,9 +156,50 @@ Test(packed, any_damaged_header_byte_is_refused) {
     problem_close(&p);
 }
 
+/* Sets one byte of the header and recomputes its checksum, as another writer of the format would.
+ */
+static dnn_status refusal_of_forged(problem *p, size_t at, unsigned char value) {
+    guarded blob = guarded_copy(p->memory.packed.data, p->memory.packed.bytes, GUARD_END);
+    ((unsigned char *)blob.data)[at] = value;
+    uint32_t *words = blob.data, checksum = 0;
+    for (uint32_t i = 0; i < HEADER_WORDS - 1; i++)
+        checksum += (words[i] ^ words[i] >> 15) * (0x9E3779B1u + i * 0x3C6EF362u);
+    words[HEADER_WORDS - 1] = checksum;
+    dnn_status status = refusal_by_every_reader(p, blob.data, blob.bytes);
+    guarded_free(&blob);
+    return status;
+}
+
+Test(packed, a_sound_header_from_elsewhere_is_refused) {
+    enum { VERSION = 4, KIND = 6, TYPE = 7, PANEL = 8, CHECKSUMS = 56 };
+    problem p;
+    open_small(&p);
+    EXPECT_STATUS(refusal_of_forged(&p, VERSION, 200), DNN_ERR_PACKED_VERSION, "newer version");
+    EXPECT_STATUS(refusal_of_forged(&p, KIND, 200), DNN_ERR_PACKED_TYPE,
+                  "another type or operator");
+    EXPECT_STATUS(refusal_of_forged(&p, TYPE, 200), DNN_ERR_PACKED_TYPE,
+                  "another type or operator");
+    /* Fields that contradict one another could lead a kernel outside the blob. */
+    for (size_t at = PANEL; at < CHECKSUMS; at++)
+        EXPECT_STATUS(refusal_of_forged(&p, at, 251), DNN_ERR_PACKED_HEADER, "header");
+    problem_close(&p);
+}
+
+/* Saved blobs must stay readable, so the arrangement may never change. */
+Test(packed, weights_lie_in_panels_and_groups_padded_with_zeros) {
+    const float weights[] = {1, 2, 3, 4, 5, 6, 7, 8, 9};
+    const float expected[] = {1, 4, 2, 5, 7, 0, 8, 0, 3, 6, 0, 0, 9, 0, 0, 0};
+    const dnn_gemm_desc desc = {.n = 3, .k = 3};
+    const dnn_layout layout = {.panel = 2, .k_group = 2};
+    uint32_t blob[HEADER_WORDS + COUNT(expected)];
+    EXPECT_OK(dnn_gemm_pack_f32(NULL, &desc, &layout, weights, blob, sizeof blob));
+    EXPECT(same_bytes(blob, "DNNP", 4) &&
+           same_bytes(blob + HEADER_WORDS, expected, sizeof expected));
+}
+
 Test(packed, damaged_weights_are_caught_on_loading) {
     problem p;
-    open_small(&p, 0);
+    open_small(&p);
     guarded blob = guarded_copy(p.packed, p.packed_size, GUARD_END);
     unsigned char *bytes = blob.data;
     for (size_t at = HEADER_BYTES; at < blob.bytes; at += full_or_short(1, 37)) {
@@ -175,12 +220,14 @@ static void check_layout(problem *p, dnn_layout layout) {
     dnn_layout native = dnn_layout_native(DNN_F32);
     dnn_ctx ctx = plain_ctx();
     guarded foreign = problem_pack(p, &ctx, &layout);
-    dnn_packed_info info;
+    dnn_packed_info info, own;
     EXPECT_OK(dnn_packed_check(foreign.data, foreign.bytes, &info));
-    EXPECT(info.layout.panel == layout.panel && info.layout.k_group == layout.k_group);
-    if (layout.panel != native.panel || layout.k_group != native.k_group)
+    EXPECT_OK(dnn_packed_check(p->memory.packed.data, p->memory.packed.bytes, &own));
+    if (!same_layout(layout, native) && !same_layout(layout, own.layout)) {
+        EXPECT(same_layout(info.layout, layout));
         EXPECT_STATUS(multiply_by(p, foreign.data, foreign.bytes), DNN_ERR_PACKED_LAYOUT,
                       "dnn_repack");
+    }
     guarded imported = repacked(&foreign, NULL), exported = repacked(&p->memory.packed, &layout);
     EXPECT(same_blob(&imported, &p->memory.packed) && same_blob(&exported, &foreign));
     EXPECT_OK(multiply_by(p, imported.data, imported.bytes));
@@ -199,9 +246,13 @@ Test(packed, a_foreign_layout_is_refused_then_repacked) {
                                   {2 * panel, 1},
                                   {4096, 1},
                                   {5, 64}};
-    for (unsigned transposes = 0; transposes <= 2; transposes += 2) {
+    /* A build may keep a few long columns in a layout of their own. */
+    const gemm_spec specs[] = {plain_spec(FORM_PACKED, 0, 3, panel + 3, 5),
+                               plain_spec(FORM_PACKED, 2, 3, panel + 3, 5),
+                               plain_spec(FORM_PACKED, 0, 3, 2, full_or_short(131, 9))};
+    for (size_t s = 0; s < COUNT(specs); s++) {
         problem p;
-        open_small(&p, transposes);
+        problem_open(&p, &specs[s]);
         for (size_t i = 0; i < COUNT(layouts); i++)
             check_layout(&p, layouts[i]);
         problem_close(&p);
@@ -219,7 +270,7 @@ Test(packed, the_portable_layout_is_the_same_in_every_build) {
 Test(packed, bad_layouts_are_refused) {
     const dnn_layout bad[] = {{0, 1}, {1, 0}, {4097, 1}, {1, 65}, {UINT32_MAX, UINT32_MAX}};
     problem p;
-    open_small(&p, 0);
+    open_small(&p);
     guarded target = guarded_new(p.packed_size, GUARD_END);
     size_t size = 7;
     for (size_t i = 0; i < COUNT(bad); i++) {
@@ -244,7 +295,7 @@ static void expect_target_refused(const problem *p, void *target, size_t size, d
 
 Test(packed, bad_targets_are_refused) {
     problem p;
-    open_small(&p, 0);
+    open_small(&p);
     size_t size = p.packed_size;
     guarded target = guarded_new(size + 2, GUARD_START);
     expect_target_refused(&p, NULL, size, DNN_ERR_NULL_PACKED, "packed is NULL");
@@ -270,7 +321,8 @@ Test(packed, bad_weights_are_refused) {
     const float w[6] = {0};
     const dnn_gemm_desc good = {.n = 2, .k = 3}, short_rows = {.n = 2, .k = 3, .ldb = 1};
     const dnn_gemm_desc bad_trans = {.trans_b = (dnn_trans)2, .n = 2, .k = 3};
-    const dnn_gemm_desc overflows_once_padded = {.n = 1, .k = SIZE_MAX / 16};
+    const size_t n = tile_cols() + 1;
+    const dnn_gemm_desc overflows_once_padded = {.n = n, .k = PTRDIFF_MAX / sizeof(float) / n};
     size_t size = 7;
     EXPECT_STATUS(pack_refusal(good, NULL), DNN_ERR_NULL_B, "b is NULL");
     EXPECT_STATUS(pack_refusal(short_rows, w), DNN_ERR_LDB, "ldb");

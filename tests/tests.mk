@@ -13,7 +13,7 @@ TEST_CFLAGS := -std=c11 -Wall -Wextra -Wpedantic -I. -Itests
 TEST_INPUTS := $(HEADERS) $(wildcard tests/*/*.h tests/runner/*/*.h) tests/tests.mk $(BENCH_OUT)/command
 TEST_SOURCES := $(wildcard tests/*.c) $(filter-out %/system_posix.c %/system_bare.c,\
 	$(wildcard tests/support/*.c))
-TIER_OBJECTS := library.o inline_gemm.o
+TIER_OBJECTS := library.o inline_constant.o inline_variable.o
 TALLY := tests/scripts/tally.sh
 
 # ---- Suites: the sources and flags of the tests themselves ---------------------------------------
@@ -95,7 +95,7 @@ endef
 define tier_rules
 $(TESTS)/$(1)/%.o: tests/tier/%.c $(TEST_INPUTS)
 	@mkdir -p $$(@D)
-	$$(or $$($(1).compile),$$(CC) $(WARNINGS) -I. -Itests $$(CFLAGS) $$($(1).flags) -c $$< -o $$@)
+	$$(or $$($(1).compile),$$(CC) $(WARNINGS) -I. -Itests $$(CFLAGS) $$($(1).flags) $$(UNOPTIMISED) -c $$< -o $$@)
 
 $(TESTS)/$(1)/run: $(addprefix $(TESTS)/$(1)/,$(TIER_OBJECTS)) $(call suite_objects,$(2))
 	$$(CC) $($(2).cflags) $$^ $($(2).ldflags) $(LDLIBS) -o $$@
@@ -107,13 +107,15 @@ endef
 $(foreach suite,$(SUITES),$(eval $(call suite_rules,$(suite))))
 $(foreach tier,$(TIERS) $(SANITIZER_TIERS),$(eval $(call tier_rules,$(tier),$(call suite_of,$(tier)))))
 
+$(TESTS)/%/inline_variable.o: UNOPTIMISED := -O0
+
 $(call suite_objects,criterion): $(TESTS)/criterion/flags
 $(TESTS)/criterion/flags:
 	tests/scripts/get_criterion.sh $(@D) $(CC)
 
 # Compiles the AVX-512 source to LLVM IR, drops the IR's claim on the CPU, and finishes for the host.
 avx512-emulated.compile = \
-	$(CLANG) $(WARNINGS) -I. -Itests -O1 $(avx512.flags) -include tests/tier/avx512_emulation.h \
+	$(CLANG) $(WARNINGS) -I. -Itests -O1 $(avx512.flags) $(UNOPTIMISED) -include tests/tier/avx512_emulation.h \
 		-S -emit-llvm $< -o $@.avx512.ll && \
 	sed -E 's/ "(target-cpu|target-features|tune-cpu)"="[^"]*"//g' $@.avx512.ll >$@.ll && \
 	$(CLANG) -O1 -march=native -mno-avx512f -Xclang -disable-llvm-passes -c $@.ll -o $@

@@ -22,9 +22,3 @@ SHAPES(DEFINE)
 
 const constant_gemm constant_gemms[] = {SHAPES(LIST)};
 const size_t constant_gemm_count = sizeof constant_gemms / sizeof *constant_gemms;
-
-void variable_inline_gemm(const dnn_gemm_desc *desc, float alpha, const float *a, const float *b,
-                          float beta, float *c) {
-    dnn_sgemm_inline(desc->trans_a, desc->trans_b, desc->m, desc->n, desc->k, alpha, a, desc->lda,
-                     b, desc->ldb, beta, c, desc->ldc);
-}

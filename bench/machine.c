@@ -31,8 +31,9 @@ static double time_on_every_thread(const dnn_ctx *ctx, dnn_task_fn *task, void *
     return seconds_now() - start;
 }
 
+/* Each task times itself, so that a worker that is slow to wake does not lower the peak. */
 static void multiply_add(void *arg, size_t index) {
-    (void)arg, (void)index;
+    double start = seconds_now();
     volatile floats opaque = (floats){0} + 1e-9f; /* so that nothing is folded or dropped */
     floats x = opaque, chains[CHAINS];
 #pragma GCC unroll 24
@@ -51,13 +52,18 @@ static void multiply_add(void *arg, size_t index) {
 #pragma GCC unroll 24
     for (size_t i = 0; i < CHAINS; i++)
         opaque = chains[i];
+    ((double *)arg)[index] = seconds_now() - start;
 }
 
 double measure_peak(const dnn_ctx *ctx) {
-    double best = INFINITY;
-    for (int trial = 0; trial < 6; trial++)
-        best = fmin(best, time_on_every_thread(ctx, multiply_add, NULL));
-    return 2.0 * LANES * CHAINS * STEPS * (double)ctx->threads / best;
+    double seconds[DNN_MAX_THREADS], rates[7] = {0};
+    for (size_t trial = 0; trial < COUNT_OF(rates); trial++) {
+        time_on_every_thread(ctx, multiply_add, seconds);
+        for (size_t i = 0; i < ctx->threads; i++)
+            rates[trial] += 2.0 * LANES * CHAINS * STEPS / seconds[i];
+    }
+    size_t running = min_size(ctx->threads, ctx->hardware.cores);
+    return median(rates, COUNT_OF(rates)) * (double)running / (double)ctx->threads;
 }
 
 size_t bytes_beyond_cache(const dnn_ctx *ctx) {

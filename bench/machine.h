@@ -4,7 +4,7 @@
 
 #include "../dnn.h"
 
-/* FLOP/s of multiply-adds in registers, at this build's vector width. Takes about a millisecond. */
+/* FLOP/s of multiply-adds in registers, at this build's vector width. Takes a few milliseconds. */
 double measure_peak(const dnn_ctx *ctx);
 
 /* A size that leaves nothing in the caches for the next pass over it. */

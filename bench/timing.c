@@ -9,8 +9,8 @@
 enum { MIN_SAMPLES = 5, WANTED_ROUNDS = 30, MAX_ROUNDS = 256, MAX_TURN_SAMPLES = 4096 };
 
 static const double min_sample_seconds = 20e-6; /* a thousand readings of the clock */
-static const double warm_up_seconds = 2e-3;
-static const double long_call_seconds = 50e-3; /* beside which waking and cache misses vanish */
+static const double warm_up_seconds = 3e-3;     /* waking a virtual CPU can take 2 ms */
+static const double long_call_seconds = 50e-3;  /* beside which waking and cache misses vanish */
 
 typedef struct stopwatch {
     contender *contender;
@@ -76,16 +76,16 @@ static void let_workers_fall_asleep(void) {
         continue;
 }
 
-/* The share of its samples that the contender with most left to do has taken. */
+/* Every contender needs its samples. The time is pooled, or a slow one would run for as many rounds
+ * as a fast one needs. */
 static double completion(const stopwatch *watches, size_t count, const settings *s) {
-    double least = 1;
+    double least = 1, seconds = 0;
     for (const stopwatch *w = watches; w < watches + count; w++) {
         size_t wanted = s->fixed_samples ? s->fixed_samples : MIN_SAMPLES;
         least = fmin(least, (double)w->samples / (double)wanted);
-        if (!s->fixed_samples)
-            least = fmin(least, 1e3 * w->total / (double)s->max_ms);
+        seconds += w->total;
     }
-    return least;
+    return s->fixed_samples ? least : fmin(least, 1e3 * seconds / (double)(count * s->max_ms));
 }
 
 static void run_round(stopwatch *watches, size_t count, size_t round, const settings *s,

@@ -20,6 +20,13 @@ enum { VECTOR_BYTES = 16, CHAINS = 14 };
 
 enum { LANES = VECTOR_BYTES / sizeof(float), LINE = 64 / VECTOR_BYTES, STEPS = 50000 };
 
+/* Tuned for Intel, clang would split each 512-bit vector in two, and spill. */
+#ifdef __clang__
+#define FULL_WIDTH __attribute__((min_vector_width(8 * VECTOR_BYTES)))
+#else
+#define FULL_WIDTH
+#endif
+
 typedef float floats __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint64_t words __attribute__((vector_size(VECTOR_BYTES)));
 
@@ -32,7 +39,7 @@ static double time_on_every_thread(const dnn_ctx *ctx, dnn_task_fn *task, void *
 }
 
 /* Each task times itself, so that a worker that is slow to wake does not lower the peak. */
-static void multiply_add(void *arg, size_t index) {
+FULL_WIDTH static void multiply_add(void *arg, size_t index) {
     double start = seconds_now();
     volatile floats opaque = (floats){0} + 1e-9f; /* so that nothing is folded or dropped */
     floats x = opaque, chains[CHAINS];
@@ -60,7 +67,7 @@ double measure_peak(const dnn_ctx *ctx) {
     for (size_t trial = 0; trial < COUNT_OF(rates); trial++) {
         time_on_every_thread(ctx, multiply_add, seconds);
         for (size_t i = 0; i < ctx->threads; i++)
-            rates[trial] += 2.0 * LANES * CHAINS * STEPS / seconds[i];
+            rates[trial] += (double)(2 * LANES * CHAINS * STEPS) / seconds[i];
     }
     size_t running = min_size(ctx->threads, ctx->hardware.cores);
     return median(rates, COUNT_OF(rates)) * (double)running / (double)ctx->threads;
@@ -76,7 +83,7 @@ typedef struct sweep {
 } sweep;
 
 /* One core reads fastest from several places at once, each with a prefetcher of its own. */
-static void read_streams(void *arg, size_t index) {
+FULL_WIDTH static void read_streams(void *arg, size_t index) {
     const sweep *s = arg;
     const words *share = s->data + index * s->vectors_per_thread;
     size_t length = s->vectors_per_thread / s->streams;
@@ -94,6 +101,7 @@ static void read_streams(void *arg, size_t index) {
 #pragma GCC unroll 8
     for (size_t i = 0; i < COUNT_OF(seen); i++)
         kept ^= seen[i];
+    (void)kept;
 }
 
 double measure_bandwidth(const dnn_ctx *ctx, size_t bytes) {

@@ -53,7 +53,7 @@ static bool time_jobs(job *j, const dnn_ctx *ctx, dnn_task_fn *task) {
         double start = seconds_now();
         if (!run_jobs(ctx, task, &j->why))
             return false;
-        nanoseconds[count++] = 1e9 * (seconds_now() - start) / JOBS_PER_SAMPLE;
+        nanoseconds[count++] = 1e9 * (seconds_now() - start) / (double)JOBS_PER_SAMPLE;
     } while (count < SAMPLES && seconds_now() < end);
     double middle = median(nanoseconds, count);
     printf("threadpool %s: threads:%zu median(ns):%.0f min(ns):%.0f p90(ns):%.0f\n",

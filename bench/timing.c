@@ -72,7 +72,7 @@ static double take_turn(stopwatch *w, double seconds, size_t fixed) {
 
 /* Busy, so that this core keeps its clock speed. */
 static void let_workers_fall_asleep(void) {
-    for (double end = seconds_now() + 2e-3 * PEER_SPIN_MS; seconds_now() < end;)
+    for (double end = seconds_now() + 2e-3 * (double)PEER_SPIN_MS; seconds_now() < end;)
         continue;
 }
 
@@ -91,7 +91,7 @@ static double completion(const stopwatch *watches, size_t count, const settings 
 static void run_round(stopwatch *watches, size_t count, size_t round, const settings *s,
                       const dnn_ctx *ctx, double *peak) {
     double budget = 1e-3 * (double)s->max_ms;
-    double turn = fmax(fmin(budget / WANTED_ROUNDS, 0.01), budget / (MAX_ROUNDS - 1));
+    double turn = fmax(fmin(budget / (double)WANTED_ROUNDS, 0.01), budget / (MAX_ROUNDS - 1));
     size_t fixed = min_size((s->fixed_samples + WANTED_ROUNDS - 1) / WANTED_ROUNDS,
                             s->fixed_samples ? s->fixed_samples - watches->samples : 0);
     for (size_t i = 0; i < count; i++) {
@@ -130,7 +130,7 @@ timing time_contenders(contender *const *contenders, size_t count, const job *j,
     for (size_t i = 0; i < count; i++)
         watches[i] =
             (stopwatch){.contender = contenders[i], .calls_per_sample = 1, .min = INFINITY};
-    double peaks[MAX_ROUNDS], done = 0;
+    double peaks[MAX_ROUNDS] = {0}, done = 0;
     size_t rounds = 0;
     for (; done < 1 && rounds < MAX_ROUNDS; rounds++) {
         show_progress(j, done);

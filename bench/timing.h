@@ -7,7 +7,7 @@
 
 enum { MAX_CONTENDERS = 1 + RIVAL_COUNT };
 
-/* How long a peer's workers may spin after a call, and so the least pause before another's turn. */
+/* How long the workers of a peer may spin after a call. The pause between turns is twice this. */
 enum { PEER_SPIN_MS = 2 };
 
 typedef struct timing {

@@ -238,6 +238,7 @@ DNN__API dnn_status dnn_parallel_for(const dnn_ctx *ctx, size_t count, dnn_task_
  *   dnn__isa_identify(&features)        whether the CPU can run this build; compiled DNN__ANY_CPU
  *
  * Optional, each announced by its macro:
+ *   DNN__ISA_HAS_ACCUMULATE  dnn__vf_accumulate(a, b, sum): fma, as the body of a kernel wants it
  *   DNN__ISA_HAS_FMA_LANE    dnn__vf_fma_lane(four, i, b, c): fma_n of four[i], from one vector
  * load DNN__ISA_KNOWS_CACHES    dnn__isa_caches(bytes): the sizes of levels 1 to 3, where it can
  * tell
@@ -277,6 +278,10 @@ DNN__API dnn_status dnn_parallel_for(const dnn_ctx *ctx, size_t count, dnn_task_
 #if !defined(DNN_NO_SIMD) && defined(__GNUC__)
 #if defined(__SSE2__) && (defined(__x86_64__) || defined(__i386__))
 #include "dnn_isa_x86.h"
+#elif defined(__ARM_NEON) && defined(__ARM_FP)
+#include "dnn_isa_neon_sve.h"
+#elif defined(__riscv_v) && defined(__riscv_v_intrinsic) && __riscv_v_intrinsic >= 11000
+#include "dnn_isa_rvv.h"
 #endif
 #endif
 
@@ -377,9 +382,15 @@ static inline bool dnn__isa_identify(uint64_t *features) {
 }
 #endif /* the portable back end */
 
+#ifndef DNN__ISA_HAS_ACCUMULATE
+DNN__INLINE dnn__vf dnn__vf_accumulate(dnn__vf a, dnn__vf b, dnn__vf sum) {
+    return dnn__vf_fma(a, b, sum);
+}
+#endif
+
 #ifndef DNN__ISA_HAS_FMA_LANE
 DNN__INLINE dnn__vf dnn__vf_fma_lane(const float *four, size_t i, dnn__vf b, dnn__vf c) {
-    return dnn__vf_fma_n(four[i], b, c);
+    return dnn__vf_accumulate(dnn__vf_set(four[i]), b, c);
 }
 #endif
 

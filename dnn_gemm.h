@@ -331,6 +331,17 @@ DNN__INLINE void dnn__tile_store(dnn__tile tile, float *to, size_t ld) {
     }
 }
 
+/* Hides how a row's address came about. A compiler that knows saves registers by working it out
+ * again in the K loop, at the price of an addition for every load. */
+DNN__INLINE const float *dnn__own_register(const float *row, size_t stride) {
+#ifdef __GNUC__
+    if (!__builtin_constant_p(stride))
+        __asm__("" : "+r"(row));
+#endif
+    (void)stride;
+    return row;
+}
+
 /* One step along K, the multiply-adds of the figure. A fast step takes value `lane` of a run of
  * four in each row of A, and reads whole vectors of B; a careful one reads only what it needs. */
 DNN__INLINE void dnn__tile_step(dnn__tile tile, bool fast, const float *const *a, size_t p,
@@ -430,7 +441,7 @@ DNN__INLINE void dnn__tile_compute(dnn__tile tile, size_t row, size_t col, const
         }
         DNN__UNROLL
         for (size_t i = 0; i < tile.rows; i++)
-            a_rows[i] = a + a_at + i * grid->lda;
+            a_rows[i] = dnn__own_register(a + a_at + i * grid->lda, grid->lda);
         dnn__tile_multiply(tile, grid, a_rows, b + b_at, extras ? &extras->ahead : NULL);
     } while (extras && !DNN__LIKELY(++term >= extras->terms));
 
@@ -1399,7 +1410,8 @@ DNN__INLINE void dnn__dot_step(dnn__tile tile, const dnn__dots *dots, size_t p) 
         dnn__vf few = dnn__vf_load_first(dots->few[i] + p, tile.last_lanes);
         DNN__UNROLL
         for (size_t j = 0; j < tile.vectors; j++)
-            *dnn__tile_at(tile, i, j) = dnn__vf_fma(few, *many[j], *dnn__tile_at(tile, i, j));
+            *dnn__tile_at(tile, i, j) =
+                dnn__vf_accumulate(few, *many[j], *dnn__tile_at(tile, i, j));
     }
 }
 

@@ -178,6 +178,17 @@ DNN__INLINE dnn__vf dnn__vf_fma_n(float a, dnn__vf b, dnn__vf c) {
     return dnn__vf_fma(dnn__vf_set(a), b, c);
 }
 
+/* Unless told that a and b outlive the instruction, gcc loads them again for each use, or writes
+ * the sum over one of them and copies it back. */
+#ifndef __clang__
+#define DNN__ISA_HAS_ACCUMULATE
+DNN__INLINE dnn__vf dnn__vf_accumulate(dnn__vf a, dnn__vf b, dnn__vf sum) {
+    sum = dnn__vf_fma(a, b, sum);
+    __asm__("" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+}
+#endif
+
 DNN__INLINE dnn__vf dnn__vf_round(dnn__vf x) {
     return DNN__X86(cvtepi32_ps)(DNN__X86(cvtps_epi32)(x));
 }

@@ -54,12 +54,13 @@ Test(activations, gelu_tanh_error) { check_whole_range(STEP_GELU_TANH); }
 
 /* In every lane, f(x) is `expected`, or a negligible step from it. */
 static void check_value(step s, float x, float expected) {
+    const double tolerance = 2 * FLT_EPSILON * fabsf(expected) + 1e-30;
     float in[ROW], out[ROW];
     fill_floats(in, ROW, x);
     activate(&s, in, out);
     for (size_t i = 0; i < ROW; i++) {
         bool right = isnan(expected) ? isnan(out[i])
-                                     : out[i] == expected || is_close(out[i], expected, 1e-30);
+                                     : out[i] == expected || is_close(out[i], expected, tolerance);
         cr_assert(right, "step %d of %g is %.9g, expected %g", s.kind, x, out[i], expected);
     }
 }

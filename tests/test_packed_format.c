@@ -220,13 +220,15 @@ static void check_layout(problem *p, dnn_layout layout) {
     dnn_layout native = dnn_layout_native(DNN_F32);
     dnn_ctx ctx = plain_ctx();
     guarded foreign = problem_pack(p, &ctx, &layout);
-    dnn_packed_info info, own;
+    dnn_packed_info info;
     EXPECT_OK(dnn_packed_check(foreign.data, foreign.bytes, &info));
-    EXPECT_OK(dnn_packed_check(p->memory.packed.data, p->memory.packed.bytes, &own));
-    if (!same_layout(layout, native) && !same_layout(layout, own.layout)) {
-        EXPECT(same_layout(info.layout, layout));
-        EXPECT_STATUS(multiply_by(p, foreign.data, foreign.bytes), DNN_ERR_PACKED_LAYOUT,
-                      "dnn_repack");
+    dnn_status status = multiply_by(p, foreign.data, foreign.bytes);
+    if (status == DNN_OK) { /* a build may also run plain columns as they are */
+        EXPECT(same_layout(layout, native) || same_layout(layout, (dnn_layout){1, 1}));
+        problem_verify(p);
+    } else {
+        EXPECT_STATUS(status, DNN_ERR_PACKED_LAYOUT, "dnn_repack");
+        EXPECT(same_layout(info.layout, layout) && !same_layout(layout, native));
     }
     guarded imported = repacked(&foreign, NULL), exported = repacked(&p->memory.packed, &layout);
     EXPECT(same_blob(&imported, &p->memory.packed) && same_blob(&exported, &foreign));
@@ -249,7 +251,7 @@ Test(packed, a_foreign_layout_is_refused_then_repacked) {
     /* A build may keep a few long columns in a layout of their own. */
     const gemm_spec specs[] = {plain_spec(FORM_PACKED, 0, 3, panel + 3, 5),
                                plain_spec(FORM_PACKED, 2, 3, panel + 3, 5),
-                               plain_spec(FORM_PACKED, 0, 3, 2, full_or_short(131, 9))};
+                               plain_spec(FORM_PACKED, 0, 3, 2, full_or_short(131, 33))};
     for (size_t s = 0; s < COUNT(specs); s++) {
         problem p;
         problem_open(&p, &specs[s]);

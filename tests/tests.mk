@@ -71,11 +71,13 @@ bare.flags := $(portable.flags) $(BARE) -Os
 bare.options := $(portable.options) --short
 fast-math.flags := $($(BEST_ISA).flags) -Ofast
 fast-math.options = $($(BEST_ISA).options) --except=nonfinite
+# Without __OPTIMIZE__ the library does not force its kernels inline, which under a sanitizer would
+# take minutes to compile.
 asan.suite := asan
-asan.flags := $($(BEST_ISA).flags) $(ASAN)
+asan.flags := $($(BEST_ISA).flags) $(ASAN) -U__OPTIMIZE__
 asan.options = $($(BEST_ISA).options)
 tsan.suite := tsan
-tsan.flags := $($(BEST_ISA).flags) $(TSAN)
+tsan.flags := $($(BEST_ISA).flags) $(TSAN) -U__OPTIMIZE__
 tsan.options = $($(BEST_ISA).options) --short
 
 TIERS := native $(EMULATED_TIERS) $(ISA_TIERS) fast-math bare

@@ -7,9 +7,9 @@
 #include <math.h>
 #include <string.h>
 
-/* False if any argument is NaN, or if `actual` is not finite. */
+/* False if any argument is NaN, or if either value is infinite. */
 static inline bool is_close(double actual, double expected, double tolerance) {
-    return isfinite(actual) && fabs(actual - expected) <= tolerance;
+    return isfinite(actual - expected) && fabs(actual - expected) <= tolerance;
 }
 
 static inline bool same_bytes(const void *x, const void *y, size_t bytes) {

@@ -72,7 +72,7 @@ static double own_error(step_kind kind, double result) {
     case STEP_TANH:
     case STEP_SILU: return 4 * ulp + underflow;
     case STEP_GELU_ERF:
-    case STEP_GELU_TANH: return 1e-6 * fmax(1, fabs(result));
+    case STEP_GELU_TANH: return 5e-7 * fmax(1, fabs(result));
     default: return ulp / 2 + underflow;
     }
 }

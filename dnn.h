@@ -212,7 +212,8 @@ DNN__API dnn_status dnn_parallel_for(const dnn_ctx *ctx, size_t count, dnn_task_
  * or a struct, and never assume that dnn__lanes() is a constant or a power of two. Pointers need
  * only a float's alignment.
  *
- *   DNN__ISA_NAME, DNN__VECTOR_BYTES    what dnn_hardware reports
+ *   DNN__ISA_NAME                       what dnn_hardware reports
+ *   DNN__VECTOR_BYTES                   the size of a dnn__vf; the least, if it is sizeless
  *   DNN__ACCUMULATORS                   vectors that a tile may hold, at most 24
  *   DNN__MAX_ROWS                       rows that a tile may have, at most 8
  *   DNN__MASKS                          1 if a partial vector costs no more than a whole one
@@ -223,11 +224,13 @@ DNN__API dnn_status dnn_parallel_for(const dnn_ctx *ctx, size_t count, dnn_task_
  *   dnn__lanes()                        floats in a dnn__vf
  *   dnn__vf_set(x)                      x in every lane
  *   dnn__vf_load(p), _store(p, v)
- *   dnn__vf_load_first(p, count)        1 <= count <= lanes; touches only p[0..count); the rest is
- * 0 dnn__vf_store_first(p, v, count)    likewise dnn__vf_add, _sub, _mul, _div, _abs dnn__vf_fma(a,
- * b, c)                a * b + c: fused throughout a build, or nowhere in it dnn__vf_fma_n(a, b, c)
- * the same with a float for a dnn__vf_at_least(x, low), _at_most  x held to a bound that is not
- * NaN; a NaN x stays NaN dnn__vf_if_less(a, b, then, else)   by lane; NaN is not less
+ *   dnn__vf_load_first(p, count)        1 <= count <= lanes; reads only those, and the rest are 0
+ *   dnn__vf_store_first(p, v, count)    likewise
+ *   dnn__vf_add, _sub, _mul, _div, _abs
+ *   dnn__vf_fma(a, b, c)                a * b + c: fused throughout a build, or nowhere in it
+ *   dnn__vf_fma_n(a, b, c)              the same with a float for a
+ *   dnn__vf_at_least(x, low), _at_most  x held to a bound that is not NaN; a NaN x stays NaN
+ *   dnn__vf_if_less(a, b, then, else)   by lane; NaN is not less
  *   dnn__vf_round(x)                    a nearest integer, for |x| < 2^22
  *   dnn__vf_pow2(n)                     2^n for an integer n in -126..127, and 0 for -127
  *   dnn__vf_sum(v)                      of the lanes, always in the same order
@@ -239,9 +242,9 @@ DNN__API dnn_status dnn_parallel_for(const dnn_ctx *ctx, size_t count, dnn_task_
  *
  * Optional, each announced by its macro:
  *   DNN__ISA_HAS_ACCUMULATE  dnn__vf_accumulate(a, b, sum): fma, as the body of a kernel wants it
- *   DNN__ISA_HAS_FMA_LANE    dnn__vf_fma_lane(four, i, b, c): fma_n of four[i], from one vector
- * load DNN__ISA_KNOWS_CACHES    dnn__isa_caches(bytes): the sizes of levels 1 to 3, where it can
- * tell
+ *   DNN__ISA_HAS_FMA_LANE    dnn__vf_fma_lane(four, i, b, c): fma_n of four[i], by one vector load
+ *   DNN__ISA_KNOWS_CACHES    dnn__isa_caches(bytes): the sizes of levels 1 to 3, or 0
+ *   DNN__REGISTER_BYTES      the width of a register, where that is not DNN__VECTOR_BYTES
  * ============================================================================================== */
 
 /* DNN__UNROLL marks a loop whose count is a literal once inlined. Both make a kernel's vectors
@@ -265,13 +268,13 @@ DNN__API dnn_status dnn_parallel_for(const dnn_ctx *ctx, size_t count, dnn_task_
 
 #ifdef __GNUC__
 #define DNN__NOINLINE static __attribute__((noinline, unused))
-#define DNN__NONNULL __attribute__((nonnull))
 #define DNN__LIKELY(condition) __builtin_expect(!!(condition), 1)
+#define DNN__IS_LITERAL(value) __builtin_constant_p(value)
 #define DNN__PREFETCH(address) __builtin_prefetch((const void *)(address))
 #else
 #define DNN__NOINLINE static
-#define DNN__NONNULL
 #define DNN__LIKELY(condition) (condition)
+#define DNN__IS_LITERAL(value) 0
 #define DNN__PREFETCH(address) ((void)(address))
 #endif
 
@@ -286,8 +289,7 @@ DNN__API dnn_status dnn_parallel_for(const dnn_ctx *ctx, size_t count, dnn_task_
 #endif
 
 #ifndef DNN__ISA_NAME
-/* ---- The portable back end: a vector of one lane, and a tile of 4 x 4 floats ------------------
- */
+/* ---- The portable back end: a vector of one lane, and a tile of 4 x 4 floats ----------------- */
 #include <fenv.h>
 #include <math.h>
 #include <string.h>
@@ -382,6 +384,10 @@ static inline bool dnn__isa_identify(uint64_t *features) {
 }
 #endif /* the portable back end */
 
+#ifndef DNN__REGISTER_BYTES
+#define DNN__REGISTER_BYTES DNN__VECTOR_BYTES
+#endif
+
 #ifndef DNN__ISA_HAS_ACCUMULATE
 DNN__INLINE dnn__vf dnn__vf_accumulate(dnn__vf a, dnn__vf b, dnn__vf sum) {
     return dnn__vf_fma(a, b, sum);
@@ -438,8 +444,7 @@ DNN__API const char *dnn_status_text(dnn_status status) {
     return (size_t)status < sizeof texts / sizeof *texts ? texts[status] : "unknown status";
 }
 
-/* ---- Size arithmetic that saturates, so that one check at the end finds any overflow ----------
- */
+/* ---- Size arithmetic that saturates, so that one check at the end finds any overflow --------- */
 
 DNN__INLINE size_t dnn__size_add(size_t a, size_t b) { return a + b < a ? SIZE_MAX : a + b; }
 
@@ -561,7 +566,7 @@ DNN__API dnn_hardware dnn_hardware_probe(void) {
 #ifdef DNN__ISA_KNOWS_CACHES
     dnn__isa_caches(caches);
 #endif
-    dnn_hardware hardware = {.isa = DNN__ISA_NAME, .vector_bytes = DNN__VECTOR_BYTES};
+    dnn_hardware hardware = {.isa = DNN__ISA_NAME, .vector_bytes = DNN__REGISTER_BYTES};
     dnn__isa_identify(&hardware.features);
     hardware.l1_bytes = dnn__or_default(caches[0], (size_t)DNN__L1_BYTES);
     hardware.l2_bytes = dnn__or_default(caches[1], (size_t)DNN__L2_BYTES);

@@ -130,7 +130,8 @@ DNN__API dnn_status dnn_gemm_workspace_size_f32(const dnn_ctx *ctx, const dnn_ge
 /* ---- Packed weights -------------------------------------------------------------------------- */
 
 /* How a build wants its weights arranged (docs/packed-format.md). Wherever a function takes a
- * layout, NULL means this build's; pass another's to pack on a desktop for a different machine. */
+ * layout, NULL means this build's best for the shape; pass another build's to pack on a desktop
+ * for a different machine. */
 typedef struct dnn_layout {
     uint32_t panel;   /* columns of B that lie side by side, 1 to 4096 */
     uint32_t k_group; /* values along K that lie together within a column, 1 to 64 */
@@ -186,12 +187,13 @@ struct dnn__grid {
     size_t ldb, panel_stride; /* B(p, j) is b[j / NR * panel_stride + p * ldb + j % NR] */
     size_t ldc;
     float alpha, beta;
+    bool plain; /* alpha is 1 and beta 0 */
 };
 
 /* A resolved shape: a plain value that may be copied and needs no clean-up. */
 typedef struct dnn_gemm_tiny {
     dnn__grid grids_[4];
-    dnn__tiny_fn *run_, *kernels_[4];
+    dnn__tiny_fn *run_, *multiply_, *kernels_[4];
     size_t grid_count_;
     dnn_gemm_desc desc_;
     float alpha_, beta_;
@@ -212,8 +214,9 @@ static inline void dnn_gemm_tiny_f32(const dnn_gemm_tiny *tiny, const float *a, 
 DNN__API void dnn_gemm_tiny_reduce_f32(const dnn_gemm_tiny *tiny, size_t count,
                                        const float *const *a, const float *const *b, float *c);
 
-/* dnn_sgemm compiled into the caller with the caller's ISA flags, for sizes that are constants
- * there. It checks nothing and needs no DNN_IMPLEMENTATION. */
+/* dnn_sgemm compiled into the caller with the caller's ISA flags, which specialises it on sizes
+ * that are constants there; others work, more slowly. It checks nothing and needs no
+ * DNN_IMPLEMENTATION. */
 DNN__INLINE void dnn_sgemm_inline(dnn_trans trans_a, dnn_trans trans_b, size_t m, size_t n,
                                   size_t k, float alpha, const float *a, size_t lda, const float *b,
                                   size_t ldb, float beta, float *c, size_t ldc);
@@ -245,10 +248,6 @@ DNN__INLINE void dnn_sgemm_inline(dnn_trans trans_a, dnn_trans trans_b, size_t m
  * ============================================================================================== */
 
 #define DNN__K_UNROLL ((size_t)4)
-#define DNN__PREFETCH_LINES 2
-#ifndef TUNE
-#define TUNE(name, value) (value)
-#endif
 
 /* NR: the columns in a panel of B, and in a full tile. */
 DNN__INLINE size_t dnn__nr(void) { return DNN__PANEL_VECTORS * dnn__lanes(); }
@@ -274,6 +273,7 @@ typedef struct dnn__tile {
     size_t rows, vectors;
     size_t last_lanes;
     dnn__vf *const *sums; /* row by row */
+    float **copy;         /* unless NULL, each row of B that it reads is also written here */
 } dnn__tile;
 
 DNN__INLINE dnn__vf *dnn__tile_at(dnn__tile tile, size_t i, size_t j) {
@@ -335,7 +335,7 @@ DNN__INLINE void dnn__tile_store(dnn__tile tile, float *to, size_t ld) {
  * again in the K loop, at the price of an addition for every load. */
 DNN__INLINE const float *dnn__own_register(const float *row, size_t stride) {
 #ifdef __GNUC__
-    if (!__builtin_constant_p(stride))
+    if (!DNN__IS_LITERAL(stride))
         __asm__("" : "+r"(row));
 #endif
     (void)stride;
@@ -353,6 +353,8 @@ DNN__INLINE void dnn__tile_step(dnn__tile tile, bool fast, const float *const *a
             b + j / DNN__PANEL_VECTORS * panel_stride + j % DNN__PANEL_VECTORS * dnn__lanes();
         *row[j] = fast || j + 1 < tile.vectors ? dnn__vf_load(from)
                                                : dnn__vf_load_first(from, tile.last_lanes);
+        if (tile.copy)
+            dnn__vf_store(*tile.copy, *row[j]), *tile.copy += dnn__lanes();
     }
     DNN__UNROLL
     for (size_t i = 0; i < tile.rows; i++) {
@@ -365,108 +367,84 @@ DNN__INLINE void dnn__tile_step(dnn__tile tile, bool fast, const float *const *a
     }
 }
 
-/* Memory to pull towards the core while a kernel computes: each round of the K loop asks for a few
- * lines at `address`, which then moves on by `step` bytes. */
+/* Memory to pull towards the core while a kernel computes. Each round of the K loop asks for a line
+ * in each of a few streams, `gap` bytes apart, and moves them on by `step` bytes. */
+#define DNN__STREAMS ((size_t)(DNN__VECTOR_BYTES * DNN__PANEL_VECTORS > 128 ? 4 : 2))
+
 typedef struct dnn__prefetch {
     uintptr_t address;
-    size_t step;
+    size_t gap, step;
 } dnn__prefetch;
 
 /* tile += A * B, where a[i] points to the tile's row i of A. `ahead` may be a literal NULL. */
-DNN__INLINE void dnn__tile_multiply(dnn__tile tile, const dnn__grid *grid, const float *const *a,
-                                    const float *b, dnn__prefetch *ahead) {
+DNN__INLINE void dnn__tile_multiply_rows(dnn__tile tile, const dnn__grid *grid,
+                                         const float *const *a, const float *b,
+                                         const dnn__prefetch *ahead) {
     size_t p = 0, ldb = grid->ldb, panel_stride = grid->panel_stride;
     /* With masks a careful step is nearly as quick, so edge tiles can save the code. */
     size_t k_fast = DNN__MASKS && tile.vectors < DNN__PANEL_VECTORS ? 0 : grid->k_fast;
-    dnn__prefetch fetch = {ahead ? ahead->address : 0, ahead ? ahead->step : 0};
+    uintptr_t fetch = ahead ? ahead->address : 0;
     DNN__ROLLED
     for (; p < k_fast; p += DNN__K_UNROLL) {
         DNN__UNROLL
-        for (size_t lane = 0; lane < DNN__K_UNROLL; lane++, b += ldb) {
+        for (size_t lane = 0; lane < DNN__K_UNROLL; lane++) {
             dnn__tile_step(tile, true, a, p, lane, b, panel_stride);
-            if (ahead && lane < DNN__PREFETCH_LINES)
-                DNN__PREFETCH(fetch.address + lane * DNN__LINE_BYTES);
+            b = dnn__own_register(b + ldb, ldb);
+            if (ahead && lane < DNN__STREAMS) {
+                DNN__PREFETCH(fetch);
+                fetch += lane + 1 < DNN__STREAMS ? ahead->gap : ahead->step - lane * ahead->gap;
+                fetch = (uintptr_t)dnn__own_register((const float *)fetch, ldb);
+            }
         }
-        fetch.address += fetch.step;
     }
-    if (ahead)
-        ahead->address = fetch.address;
     DNN__ROLLED
     for (size_t left = grid->k - p; left; left--, p += grid->a_step, b += ldb)
         dnn__tile_step(tile, false, a, p, 0, b, panel_stride);
 }
 
-/* What blocked GEMM asks of a kernel beyond a plain product. */
-typedef struct dnn__extras {
-    const float *sums; /* from the K blocks so far; NULL in the first */
-    size_t ld_sums;
-    const float *bias;
-    size_t terms; /* above 1, a_terms[t] * b_terms[t] is added for each t from 1 on */
-    const float *const *a_terms, *const *b_terms;
-    size_t a_offset, b_offset; /* of this block within each of those */
-    dnn__prefetch ahead;
-} dnn__extras;
+/* The same for rows that lie grid->lda apart. */
+DNN__INLINE void dnn__tile_multiply(dnn__tile tile, const dnn__grid *grid, const float *a,
+                                    const float *b, const dnn__prefetch *ahead) {
+    const float *rows[DNN__MAX_ROWS];
+    DNN__UNROLL
+    for (size_t i = 0; i < tile.rows; i++, a += grid->lda)
+        rows[i] = dnn__own_register(a, grid->lda);
+    dnn__tile_multiply_rows(tile, grid, rows, b, ahead);
+}
 
+/* C = alpha * tile + beta * C + bias */
 DNN__INLINE void dnn__tile_finish(dnn__tile tile, const dnn__grid *grid, const float *bias,
                                   float *c) {
+    size_t ldc = grid->ldc;
     if (!DNN__LIKELY(grid->alpha == 1))
         dnn__tile_scale(tile, grid->alpha);
     if (grid->beta != 0)
-        dnn__tile_add(tile, grid->beta, c, grid->ldc);
+        dnn__tile_add(tile, grid->beta, c, ldc);
     if (bias)
         dnn__tile_add(tile, 1, bias, 0);
-    dnn__tile_store(tile, c, grid->ldc);
+    dnn__tile_store(tile, c, ldc);
 }
 
-/* Computes the tile at (row, col). `extras` may be a literal NULL, which leaves the bare kernel of
- * tiny GEMM. */
-DNN__INLINE void dnn__tile_compute(dnn__tile tile, size_t row, size_t col, const dnn__grid *grid,
-                                   const float *a, const float *b, float *c, dnn__extras *extras) {
-    /* Partial vectors take much code without masks; blocked GEMM then leaves them to its caller. */
-    dnn__tile whole = {tile.rows, tile.vectors, dnn__lanes(), tile.sums};
-    bool is_whole = !DNN__MASKS && (extras || tile.last_lanes == dnn__lanes());
-    if (extras && extras->sums)
-        dnn__tile_load(is_whole ? whole : tile, extras->sums + row * extras->ld_sums + col,
-                       extras->ld_sums);
-    else
-        dnn__tile_zero(tile);
-
-    size_t a_at = row * grid->lda, b_at = col / dnn__nr() * grid->panel_stride, term = 0;
-    DNN__ROLLED
-    do {
-        const float *a_rows[DNN__MAX_ROWS];
-        if (term) {
-            a = extras->a_terms[term] + extras->a_offset;
-            b = extras->b_terms[term] + extras->b_offset;
-        }
-        DNN__UNROLL
-        for (size_t i = 0; i < tile.rows; i++)
-            a_rows[i] = dnn__own_register(a + a_at + i * grid->lda, grid->lda);
-        dnn__tile_multiply(tile, grid, a_rows, b + b_at, extras ? &extras->ahead : NULL);
-    } while (extras && !DNN__LIKELY(++term >= extras->terms));
-
-    const float *bias = extras && extras->bias ? extras->bias + col : NULL;
-    if (is_whole)
-        dnn__tile_finish(whole, grid, bias, c + row * grid->ldc + col);
-    else
-        dnn__tile_finish(tile, grid, bias, c + row * grid->ldc + col);
-}
-
-/* The two inner loops of GEMM. A strip of A stays in level 1 while the panels of B stream past it
- * from level 2. */
-DNN__INLINE void dnn__kernel(size_t rows, size_t vectors, const dnn__grid *grid, const float *a,
-                             const float *b, float *c, dnn__extras *extras) {
+/* The kernel of tiny GEMM: a grid of tiles, and nothing that they can do without. */
+DNN__INLINE void dnn__grid_kernel(size_t rows, size_t vectors, const dnn__grid *grid,
+                                  const float *a, const float *b, float *c) {
     DNN__24_VECTORS(sums);
-    dnn__tile tile = {rows, vectors, vectors > DNN__PANEL_VECTORS ? dnn__lanes() : grid->last_lanes,
-                      sums};
+    const dnn__tile whole = {rows, vectors, dnn__lanes(), sums, NULL};
+    const dnn__tile tile = {
+        rows, vectors, vectors > DNN__PANEL_VECTORS ? dnn__lanes() : grid->last_lanes, sums, NULL};
     size_t row = grid->row;
     DNN__ROLLED
     do {
         size_t col = grid->col;
         DNN__ROLLED
-        do
-            dnn__tile_compute(tile, row, col, grid, a, b, c, extras);
-        while ((col += vectors * dnn__lanes()) < grid->col_end);
+        do {
+            dnn__tile_zero(tile);
+            dnn__tile_multiply(tile, grid, a + row * grid->lda, b + col, NULL);
+            if (!DNN__MASKS && tile.last_lanes == dnn__lanes())
+                dnn__tile_finish(whole, grid, NULL, c + row * grid->ldc + col);
+            else
+                dnn__tile_finish(tile, grid, NULL, c + row * grid->ldc + col);
+        } while ((col += vectors * dnn__lanes()) < grid->col_end);
     } while ((row += rows) < grid->row_end);
 }
 
@@ -509,10 +487,11 @@ DNN__INLINE void dnn__grid_set_cols(dnn__grid *grid, size_t col, size_t col_end,
 DNN__INLINE void dnn__transpose_inline(float *to, size_t ld_to, const float *from, size_t ld,
                                        size_t rows, size_t cols) {
     if (rows < DNN__SQUARE || cols < DNN__SQUARE) {
-        for (size_t i = 0; i < rows; i++)
+        for (size_t i = 0; i < rows; i++) {
             DNN__ROLLED
-        for (size_t j = 0; j < cols; j++)
-            to[j * ld_to + i] = from[i * ld + j];
+            for (size_t j = 0; j < cols; j++)
+                to[j * ld_to + i] = from[i * ld + j];
+        }
         return;
     }
     for (size_t row = 0; row < rows; row += DNN__SQUARE) {
@@ -530,12 +509,16 @@ DNN__INLINE void dnn__transpose_inline(float *to, size_t ld_to, const float *fro
 
 DNN__INLINE void dnn__inline_tiles(size_t vectors, dnn__grid *grid, size_t m, const float *a,
                                    const float *b, float *c) {
-    dnn__row_cut cut = dnn__cut_rows(m, vectors);
+    dnn__row_cut cut = {3, m - m % 3}; /* heights must be literals, even if m is not */
+    size_t rest = 1;
+    if (DNN__IS_LITERAL(m))
+        cut = dnn__cut_rows(m, vectors), rest = cut.height - 1;
     grid->row = 0, grid->row_end = cut.split;
-    dnn__kernel(cut.height, vectors, grid, a, b, c, NULL);
+    if (cut.split)
+        dnn__grid_kernel(cut.height, vectors, grid, a, b, c);
     grid->row = cut.split, grid->row_end = m;
     if (cut.split < m)
-        dnn__kernel(cut.height - 1, vectors, grid, a, b, c, NULL);
+        dnn__grid_kernel(rest, vectors, grid, a, b, c);
 }
 
 DNN__INLINE void dnn__inline_block(dnn__grid *grid, size_t m, size_t n, const float *a,
@@ -568,7 +551,7 @@ DNN__INLINE void dnn_sgemm_inline(dnn_trans trans_a, dnn_trans trans_b, size_t m
                                   size_t k, float alpha, const float *a, size_t lda, const float *b,
                                   size_t ldb, float beta, float *c, size_t ldc) {
     size_t a_row = trans_a ? 1 : lda, a_step = trans_a ? lda : 1;
-    dnn__grid grid = {0, 0, 0, 0, 0, k, 0, a_row, a_step, ldb, dnn__nr(), ldc, alpha, beta};
+    dnn__grid grid = {0, 0, 0, 0, 0, k, 0, a_row, a_step, ldb, dnn__nr(), ldc, alpha, beta, false};
     if (!m || !n || !k || alpha == 0) {
         dnn__scale_output(m, n, beta, c, ldc);
     } else if (!trans_b) {
@@ -854,21 +837,73 @@ static inline size_t dnn__tile_index(size_t rows, size_t vectors) {
     return (dnn__min(vectors, 5) - 1) * 8 + rows - 1;
 }
 
-typedef void dnn__block_fn(const dnn__grid *grid, const float *a, const float *b, float *c,
-                           dnn__extras *extras);
+/* One tile of blocked GEMM: C = alpha * (sums + A * B) + beta * C + bias. */
+typedef struct dnn__call {
+    dnn__grid grid;
+    const float *a, *b, *bias;
+    float *c;
+    const float *sums; /* from the K blocks so far; NULL in the first */
+    size_t ld_sums;
+    size_t terms; /* above 1, a and b lie in a_terms[0] and b_terms[0], and the others are added */
+    const float *const *a_terms, *const *b_terms;
+    dnn__prefetch ahead;
+    float *panel; /* for dnn__block_packing to fill */
+} dnn__call;
+
+/* Makes the compiler read a call's fields again when it needs them. It would rather keep them in
+ * registers, and the K loop has none to spare. */
+DNN__INLINE const dnn__call *dnn__read_again(const dnn__call *call) {
+#ifdef __GNUC__
+    __asm__ volatile("" : "+r"(call));
+#endif
+    return call;
+}
+
+/* Partial vectors of C take much code without masks, so there they are left to the caller. */
+DNN__INLINE void dnn__tile_kernel(size_t rows, size_t vectors, const dnn__call *call,
+                                  float **copy) {
+    DNN__24_VECTORS(sums);
+    const dnn__tile whole = {rows, vectors, dnn__lanes(), sums, NULL};
+    const dnn__tile tile = {
+        rows, vectors, copy || vectors > DNN__PANEL_VECTORS ? dnn__lanes() : call->grid.last_lanes,
+        sums, copy};
+
+    const float *a = call->a, *b = call->b;
+    if (call->sums)
+        dnn__tile_load(DNN__MASKS ? tile : whole, call->sums, call->ld_sums);
+    else
+        dnn__tile_zero(tile);
+    DNN__ROLLED
+    for (size_t t = 1; t != 0; t++) {
+        dnn__tile_multiply(tile, &call->grid, a, b, &call->ahead);
+        call = dnn__read_again(call);
+        if (DNN__LIKELY(t >= call->terms))
+            break;
+        a = call->a_terms[t] + (call->a - call->a_terms[0]);
+        b = call->b_terms[t] + (call->b - call->b_terms[0]);
+    }
+    dnn__tile_finish(DNN__MASKS ? tile : whole, &call->grid, call->bias, call->c);
+}
+
+typedef void dnn__block_fn(const dnn__call *call);
 
 #define DNN__DEFINE_KERNELS(rows, vectors)                                                         \
-    DNN__NONNULL static inline void dnn__block_##rows##x##vectors(                                 \
-        const dnn__grid *grid, const float *a, const float *b, float *c, dnn__extras *extras) {    \
+    static inline void dnn__block_##rows##x##vectors(const dnn__call *call) {                      \
         if (DNN__TILE_EXISTS(rows, vectors))                                                       \
-            dnn__kernel(rows, vectors, grid, a, b, c, extras);                                     \
+            dnn__tile_kernel(rows, vectors, call, NULL);                                           \
     }                                                                                              \
     static inline void dnn__tiny_##rows##x##vectors(const dnn__grid *grid, const float *a,         \
                                                     const float *b, float *c) {                    \
         if (DNN__TILE_EXISTS(rows, vectors))                                                       \
-            dnn__kernel(rows, vectors, grid, a, b, c, NULL);                                       \
+            dnn__grid_kernel(rows, vectors, grid, a, b, c);                                        \
     }
 DNN__TILES(DNN__DEFINE_KERNELS)
+
+/* The full tile, which also packs B as it goes: the stores hide behind the multiply-adds. */
+static inline void dnn__block_packing(const dnn__call *call) {
+    float *panel = call->panel;
+    dnn__tile_kernel(dnn__mr(DNN__PANEL_VECTORS), DNN__PANEL_VECTORS, call, &panel);
+}
 
 #define DNN__BLOCK_KERNEL(rows, vectors)                                                           \
     DNN__TILE_EXISTS(rows, vectors) ? dnn__block_##rows##x##vectors : NULL,
@@ -885,100 +920,196 @@ static inline dnn__tiny_fn *dnn__tiny_kernel(size_t index) {
     return kernels[index];
 }
 
-/* Steps through the grids that cover a block of C, at most four: full tiles and then the edge, each
- * in two heights. Start with the grid's col_end, and its row_end, at 0. */
-typedef struct dnn__cover {
+/* ---- The two loops round the kernel ---------------------------------------------------------- */
+
+/* The same sum on a whole block, one that the caches hold. */
+typedef struct dnn__product {
+    dnn__call call; /* for the current tile */
     size_t rows, cols;
-    bool padded; /* B's last panel is */
-    size_t vectors, height;
-} dnn__cover;
+    const float *a, *b, *sums, *bias;
+    float *c;
+    const float *unpacked; /* unless NULL, the first strip packs it into `panels`, where b points */
+    size_t ld_unpacked;
+    float *panels;
+    size_t tiles_ahead; /* that are still to follow call.ahead; 0 for all */
 
-DNN__INLINE bool dnn__next_grid(dnn__cover *cover, dnn__grid *grid) {
-    if (grid->col_end && grid->row_end < cover->rows) {
-        grid->row = grid->row_end, grid->row_end = cover->rows;
-        cover->height--;
-        return true;
-    }
-    size_t col = grid->col_end, left = cover->cols - col, nr = dnn__nr();
-    if (!left)
-        return false;
-    dnn__row_cut cut;
-    if (cover->rows <= DNN__WIDE_ROWS && left >= 2 * nr) {
-        cover->vectors = DNN__WIDE_VECTORS, left -= left % (2 * nr);
-        cut.height = cut.split = cover->rows;
-    } else if (left >= nr) {
-        cover->vectors = DNN__PANEL_VECTORS, left -= left % nr;
-        cut = dnn__cut_rows(cover->rows, DNN__PANEL_VECTORS);
-    } else {
-        cover->vectors = dnn__divide_up(left, dnn__lanes());
-        cut = dnn__cut_rows(cover->rows, cover->vectors);
-    }
-    dnn__grid_set_cols(grid, col, col + left, cover->padded);
-    grid->row = 0, grid->row_end = cut.split;
-    cover->height = cut.height;
-    return true;
-}
+    bool padded;           /* B's last panel is */
+    bool fetch_a, fetch_c; /* they lie beyond level 2, so ask for each piece a little early */
+} dnn__product;
 
-/* Copies `count` floats, and then zeros up to `padded`, which is a whole number of vectors. */
+/* Copies rows of `count` floats, each followed by zeros up to `padded`, a whole number of vectors.
+ */
 DNN__NOINLINE void dnn__copy_padded(float *to, const float *from, size_t ld, size_t rows,
                                     size_t count, size_t padded) {
-    for (size_t i = 0; i < rows; i++, to += padded, from += ld)
+    for (size_t i = 0; i < rows; i++, to += padded, from += ld) {
         DNN__ROLLED
-    for (size_t j = 0; j < padded; j += dnn__lanes())
-        dnn__vf_store(to + j, j < count
-                                  ? dnn__vf_load_first(from + j, dnn__min(dnn__lanes(), count - j))
+        for (size_t j = 0; j < padded; j += dnn__lanes())
+            dnn__vf_store(
+                to + j, j < count ? dnn__vf_load_first(from + j, dnn__min(dnn__lanes(), count - j))
                                   : dnn__vf_set(0));
+    }
 }
 
 #if !DNN__MASKS
-/* Runs a column of edge tiles one at a time, on copies that are a whole number of vectors wide. */
-static inline void dnn__bounce_edge(dnn__block_fn *kernel, const dnn__cover *cover,
-                                    const dnn__grid *grid, const float *a, const float *b, float *c,
-                                    const dnn__extras *extras) {
+/* Runs an edge tile on copies that are a whole number of vectors wide. */
+static inline void dnn__bounce_tile(dnn__block_fn *kernel, dnn__call call, size_t rows,
+                                    size_t cols) {
     enum { most = DNN__ACCUMULATORS * (DNN__VECTOR_BYTES / sizeof(float)) };
-    float out[most], sums[most], bias[most / 4];
-    size_t rows = cover->height, col = grid->col, cols = grid->col_end - col;
-    size_t width = cover->vectors * dnn__lanes(), b_at = col / dnn__nr() * grid->panel_stride;
-    dnn__grid one = *grid;
-    dnn__extras local = *extras;
-    one.row = one.col = 0, one.row_end = rows, one.col_end = cols, one.ldc = width;
-    local.b_offset += b_at;
-    if (extras->sums)
-        local.sums = sums, local.ld_sums = width;
-    if (extras->bias)
-        local.bias = bias, dnn__copy_padded(bias, extras->bias + col, 0, 1, cols, width);
-    for (size_t row = grid->row; row < grid->row_end; row += rows) {
-        float *to = c + row * grid->ldc + col;
-        if (extras->sums)
-            dnn__copy_padded(sums, extras->sums + row * extras->ld_sums + col, extras->ld_sums,
-                             rows, cols, width);
-        if (grid->beta != 0)
-            dnn__copy_padded(out, to, grid->ldc, rows, cols, width);
-        local.a_offset = extras->a_offset + row * grid->lda;
-        kernel(&one, a + row * grid->lda, b + b_at, out, &local);
-        for (size_t j = 0; j < cols; j += dnn__lanes())
-            DNN__ROLLED
+    float out[most], sums[most], bias[most / 4], *c = call.c;
+    size_t width = dnn__round_up(cols, dnn__lanes()), ldc = call.grid.ldc;
+    if (call.sums)
+        dnn__copy_padded(sums, call.sums, call.ld_sums, rows, cols, width), call.sums = sums;
+    if (call.bias)
+        dnn__copy_padded(bias, call.bias, 0, 1, cols, width), call.bias = bias;
+    if (call.grid.beta != 0)
+        dnn__copy_padded(out, c, ldc, rows, cols, width);
+    call.c = out, call.grid.ldc = call.ld_sums = width;
+    kernel(&call);
+
+    for (size_t j = 0; j < cols; j += dnn__lanes()) {
+        DNN__ROLLED
         for (size_t i = 0; i < rows; i++)
-            dnn__vf_store_first(to + i * grid->ldc + j, dnn__vf_load(out + i * width + j),
+            dnn__vf_store_first(c + i * ldc + j, dnn__vf_load(out + i * width + j),
                                 dnn__min(dnn__lanes(), cols - j));
     }
 }
 #endif
 
-/* C = alpha * (sums + A * B) + beta * C + bias, for one block. */
-DNN__NOINLINE void dnn__multiply_block(dnn__grid *grid, size_t rows, size_t cols, bool padded,
-                                       const float *a, const float *b, float *c,
-                                       dnn__extras *extras) {
-    dnn__cover cover = {rows, cols, padded, 0, 0};
-    for (grid->col_end = 0; dnn__next_grid(&cover, grid);) {
-        dnn__block_fn *kernel = dnn__block_kernel(dnn__tile_index(cover.height, cover.vectors));
-#if !DNN__MASKS
-        if (grid->last_lanes < dnn__lanes())
-            dnn__bounce_edge(kernel, &cover, grid, a, b, c, extras);
-        else
-#endif
-            kernel(grid, a, b, c, extras);
+static inline void dnn__prefetch_tile(const float *matrix, size_t ld, size_t i, size_t j,
+                                      size_t rows) {
+    uintptr_t row = (uintptr_t)matrix + (i * ld + j) * sizeof(float);
+    DNN__ROLLED
+    for (; rows; rows--, row += ld * sizeof(float)) {
+        for (size_t at = dnn__nr() * sizeof(float); at; at -= dnn__min(at, DNN__LINE_BYTES))
+            DNN__PREFETCH(row + at - 1);
     }
+}
+
+/* While the tile at (i, j) runs, the next tile of C is on its way. The last tiles of a strip also
+ * share the fetching of the next strip of A; the others fetch their own, which costs nothing. */
+static inline void dnn__look_ahead(dnn__product *x, size_t i, size_t j, size_t height,
+                                   size_t width) {
+    bool last = j + width == x->cols;
+    size_t next_i = last ? i + height : i, next_j = last ? 0 : j + width;
+    if (x->fetch_c) {
+        dnn__prefetch_tile(x->c, x->call.grid.ldc, next_i, next_j, height);
+        if (x->sums && x->sums != x->c)
+            dnn__prefetch_tile(x->sums, x->call.ld_sums, next_i, next_j, height);
+    }
+    if (x->fetch_a) {
+        size_t share = (x->cols - j - 1) / dnn__nr() * DNN__STREAMS,
+               gap = x->call.grid.lda * sizeof(float);
+        dnn__prefetch ahead = {(uintptr_t)x->a + (share < height ? i + height + share : i) * gap,
+                               gap, DNN__K_UNROLL * sizeof(float)};
+        x->call.ahead = ahead;
+    }
+}
+
+static inline void dnn__multiply_tile(const dnn__call *call, size_t rows, size_t cols) {
+    dnn__block_fn *kernel =
+        dnn__block_kernel(dnn__tile_index(rows, dnn__divide_up(cols, dnn__lanes())));
+#if !DNN__MASKS
+    if (cols % dnn__lanes()) {
+        dnn__bounce_tile(kernel, *call, rows, cols);
+        return;
+    }
+#endif
+    kernel(call);
+}
+
+/* The first tile to use a panel, which it fills from B as it lies. */
+static inline void dnn__multiply_and_pack(dnn__call *call, size_t rows, size_t cols, const float *b,
+                                          size_t ldb) {
+    if (rows == dnn__mr(DNN__PANEL_VECTORS) && cols == dnn__nr()) {
+        call->b = b, call->grid.ldb = ldb;
+        dnn__block_packing(call);
+        call->grid.ldb = dnn__nr();
+    } else {
+        dnn__copy_padded(call->panel, b, ldb, call->grid.k, cols, dnn__nr());
+        dnn__multiply_tile(call, rows, cols);
+    }
+}
+
+/* One strip of A, which stays in level 1, against each panel of B. */
+static inline void dnn__multiply_strip(dnn__product *x, size_t i, size_t height) {
+    const size_t nr = dnn__nr();
+    dnn__call *call = &x->call;
+    call->a = x->a + i * call->grid.lda;
+    dnn__grid_set_cols(&call->grid, 0, nr, x->padded);
+    for (size_t j = 0, width; j < x->cols; j += width) {
+        size_t left = x->cols - j;
+        width = height <= DNN__WIDE_ROWS && left >= 2 * nr && !x->unpacked ? 2 * nr
+                                                                           : dnn__min(nr, left);
+        if (width < nr)
+            dnn__grid_set_cols(&call->grid, j, x->cols, x->padded);
+        dnn__look_ahead(x, i, j, height, width);
+        call->sums = x->sums ? x->sums + i * call->ld_sums + j : NULL;
+        call->bias = x->bias ? x->bias + j : NULL;
+        call->b = x->b + j / nr * call->grid.panel_stride;
+        call->c = x->c + i * call->grid.ldc + j;
+        if (x->unpacked) {
+            call->panel = x->panels + j * call->grid.k;
+            dnn__multiply_and_pack(call, height, width, x->unpacked + j, x->ld_unpacked);
+        } else {
+            dnn__multiply_tile(call, height, width);
+        }
+        call->ahead.address += call->ahead.step * (call->grid.k / DNN__K_UNROLL);
+        if (--x->tiles_ahead == 0)
+            call->ahead.step = 0;
+    }
+    x->unpacked = NULL;
+}
+
+DNN__NOINLINE void dnn__multiply_block(dnn__product *x) {
+    dnn__row_cut cut = x->cols >= dnn__nr()
+                           ? dnn__cut_rows(x->rows, DNN__PANEL_VECTORS)
+                           : dnn__cut_rows(x->rows, dnn__divide_up(x->cols, dnn__lanes()));
+    for (size_t i = 0, height; i < x->rows; i += height) {
+        height = cut.height - (i >= cut.split);
+        dnn__multiply_strip(x, i, height);
+    }
+}
+
+/* Where a line of B feeds only a few multiply-adds, a core runs far enough ahead by itself. */
+static inline bool dnn__needs_prefetch(size_t rows) {
+    return rows * DNN__LINE_BYTES > 4 * dnn__lanes() * sizeof(float);
+}
+
+/* With few rows of A, packing B would cost more than using it. Here the roles turn: MR rows of B
+ * are read in place, as MR long streams, and each piece of them waits in registers while the rows
+ * of sums pass by. The chains are the micro-kernel's, and so are the bits.
+ * Does C += A * B for grid.k == MR, and moves x past the whole panels that it did. */
+DNN__NOINLINE void dnn__stream_rows_of_b(dnn__product *x) {
+    DNN__24_VECTORS(held);
+    DNN__8_VECTORS(row);
+    const dnn__tile piece = {dnn__mr(DNN__PANEL_VECTORS), DNN__PANEL_VECTORS, dnn__lanes(), held,
+                             NULL};
+    const dnn__tile sum = {1, DNN__PANEL_VECTORS, dnn__lanes(), row, NULL};
+    const size_t lda = x->call.grid.lda, a_step = x->call.grid.a_step, ldb = x->call.grid.ldb,
+                 ldc = x->call.grid.ldc;
+    const size_t rows = x->rows, full = x->cols - x->cols % dnn__nr();
+    const bool fetch = dnn__needs_prefetch(rows);
+    for (size_t j = 0; j < full; j += dnn__nr()) {
+        const float *a = x->a;
+        float *c = x->c + j;
+        dnn__tile_load(piece, x->b + j, ldb);
+        if (fetch)
+            dnn__prefetch_tile(x->b, ldb, 0, j + 8 * DNN__LINE_BYTES / sizeof(float), piece.rows);
+
+        DNN__ROLLED
+        for (size_t i = 0; i < rows; i++, a += lda, c += ldc) {
+            dnn__tile_load(sum, c, 0);
+            DNN__UNROLL
+            for (size_t p = 0; p < piece.rows; p++) {
+                DNN__UNROLL
+                for (size_t v = 0; v < piece.vectors; v++)
+                    *row[v] = dnn__vf_accumulate(dnn__vf_set(a[p * a_step]),
+                                                 *dnn__tile_at(piece, p, v), *row[v]);
+            }
+            dnn__tile_store(sum, c, 0);
+        }
+    }
+    x->b += full, x->sums += full, x->c += full, x->cols -= full;
 }
 
 /* ---- A checked problem ----------------------------------------------------------------------- */
@@ -1045,7 +1176,7 @@ DNN__NOINLINE void dnn__pack_panels(float *to, size_t panel_stride, const float 
         return;
     }
     /* A few rows of B at a time: long runs to read, and several lines to write in each panel. */
-    const size_t band = TUNE("band", 8);
+    const size_t band = 8;
     for (size_t first = 0; first < depth; first += band) {
         size_t end = dnn__min(depth, first + band);
         float *panel = to;
@@ -1070,10 +1201,11 @@ DNN__NOINLINE void dnn__pack_panels(float *to, size_t panel_stride, const float 
 /* Copies rows x depth of A into plain rows, ld_to apart. */
 DNN__NOINLINE void dnn__pack_rows(float *to, size_t ld_to, const float *a,
                                   const dnn__operand *strides, size_t rows, size_t depth) {
-    if (strides->col_stride != 1)
+    if (strides->col_stride != 1) {
         dnn__transpose(to, ld_to, a, strides->col_stride, depth, rows);
-    else
-        DNN__ROLLED
+        return;
+    }
+    DNN__ROLLED
     for (size_t i = 0; i < rows; i++)
         memcpy(to + i * ld_to, a + i * strides->row_stride, depth * sizeof(float));
 }
@@ -1083,8 +1215,8 @@ DNN__NOINLINE void dnn__pack_rows(float *to, size_t ld_to, const float *a,
  *     for each task: mt x nt of C                    any thread, in any order
  *       for p in K, kc at a time                     A(mt x kc) stays in level 2 or 3
  *         for j in nt, nc at a time                  B(kc x nc) is packed into level 2
- *           for i in mt, MR at a time                A(MR x kc) stays in level 1      } dnn__kernel
- *             for j in nc, NR at a time              C(MR x NR) stays in registers    }
+ *           for i in mt, MR at a time                A(MR x kc) stays in level 1
+ *             for j in nc, NR at a time              C(MR x NR) stays in registers
  *
  * Between blocks of K the sums wait in C, or in scratch when beta still needs what C holds. */
 typedef struct dnn__plan {
@@ -1093,6 +1225,8 @@ typedef struct dnn__plan {
     size_t row_tasks, col_tasks, threads;
     size_t strip; /* rows of C to finish at a time, so that post-ops find them in level 1 */
     bool pack_a, pack_b;
+    bool pack_in_kernel; /* B is near, or fetched ahead, so it need not be read in long runs */
+    bool fetch_a, fetch_b, fetch_c;
     char *scratch;
 } dnn__plan;
 
@@ -1125,24 +1259,24 @@ static inline size_t dnn__scratch_bytes(const dnn__plan *plan) {
 typedef struct dnn__task {
     const dnn__gemm *gemm;
     dnn_block c;
-    float *b_scratch, *sums, *a_scratch;
+    float *sums, *a_scratch;
     size_t ld_sums;
-    size_t p; /* the block of K that starts here is grid.k deep */
-    dnn__grid grid;
+    size_t p, depth; /* the current block of K */
+    dnn__product x;
 } dnn__task;
 
 /* The current block of A, in place or packed. */
 static inline const float *dnn__task_a(dnn__task *task, const dnn__plan *plan) {
     const dnn__gemm *g = task->gemm;
     size_t at = task->c.batch * g->a.batch_stride + task->c.row * g->a.row_stride;
-    task->grid.lda = plan->pack_a ? dnn__packed_lda(plan->kc) : g->a.row_stride;
-    task->grid.a_step = plan->pack_a ? 1 : g->a.col_stride;
+    task->x.call.grid.lda = plan->pack_a ? dnn__packed_lda(plan->kc) : g->a.row_stride;
+    task->x.call.grid.a_step = plan->pack_a ? 1 : g->a.col_stride;
     if (!plan->pack_a)
         return g->a.terms[0] + at + task->p * g->a.col_stride;
-    for (size_t done = 0, run; done < task->grid.k; done += run) {
+    for (size_t done = 0, run; done < task->depth; done += run) {
         size_t term = (task->p + done) / g->k, p = (task->p + done) % g->k;
-        run = dnn__min(g->k - p, task->grid.k - done);
-        dnn__pack_rows(task->a_scratch + done, task->grid.lda,
+        run = dnn__min(g->k - p, task->depth - done);
+        dnn__pack_rows(task->a_scratch + done, task->x.call.grid.lda,
                        g->a.terms[term] + at + p * g->a.col_stride, &g->a, task->c.rows, run);
     }
     return task->a_scratch;
@@ -1154,65 +1288,103 @@ static inline const float *dnn__task_b(dnn__task *task, const dnn__plan *plan, s
     const dnn__gemm *g = task->gemm;
     size_t nr = dnn__nr(), at = task->c.batch * g->b.batch_stride + col * g->b.col_stride;
     if (g->panel_stride) {
-        task->grid.ldb = nr, task->grid.panel_stride = g->panel_stride;
+        task->x.call.grid.ldb = nr, task->x.call.grid.panel_stride = g->panel_stride;
         return g->b.terms[0] + col / nr * g->panel_stride + task->p * nr;
     }
     if (!plan->pack_b) {
-        task->grid.ldb = g->b.row_stride, task->grid.panel_stride = nr;
+        task->x.call.grid.ldb = g->b.row_stride, task->x.call.grid.panel_stride = nr;
         return g->b.terms[0] + at + task->p * g->b.row_stride;
     }
-    task->grid.ldb = nr, task->grid.panel_stride = task->grid.k * nr;
-    for (size_t done = 0, run; done < task->grid.k; done += run) {
+    task->x.call.grid.ldb = nr, task->x.call.grid.panel_stride = task->depth * nr;
+    if (plan->pack_in_kernel) {
+        task->x.unpacked = g->b.terms[0] + at + task->p * g->b.row_stride;
+        task->x.ld_unpacked = g->b.row_stride;
+        return task->x.panels;
+    }
+
+    for (size_t done = 0, run; done < task->depth; done += run) {
         size_t term = (task->p + done) / g->k, p = (task->p + done) % g->k;
-        run = dnn__min(g->k - p, task->grid.k - done);
-        dnn__pack_panels(task->b_scratch + done * nr, task->grid.panel_stride,
+        run = dnn__min(g->k - p, task->depth - done);
+        dnn__pack_panels(task->x.panels + done * nr, task->x.call.grid.panel_stride,
                          g->b.terms[term] + at + p * g->b.row_stride, &g->b, run, cols);
     }
-    return task->b_scratch;
+    return task->x.panels;
 }
 
-/* Packed weights come from far away, a panel at a time: fetch the next during this one's tiles. */
-static inline dnn__prefetch dnn__task_ahead(const dnn__task *task, const dnn__plan *plan,
-                                            const float *b, size_t j) {
+/* The tiles of one block share the fetching of the next block of B, which is further along the task
+ * or, at its end, further down K. */
+static inline void dnn__task_fetch_b(dnn__task *task, const dnn__plan *plan, size_t j) {
     const dnn__gemm *g = task->gemm;
-    dnn__prefetch ahead = {(uintptr_t)b, 0};
-    if (g->panel_stride && TUNE("pf", 1)) {
+    const size_t nr = dnn__nr();
+    bool last = j + plan->nc >= task->c.cols;
+    size_t p = task->p + (last ? task->depth : 0), col = task->c.col + (last ? 0 : j + plan->nc);
+    dnn__prefetch *ahead = &task->x.call.ahead;
+    ahead->address = (uintptr_t)(g->b.terms[0] + task->c.batch * g->b.batch_stride);
+    if (g->panel_stride) { /* one run, cut into streams */
         size_t tiles = dnn__divide_up(task->c.rows, dnn__mr(DNN__PANEL_VECTORS));
-        size_t next = j + plan->nc < task->c.cols
-                          ? plan->nc / dnn__nr() * g->panel_stride
-                          : task->grid.k * dnn__nr() - j / dnn__nr() * g->panel_stride;
-        ahead.address += next * sizeof(float);
-        ahead.step = dnn__divide_up(DNN__K_UNROLL * dnn__nr() * sizeof(float), tiles);
+        size_t row_bytes = nr * sizeof(float);
+        ahead->address += col / nr * g->panel_stride * sizeof(float) + p * row_bytes;
+        ahead->gap = task->depth * row_bytes / DNN__STREAMS;
+        ahead->step = dnn__min(dnn__divide_up(DNN__K_UNROLL * row_bytes / DNN__STREAMS, tiles),
+                               DNN__LINE_BYTES);
+    } else { /* a row each round; a line that two blocks share has come with the first */
+        ahead->address += (p * g->b.row_stride + col) * sizeof(float) + DNN__LINE_BYTES - 1;
+        ahead->gap = DNN__LINE_BYTES, ahead->step = g->b.row_stride * sizeof(float);
+        task->x.tiles_ahead = DNN__K_UNROLL;
     }
-    return ahead;
 }
 
-/* Adds the current blocks' product to columns [j, j + cols) of the task. The last block of K also
- * finishes them. */
-static inline void dnn__task_multiply(dnn__task *task, const dnn__plan *plan, const float *a,
-                                      const float *b, size_t j, size_t cols) {
+/* A block of K before the last only adds to the sums. */
+static inline void dnn__task_accumulate(dnn__task *task, size_t j) {
+    dnn__product *x = &task->x;
+    x->call.grid.alpha = 1, x->call.grid.beta = 0, x->call.grid.ldc = task->ld_sums;
+    x->c = task->sums + j, x->rows = task->c.rows, x->bias = NULL;
+    if (!x->padded && x->sums && task->depth == dnn__mr(DNN__PANEL_VECTORS))
+        dnn__stream_rows_of_b(x);
+    if (x->cols)
+        dnn__multiply_block(x);
+}
+
+/* The last block of K also finishes C. */
+static inline void dnn__task_finish(dnn__task *task, const dnn__plan *plan, size_t j) {
     const dnn__gemm *g = task->gemm;
-    dnn__grid *grid = &task->grid;
-    bool padded = g->panel_stride || plan->pack_b;
-    dnn__extras extras = {.sums = task->p ? task->sums + j : NULL, .ld_sums = task->ld_sums};
-    extras.ahead = dnn__task_ahead(task, plan, b, j);
-    if (task->p + grid->k < dnn__depth(g)) {
-        grid->alpha = 1, grid->beta = 0, grid->ldc = task->ld_sums;
-        dnn__multiply_block(grid, task->c.rows, cols, padded, a, b, task->sums + j, &extras);
-        return;
-    }
+    dnn__product *x = &task->x;
     dnn__epilogue epilogue = g->epilogue;
-    const float *bias = dnn__epilogue_take_bias(&epilogue, task->c.batch);
-    extras.bias = bias ? bias + task->c.col + j : NULL;
-    grid->alpha = g->alpha, grid->beta = g->beta, grid->ldc = g->ldc;
+    const float *bias = dnn__epilogue_take_bias(&epilogue, task->c.batch), *a = x->a;
     size_t strip = epilogue.count ? plan->strip : task->c.rows;
+    x->bias = bias ? bias + task->c.col + j : NULL;
+    x->call.grid.alpha = g->alpha, x->call.grid.beta = g->beta, x->call.grid.ldc = g->ldc;
     for (size_t i = 0; i < task->c.rows; i += strip) {
         dnn_block done = dnn__output_block(g, task->c.batch, task->c.row + i, task->c.col + j,
-                                           dnn__min(strip, task->c.rows - i), cols);
-        extras.sums = task->p ? task->sums + i * task->ld_sums + j : NULL;
-        dnn__multiply_block(grid, done.rows, cols, padded, a + i * grid->lda, b, done.data,
-                            &extras);
+                                           dnn__min(strip, task->c.rows - i), x->cols);
+        x->a = a + i * x->call.grid.lda, x->c = done.data, x->rows = done.rows;
+        x->sums = task->p ? task->sums + i * task->ld_sums + j : NULL;
+        dnn__multiply_block(x);
         dnn__epilogue_apply(epilogue, &done);
+    }
+}
+
+/* The two outer loops of the figure. */
+static inline void dnn__task_run(dnn__task *task, const dnn__plan *plan) {
+    dnn__product *x = &task->x;
+    size_t end = dnn__depth(task->gemm);
+    for (task->p = 0; task->p < end; task->p += plan->kc) {
+        x->call.grid.k = task->depth = dnn__min(plan->kc, end - task->p);
+        const float *a = dnn__task_a(task, plan);
+        for (size_t j = 0; j < task->c.cols; j += plan->nc) {
+            x->cols = dnn__min(plan->nc, task->c.cols - j);
+            x->a = a, x->b = dnn__task_b(task, plan, task->c.col + j, x->cols);
+            x->sums = task->p ? task->sums + j : NULL;
+            dnn__prefetch idle = {(uintptr_t)a, 0, 0};
+            x->call.ahead = idle;
+            if (plan->fetch_b)
+                dnn__task_fetch_b(task, plan, j);
+
+            if (task->p + task->depth < end)
+                dnn__task_accumulate(task, j);
+            else
+                dnn__task_finish(task, plan, j);
+        }
     }
 }
 
@@ -1226,20 +1398,14 @@ static inline void dnn__blocked_task(const void *job, size_t thread, size_t inde
                                dnn__min(plan->mt, g->m - row), dnn__min(plan->nt, g->n - col));
     task.sums = task.c.data, task.ld_sums = g->ldc;
     if (plan->scratch) {
-        task.b_scratch = (float *)(void *)(plan->scratch + thread * dnn__scratch_bytes(plan));
-        task.a_scratch = task.b_scratch + dnn__b_floats(plan) + dnn__sum_floats(plan);
+        task.x.panels = (float *)(void *)(plan->scratch + thread * dnn__scratch_bytes(plan));
+        task.a_scratch = task.x.panels + dnn__b_floats(plan) + dnn__sum_floats(plan);
         if (dnn__sum_floats(plan))
-            task.sums = task.b_scratch + dnn__b_floats(plan), task.ld_sums = plan->nt;
+            task.sums = task.x.panels + dnn__b_floats(plan), task.ld_sums = plan->nt;
     }
-    for (task.p = 0; task.p < dnn__depth(g); task.p += plan->kc) {
-        task.grid.k = dnn__min(plan->kc, dnn__depth(g) - task.p);
-        const float *a = dnn__task_a(&task, plan);
-        for (size_t j = 0; j < task.c.cols; j += plan->nc) {
-            size_t cols = dnn__min(plan->nc, task.c.cols - j);
-            const float *b = dnn__task_b(&task, plan, col + j, cols);
-            dnn__task_multiply(&task, plan, a, b, j, cols);
-        }
-    }
+    task.x.call.ld_sums = task.ld_sums, task.x.padded = g->panel_stride || plan->pack_b;
+    task.x.fetch_a = plan->fetch_a, task.x.fetch_c = plan->fetch_c;
+    dnn__task_run(&task, plan);
 }
 
 /* ---- Choosing the blocks --------------------------------------------------------------------- */
@@ -1251,26 +1417,110 @@ static inline size_t dnn__even_block(size_t total, size_t limit, size_t step) {
     return step * (steps <= most ? steps : dnn__divide_up(steps, dnn__divide_up(steps, most)));
 }
 
+/* Rows a multiple of 4 KB apart all fall in the same sets of level 1. */
+static inline bool dnn__aliases(size_t ld) { return ld * sizeof(float) % 4096 == 0; }
+
+/* The usual plan: a strip of A fits level 1, and a block of B half of level 2. Each block of K is
+ * one more pass over C, and each block of columns one more over A. C is read and written, a few
+ * lines in each page, so it is far the dearer: blocks are up to eight times as deep as wide. */
+static inline void dnn__plan_for_reuse(dnn__plan *plan, size_t l1, size_t l2) {
+    const dnn__gemm *g = plan->gemm;
+    size_t nr = dnn__nr(), mr = dnn__mr(DNN__PANEL_VECTORS), kc = l1 * 3 / 4 / mr;
+    while (kc > DNN__K_UNROLL && kc / 8 > l2 / 2 / kc)
+        kc -= kc / 4;
+    plan->kc = dnn__even_block(dnn__depth(g), kc, DNN__K_UNROLL);
+    plan->nc = dnn__even_block(g->n, l2 / 2 / plan->kc, nr);
+    /* A strip that aliases would not stay in level 1, which matters if many panels use it. */
+    if (dnn__aliases(g->a.row_stride) && plan->nc >= 4 * nr && g->n >= 8 * plan->nc)
+        plan->pack_a = true;
+
+    plan->mt = dnn__even_block(g->m, plan->pack_a ? 1024 : 4096, mr);
+    plan->nt = dnn__even_block(g->n, plan->pack_a ? 4096 : plan->nc, plan->nc);
+    plan->fetch_a = plan->fetch_c;
+}
+
+/* A B from far away that few rows use cannot repay the wait for a whole block. Instead all of A
+ * stays in level 2, and panels pass by, each arriving while the one before is at work. */
+static inline void dnn__plan_for_panels(dnn__plan *plan, size_t l2) {
+    const dnn__gemm *g = plan->gemm;
+    size_t nr = dnn__nr(), kc = l2 / 2 / (g->m + 2 * nr);
+    plan->fetch_b = dnn__needs_prefetch(g->m), plan->pack_in_kernel = plan->pack_b;
+    if (plan->pack_b) { /* as wide as a round of the kernel fetches; each row is another page */
+        plan->nc = dnn__round_up(DNN__STREAMS * DNN__LINE_BYTES / sizeof(float), nr);
+        kc = dnn__min(kc, 256);
+    } else { /* memory is fastest in long runs, and two at a time */
+        plan->nc = plan->fetch_b ? nr : 2 * nr;
+        kc = g->m > 32 ? kc : l2 / 2 / (g->m + nr / 2);
+    }
+    plan->kc = dnn__even_block(g->k, kc, DNN__K_UNROLL);
+    plan->mt = g->m, plan->nt = dnn__even_block(g->n, 4096, plan->nc);
+}
+
+/* For dnn__stream_rows_of_b: rows of B as long as possible, while the sums stay in level 2. */
+static inline void dnn__plan_for_rows_of_b(dnn__plan *plan, size_t l2) {
+    const dnn__gemm *g = plan->gemm;
+    plan->pack_a = plan->pack_b = plan->pack_in_kernel = plan->fetch_c = false;
+    plan->kc = dnn__mr(DNN__PANEL_VECTORS), plan->mt = g->m;
+    plan->nc = plan->nt = dnn__even_block(g->n, l2 / 4 / g->m, dnn__nr());
+}
+
 static inline dnn__plan dnn__plan_for_caches(const dnn_ctx *ctx, const dnn__gemm *g) {
     size_t l1 = dnn__l1_bytes(ctx) / sizeof(float), l2 = dnn__l2_bytes(ctx) / sizeof(float);
-    size_t nr = dnn__nr(), mr = dnn__mr(DNN__PANEL_VECTORS);
-    dnn__plan plan = {.gemm = g};
-    plan.pack_a = g->terms > 1 || g->a.col_stride != 1 || TUNE("packa", 0);
-    plan.pack_b =
-        !g->panel_stride && (g->terms > 1 || g->b.col_stride != 1 || g->m > TUNE("inplace", 8));
-    plan.kc = dnn__even_block(dnn__depth(g), TUNE("kc", l1 / 16), DNN__K_UNROLL);
-    plan.nc = dnn__even_block(g->n, TUNE("nc", l2 / 2 / plan.kc), nr);
-    plan.mt = dnn__even_block(g->m, TUNE("mt", 2048), mr);
-    plan.nt = dnn__even_block(g->n, TUNE("nt", plan.pack_a ? 2048 : plan.nc), plan.nc);
+    size_t mr = dnn__mr(DNN__PANEL_VECTORS);
+    float b_floats = (float)g->n * (float)dnn__depth(g);
+    float floats = b_floats + (float)g->m * ((float)g->n + (float)dnn__depth(g));
+    bool far = (float)g->batch * floats > (float)l2;
+    bool plain_b = !g->panel_stride && g->terms == 1 && g->b.col_stride == 1;
+    dnn__plan plan = {.gemm = g,
+                      .pack_a = g->terms > 1 || g->a.col_stride != 1,
+                      .pack_b = !g->panel_stride,
+                      .pack_in_kernel = plain_b && b_floats <= (float)l2,
+                      .fetch_c = far};
+    if (plain_b && g->m <= (dnn__aliases(g->b.row_stride) ? 8 : 16))
+        dnn__plan_for_rows_of_b(&plan, l2);
+    else if (g->panel_stride ? g->m <= 256 : plain_b && far && g->m <= 192)
+        dnn__plan_for_panels(&plan, l2);
+    else
+        dnn__plan_for_reuse(&plan, l1, l2);
+    if (dnn__sum_floats(&plan) > l2) { /* sums of their own take no more than level 2 */
+        plan.nt = dnn__even_block(g->n, dnn__max(plan.nc, 512), plan.nc);
+        plan.mt = dnn__min(plan.mt, dnn__even_block(g->m, l2 / plan.nt, mr));
+    }
     plan.strip = dnn__round_up(dnn__max(1, l1 / 2 / plan.nc), mr);
     return plan;
 }
+
+/* How long the threads would take on tasks of mt x nt, in multiply-adds for each step along K.
+ * Beside its own work a task must bring in its parts of A and B, which favours few and square ones;
+ * and cores differ in speed, so some of the last task is spent alone, which favours many. */
+static inline float dnn__plan_time(const dnn__plan *plan, size_t mt, size_t nt) {
+    const dnn__gemm *g = plan->gemm;
+    size_t tasks = g->batch * dnn__divide_up(g->m, mt) * dnn__divide_up(g->n, nt);
+    float rows = (float)mt, vectors = (float)dnn__divide_up(nt, dnn__lanes());
+    float bring_a = (plan->pack_a ? 12.0F : 4.0F) / (float)dnn__lanes(),
+          bring_b = plan->pack_b ? 8 : 2;
+    float task = rows * vectors + rows * bring_a + vectors * bring_b;
+    return task * ((float)dnn__divide_up(tasks, plan->threads) + 0.125F);
+}
+
+/* Tries cuts into about one, two, four and eight tasks a thread, or times what the caches ask. */
 static inline void dnn__plan_for_threads(dnn__plan *plan) {
     const dnn__gemm *g = plan->gemm;
-    if (plan->threads > 1 && plan->nt * plan->threads > g->n) {
-        plan->nt = dnn__round_up(dnn__divide_up(g->n, plan->threads), dnn__nr());
-        plan->nc = dnn__min(plan->nc, plan->nt);
+    size_t nr = dnn__nr(), least_down = dnn__divide_up(g->m, plan->mt), most_nt = plan->nt;
+    size_t least = least_down * dnn__divide_up(g->n, plan->nt);
+    size_t parts = dnn__divide_up(dnn__round_up(g->batch * least, plan->threads), g->batch);
+    float best = dnn__plan_time(plan, plan->mt, plan->nt), before = FLT_MAX;
+    for (int round = 0; round < 4 && (round < 2 || best < before); round++, parts *= 2) {
+        before = best;
+        for (size_t down = least_down; down <= dnn__min(parts, g->m); down += 1 + down / 8) {
+            size_t mt = dnn__divide_up(g->m, down), across = dnn__divide_up(parts, down);
+            size_t nt = dnn__min(most_nt, dnn__round_up(dnn__divide_up(g->n, across), nr));
+            float time = dnn__plan_time(plan, mt, nt);
+            if (time < best)
+                best = time, plan->mt = mt, plan->nt = nt;
+        }
     }
+    plan->nc = dnn__even_block(plan->nt, plan->nc, nr);
 }
 
 /* Halves the longest side that costs scratch until the blocks fit, or cannot shrink. */
@@ -1303,7 +1553,8 @@ static inline dnn_status dnn__gemm_blocked(const dnn_ctx *ctx, const dnn__gemm *
     size_t least = dnn__min(dnn__scratch_bytes(&plan), DNN__LEAST_SCRATCH);
     if (least && plan.threads > 1)
         plan.threads = dnn__max(1, dnn__min(plan.threads, limit / least));
-    dnn__plan_for_threads(&plan);
+    if (plan.threads > 1)
+        dnn__plan_for_threads(&plan);
     dnn__plan_fit(&plan, limit / plan.threads);
     plan.row_tasks = dnn__divide_up(g->m, plan.mt), plan.col_tasks = dnn__divide_up(g->n, plan.nt);
 
@@ -1316,8 +1567,7 @@ static inline dnn_status dnn__gemm_blocked(const dnn_ctx *ctx, const dnn__gemm *
     return DNN_OK;
 }
 
-/* ---- Small GEMM: B fits level 1 as it is, so nothing is blocked or packed ---------------------
- */
+/* ---- Small GEMM: B fits level 1 as it is, so nothing is blocked or packed -------------------- */
 
 DNN__INLINE dnn__grid dnn__whole_grid(const dnn__gemm *g) {
     dnn__grid grid = {.k = g->k,
@@ -1334,16 +1584,20 @@ DNN__INLINE dnn__grid dnn__whole_grid(const dnn__gemm *g) {
 static inline void dnn__small_rows(const dnn__gemm *g, size_t batch, size_t row, size_t rows) {
     dnn_block c = dnn__output_block(g, batch, row, 0, rows, g->n);
     dnn__epilogue epilogue = g->epilogue;
-    dnn__grid grid = dnn__whole_grid(g);
-    dnn__extras extras = {.bias = dnn__epilogue_take_bias(&epilogue, batch),
-                          .terms = g->terms,
-                          .a_terms = g->a.terms,
-                          .b_terms = g->b.terms,
-                          .a_offset = batch * g->a.batch_stride + row * g->a.row_stride,
-                          .b_offset = batch * g->b.batch_stride,
-                          .ahead = {(uintptr_t)c.data, 0}};
-    dnn__multiply_block(&grid, rows, g->n, g->panel_stride != 0, g->a.terms[0] + extras.a_offset,
-                        g->b.terms[0] + extras.b_offset, c.data, &extras);
+    dnn__product x = {.call = {.grid = dnn__whole_grid(g),
+                               .terms = g->terms,
+                               .a_terms = g->a.terms,
+                               .b_terms = g->b.terms,
+                               .ahead = {(uintptr_t)c.data, 0, 0}},
+                      .rows = rows,
+                      .cols = g->n,
+                      .a = g->a.terms[0] + batch * g->a.batch_stride + row * g->a.row_stride,
+                      .b = g->b.terms[0] + batch * g->b.batch_stride,
+                      .bias = dnn__epilogue_take_bias(&epilogue, batch),
+                      .c = c.data,
+                      .padded = g->panel_stride != 0};
+    dnn__multiply_block(&x);
+
     dnn__epilogue_apply(epilogue, &c);
 }
 
@@ -1417,7 +1671,7 @@ DNN__INLINE void dnn__dot_step(dnn__tile tile, const dnn__dots *dots, size_t p) 
 
 DNN__INLINE void dnn__dot_kernel(size_t few, dnn__dots *dots) {
     DNN__24_VECTORS(sums);
-    dnn__tile tile = {few, DNN__DOT_MANY, dnn__lanes(), sums};
+    dnn__tile tile = {few, DNN__DOT_MANY, dnn__lanes(), sums, NULL};
     dnn__prefetch ahead = dots->ahead;
     size_t p = 0;
     dnn__tile_zero(tile);
@@ -1465,13 +1719,13 @@ DNN__NOINLINE void dnn__dot_finish(const dnn__gemm *g, const float *sums, size_t
 static inline void dnn__dot_lines(const dnn__gemm *g, dnn__lines few, dnn__lines many, float *c) {
     size_t passes = dnn__divide_up(few.count, DNN__DOT_FEW);
     size_t height = dnn__divide_up(few.count, passes);
-    dnn__dots dots = {.k = g->k, .ahead = {0, dnn__lanes() * sizeof(float) / passes}};
+    dnn__dots dots = {.k = g->k, .ahead = {0, 0, dnn__lanes() * sizeof(float) / passes}};
     for (size_t j = 0; j < many.count; j += DNN__DOT_MANY) {
         size_t width = dnn__min(DNN__DOT_MANY, many.count - j);
         for (size_t line = 0; line < DNN__DOT_MANY; line++) /* an edge repeats its last line */
             dots.many[line] = many.first + (j + dnn__min(line, width - 1)) * many.stride;
-        /* The passes over these lines share the fetching of the next. */
-        dots.ahead.address = DNN__DOT_MANY * many.stride * sizeof(float);
+        /* Several passes over these lines share the fetching of the next; one keeps memory busy. */
+        dots.ahead.address = passes > 1 ? DNN__DOT_MANY * many.stride * sizeof(float) : 0;
         for (size_t i = 0; i < few.count; i += height) {
             size_t rows = dnn__min(height, few.count - i);
             DNN__ROLLED
@@ -1507,7 +1761,7 @@ static inline bool dnn__few_cols(size_t n, size_t k) {
 static inline bool dnn__suits_dots(const dnn__gemm *g) {
     if (dnn__lanes() == 1 || g->terms > 1 || g->panel_stride)
         return false;
-    bool few_rows = g->m <= TUNE("dotm", 12) && g->k >= 16 * g->m && g->b.col_stride != 1;
+    bool few_rows = g->m <= 24 && g->k >= 24 * g->m && g->b.col_stride != 1;
     return g->a.col_stride == 1 && g->b.row_stride == 1 &&
            (g->packed || few_rows || dnn__few_cols(g->n, g->k));
 }
@@ -1527,7 +1781,7 @@ static inline void dnn__empty_rows(const dnn__gemm *g, size_t batch, size_t row,
 }
 
 static inline bool dnn__is_small(const dnn_ctx *ctx, const dnn__gemm *g) {
-    size_t floats = dnn__l1_bytes(ctx) / sizeof(float) * TUNE("small", 4) / 4;
+    size_t floats = dnn__l1_bytes(ctx) / sizeof(float);
     bool runs_along_n = g->panel_stride || g->b.col_stride == 1;
     size_t b_span = g->k * dnn__max(g->n, g->panel_stride ? 0 : g->b.row_stride);
     return runs_along_n && b_span <= floats &&
@@ -1693,8 +1947,8 @@ DNN__API dnn_status dnn_gemm_workspace_size_f32(const dnn_ctx *ctx, const dnn_ge
     if (!size)
         return DNN_ERR_NULL_RESULT;
     size_t most = 0;
-    for (unsigned form = 0; form < 6 && g.m && g.n && g.k;
-         form++) { /* each with and without beta */
+    /* Plain, packed and reduced, each with and without beta. */
+    for (unsigned form = 0; form < 6 && g.m && g.n && g.k; form++) {
         bool packed = form / 2 == 1, reduce = form / 2 == 2;
         g.beta = (float)(form % 2), g.panel_stride = packed ? g.k * dnn__nr() : 0;
         g.terms = reduce ? 8 : 1;
@@ -1777,12 +2031,12 @@ static inline dnn_status dnn__header_of(size_t n, size_t k, dnn_layout layout,
     return DNN_OK;
 }
 
-/* The header for a caller's choice of layout. This build keeps a few columns apart, in panels of
- * one, for the dot-product kernel. */
+/* The header for a caller's choice of layout. Left to itself, this build keeps a few columns apart,
+ * in panels of one, for the dot-product kernel. */
 static inline dnn_status dnn__header_for(size_t n, size_t k, const dnn_layout *target,
                                          dnn__header *header) {
-    dnn_layout native = dnn_layout_native(DNN_F32), layout = target ? *target : native;
-    if (layout.panel == native.panel && layout.k_group == native.k_group && dnn__few_cols(n, k))
+    dnn_layout layout = target ? *target : dnn_layout_native(DNN_F32);
+    if (!target && dnn__few_cols(n, k))
         layout.panel = 1;
     return dnn__header_of(n, k, layout, header);
 }
@@ -1969,6 +2223,49 @@ DNN__API dnn_status dnn_repack(const void *source, size_t source_size, const dnn
 
 /* ---- Tiny GEMM ------------------------------------------------------------------------------- */
 
+/* When K is no more than the registers, a column of B, one vector wide, can stay in them while the
+ * rows of A pass. Each row is then straight-line code, with none of a tile's addresses to set up,
+ * and the core overlaps the chains of several. */
+DNN__INLINE void dnn__shallow_kernel(size_t k, const dnn__grid *grid, const float *a,
+                                     const float *b, float *c) {
+    DNN__24_VECTORS(held);
+    dnn__vf sum;
+    dnn__vf *const sums[] = {&sum};
+    const dnn__tile column = {k, 1, grid->last_lanes, held, NULL};
+    const dnn__tile row = {1, 1, grid->last_lanes, sums, NULL};
+    const size_t lda = grid->lda, ldc = grid->ldc;
+    const bool plain = grid->plain;
+    dnn__tile_load(column, b, grid->ldb);
+    DNN__ROLLED
+    for (size_t left = grid->row_end; left; left--, a += lda, c += ldc) {
+        dnn__tile_zero(row);
+        DNN__UNROLL
+        for (size_t p = 0; p < k; p++)
+            sum = dnn__vf_fma_n(a[p], *held[p], sum);
+        if (!DNN__LIKELY(plain)) {
+            dnn__tile_scale(row, grid->alpha);
+            if (grid->beta != 0)
+                dnn__tile_add(row, grid->beta, c, 0);
+        }
+        dnn__tile_store(row, c, 0);
+    }
+}
+
+/* clang-format off */
+#define DNN__DEPTHS(X)                                                                             \
+    X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12)                                 \
+    X(13) X(14) X(15) X(16) X(17) X(18) X(19) X(20) X(21) X(22) X(23) X(24)
+/* clang-format on */
+
+#define DNN__DEFINE_SHALLOW(k)                                                                     \
+    static inline void dnn__shallow_##k(const dnn__grid *grid, const float *a, const float *b,     \
+                                        float *c) {                                                \
+        if ((k) <= DNN__ACCUMULATORS)                                                              \
+            dnn__shallow_kernel(k, grid, a, b, c);                                                 \
+    }
+#define DNN__SHALLOW_KERNEL(k) dnn__shallow_##k,
+DNN__DEPTHS(DNN__DEFINE_SHALLOW)
+
 /* A tiny GEMM's run_ is one kernel where that is enough, or else one of the functions below. Its
  * grids come first, so they lead back to it. */
 static inline const dnn_gemm_tiny *dnn__tiny_of(const dnn__grid *grids) {
@@ -1982,12 +2279,20 @@ static inline void dnn__tiny_grids(const dnn__grid *grids, const float *a, const
         tiny->kernels_[i](&grids[i], a, b, c);
 }
 
+static inline void dnn__tiny_columns(const dnn__grid *grids, const float *a, const float *b,
+                                     float *c) {
+    dnn__tiny_fn *kernel = dnn__tiny_of(grids)->kernels_[0];
+    for (size_t j = 0; j < grids[0].col_end; j += dnn__lanes())
+        kernel(&grids[0], a, b + j, c + j);
+    kernel(&grids[1], a, b + grids[0].col_end, c + grids[0].col_end);
+}
+
 static inline void dnn__tiny_with_epilogue(const dnn__grid *grids, const float *a, const float *b,
                                            float *c) {
     const dnn_gemm_desc *desc = &dnn__tiny_of(grids)->desc_;
     const dnn__epilogue epilogue = {desc->post_ops, desc->post_op_count};
     const dnn_block block = {c, grids->ldc, desc->m, desc->n, 0, 0, 0};
-    dnn__tiny_grids(grids, a, b, c);
+    dnn__tiny_of(grids)->multiply_(grids, a, b, c);
     dnn__epilogue_apply(epilogue, &block);
 }
 
@@ -2014,27 +2319,60 @@ static inline void dnn__tiny_general(const dnn__grid *grids, const float *a, con
     dnn_gemm_tiny_reduce_f32(dnn__tiny_of(grids), 1, &a, &b, c);
 }
 
-static inline void dnn__tiny_resolve(dnn_gemm_tiny *tiny, const dnn__gemm *g) {
+/* Covers columns [col, col_end) with tiles `vectors` wide, in one height or two. */
+static inline void dnn__tiny_cover(dnn_gemm_tiny *tiny, dnn__grid grid, size_t col, size_t col_end,
+                                   size_t vectors) {
+    size_t m = tiny->desc_.m;
+    dnn__row_cut cut = {m, m};
+    if (vectors <= DNN__PANEL_VECTORS)
+        cut = dnn__cut_rows(m, vectors);
+    dnn__grid_set_cols(&grid, col, col_end, false);
+    for (grid.row_end = cut.split; grid.row < m; grid.row = grid.row_end, grid.row_end = m) {
+        tiny->grids_[tiny->grid_count_] = grid;
+        tiny->kernels_[tiny->grid_count_++] =
+            dnn__tiny_kernel(dnn__tile_index(cut.height--, vectors));
+    }
+}
+
+/* At most four grids: full tiles and the edge in two heights each or, for the lowest, in one. */
+static inline dnn__tiny_fn *dnn__tiny_in_tiles(dnn_gemm_tiny *tiny, dnn__grid grid) {
+    size_t n = tiny->desc_.n, full = n - n % dnn__nr();
+    size_t wide = tiny->desc_.m <= DNN__WIDE_ROWS ? n - n % (2 * dnn__nr()) : 0;
+    if (wide)
+        dnn__tiny_cover(tiny, grid, 0, wide, DNN__WIDE_VECTORS);
+    if (wide < full)
+        dnn__tiny_cover(tiny, grid, wide, full, DNN__PANEL_VECTORS);
+    if (full < n)
+        dnn__tiny_cover(tiny, grid, full, n, dnn__divide_up(n - full, dnn__lanes()));
+    return tiny->grid_count_ > 1 ? dnn__tiny_grids : tiny->kernels_[0];
+}
+
+/* The first grid serves each column of vectors but the last, if there are several. */
+static inline dnn__tiny_fn *dnn__tiny_in_columns(dnn_gemm_tiny *tiny, dnn__grid grid) {
+    static dnn__tiny_fn *const kernels[] = {DNN__DEPTHS(DNN__SHALLOW_KERNEL)};
+    size_t last = (tiny->desc_.n - 1) / dnn__lanes() * dnn__lanes();
+    grid.plain = grid.alpha == 1 && grid.beta == 0;
+    grid.row_end = tiny->desc_.m, grid.col_end = last, grid.last_lanes = dnn__lanes();
+    tiny->grids_[0] = grid;
+    grid.last_lanes = tiny->desc_.n - last;
+    tiny->grids_[last != 0] = grid;
+    tiny->kernels_[0] = kernels[grid.k - 1];
+    return last ? dnn__tiny_columns : tiny->kernels_[0];
+}
+
+static inline dnn__tiny_fn *dnn__tiny_resolve(dnn_gemm_tiny *tiny, const dnn__gemm *g) {
     bool turn = g->b.col_stride != 1;
     if (!g->m || !g->n || !g->k || g->alpha == 0 ||
-        (turn && (g->n * g->k > DNN__TINY_FLOATS || dnn__suits_dots(g)))) {
-        tiny->run_ = dnn__tiny_general;
-        return;
-    }
-    dnn__cover cover = {g->m, g->n, false, 0, 0};
+        (turn && (g->n * g->k > DNN__TINY_FLOATS || dnn__suits_dots(g))))
+        return dnn__tiny_general;
     dnn__grid grid = dnn__whole_grid(g);
     grid.ldb = turn ? g->n : grid.ldb;
-    for (; dnn__next_grid(&cover, &grid); tiny->grid_count_++) {
-        tiny->grids_[tiny->grid_count_] = grid;
-        tiny->kernels_[tiny->grid_count_] =
-            dnn__tiny_kernel(dnn__tile_index(cover.height, cover.vectors));
-    }
+    /* One multiply-add for each load of A is too few unless a vector is wide. */
+    bool shallow = DNN__VECTOR_BYTES >= 32 && g->k <= DNN__ACCUMULATORS && grid.a_step == 1;
+    tiny->multiply_ = shallow ? dnn__tiny_in_columns(tiny, grid) : dnn__tiny_in_tiles(tiny, grid);
     if (turn)
-        tiny->run_ = dnn__tiny_transposed;
-    else if (g->epilogue.count)
-        tiny->run_ = dnn__tiny_with_epilogue;
-    else
-        tiny->run_ = tiny->grid_count_ > 1 ? dnn__tiny_grids : tiny->kernels_[0];
+        return dnn__tiny_transposed;
+    return g->epilogue.count ? dnn__tiny_with_epilogue : tiny->multiply_;
 }
 
 DNN__API dnn_status dnn_gemm_tiny_init_f32(dnn_gemm_tiny *tiny, const dnn_gemm_desc *desc,
@@ -2045,7 +2383,7 @@ DNN__API dnn_status dnn_gemm_tiny_init_f32(dnn_gemm_tiny *tiny, const dnn_gemm_d
         return DNN_ERR_NULL_RESULT;
     memset(tiny, 0, sizeof *tiny);
     tiny->desc_ = *desc, tiny->alpha_ = alpha, tiny->beta_ = beta;
-    dnn__tiny_resolve(tiny, &g);
+    tiny->run_ = dnn__tiny_resolve(tiny, &g);
     return DNN_OK;
 }
 

@@ -27,8 +27,7 @@
 #define DNN__ACCUMULATORS 8 /* of 16 registers: 4 rows by 2 vectors, 4 of A and 2 of B */
 #define DNN__PANEL_VECTORS 2
 #ifdef __clang__
-#define DNN__MAX_ROWS 3 /* it loads B several steps ahead, and spills a taller tile to make room   \
-                         */
+#define DNN__MAX_ROWS 3 /* it loads B several steps ahead, so a taller tile spills */
 #else
 #define DNN__MAX_ROWS 6
 #endif
@@ -90,10 +89,14 @@ DNN__INLINE dnn__vf dnn__vf_fma(dnn__vf a, dnn__vf b, dnn__vf c) {
 }
 
 /* A lane is chosen within each 128 bits, so the four values are repeated across the register. */
-DNN__INLINE dnn__vf dnn__arm_load_four(const float *p) { return svld1rq_f32(svptrue_b8(), p); }
 #ifdef __clang__
+/* As plain loads: clang repeats svld1rq after each prefetch, and then spills. */
+DNN__INLINE dnn__vf dnn__arm_load_four(const float *p) {
+    return svdupq_n_f32(p[0], p[1], p[2], p[3]);
+}
 #define DNN__ARM_FMA_LANE(sum, b, four, lane) ((sum) = svmla_lane_f32(sum, b, four, lane))
 #else
+DNN__INLINE dnn__vf dnn__arm_load_four(const float *p) { return svld1rq_f32(svptrue_b8(), p); }
 #define DNN__ARM_FMA_LANE(sum, b, four, lane)                                                      \
     __asm__ volatile("fmla %0.s, %1.s, %2.s[" #lane "]" : "+w"(sum) : "w"(b), "y"(four))
 #endif
@@ -331,6 +334,18 @@ DNN__ANY_CPU static bool dnn__arm_has(const struct dnn__arm_extension *extension
 }
 #endif
 
+/* Whether this thread's SVE vector length is one that the compiler allowed for. */
+DNN__ANY_CPU static bool dnn__arm_length_suits(void) {
+#if defined(__linux__) && defined(__ARM_FEATURE_SVE_BITS) && __ARM_FEATURE_SVE_BITS > 0
+    return (prctl(PR_SVE_GET_VL) & PR_SVE_VL_LEN_MASK) == __ARM_FEATURE_SVE_BITS / 8;
+#elif defined(__linux__) && defined(__ARM_FEATURE_SVE) && defined(__clang__)
+    int bytes = prctl(PR_SVE_GET_VL) & PR_SVE_VL_LEN_MASK;
+    return (bytes & (bytes - 1)) == 0; /* clang divides by the length with shifts and masks */
+#else
+    return true;
+#endif
+}
+
 DNN__ANY_CPU static bool dnn__isa_identify(uint64_t *features) {
     bool supported = true;
     *features = 0;
@@ -340,12 +355,7 @@ DNN__ANY_CPU static bool dnn__isa_identify(uint64_t *features) {
         else if (dnn__arm_extensions[i].used)
             supported = false;
     }
-#if defined(__linux__) && defined(__ARM_FEATURE_SVE_BITS) && __ARM_FEATURE_SVE_BITS > 0
-    /* -msve-vector-bits ties a build to one vector length. */
-    if ((prctl(PR_SVE_GET_VL) & PR_SVE_VL_LEN_MASK) != __ARM_FEATURE_SVE_BITS / 8)
-        supported = false;
-#endif
-    return supported;
+    return supported && dnn__arm_length_suits();
 }
 
 #endif /* DNN_ISA_NEON_SVE_H */

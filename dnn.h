@@ -960,7 +960,7 @@ static inline void dnn__loop_task(void *arg, size_t thread) {
 static inline void dnn__parallel(const dnn_ctx *ctx, size_t threads, size_t pieces,
                                  dnn__piece_fn *run, const void *job) {
     threads = dnn__min(dnn__min(threads, ctx->threads), pieces);
-    if (threads > 1) {
+    if (threads > 1 && ctx->parallel_for) {
         dnn__loop loop = {run, job, threads, pieces, threads, dnn__fp_mode_get()};
         ctx->parallel_for(ctx->pool, threads, dnn__loop_task, &loop);
     } else {

@@ -280,6 +280,11 @@ DNN__INLINE dnn__vf *dnn__tile_at(dnn__tile tile, size_t i, size_t j) {
     return tile.sums[i * tile.vectors + j];
 }
 
+DNN__INLINE dnn__tile dnn__whole_vectors(dnn__tile tile) {
+    tile.last_lanes = dnn__lanes();
+    return tile;
+}
+
 /* Vector j of a row as wide as the tile. Only the last can be partial. */
 DNN__INLINE dnn__vf dnn__tile_read(dnn__tile tile, const float *row, size_t j) {
     const float *p = row + j * dnn__lanes();
@@ -429,7 +434,7 @@ DNN__INLINE void dnn__tile_finish(dnn__tile tile, const dnn__grid *grid, const f
 DNN__INLINE void dnn__grid_kernel(size_t rows, size_t vectors, const dnn__grid *grid,
                                   const float *a, const float *b, float *c) {
     DNN__24_VECTORS(sums);
-    const dnn__tile whole = {rows, vectors, dnn__lanes(), sums, NULL};
+
     const dnn__tile tile = {
         rows, vectors, vectors > DNN__PANEL_VECTORS ? dnn__lanes() : grid->last_lanes, sums, NULL};
     size_t row = grid->row;
@@ -441,7 +446,7 @@ DNN__INLINE void dnn__grid_kernel(size_t rows, size_t vectors, const dnn__grid *
             dnn__tile_zero(tile);
             dnn__tile_multiply(tile, grid, a + row * grid->lda, b + col, NULL);
             if (!DNN__MASKS && tile.last_lanes == dnn__lanes())
-                dnn__tile_finish(whole, grid, NULL, c + row * grid->ldc + col);
+                dnn__tile_finish(dnn__whole_vectors(tile), grid, NULL, c + row * grid->ldc + col);
             else
                 dnn__tile_finish(tile, grid, NULL, c + row * grid->ldc + col);
         } while ((col += vectors * dnn__lanes()) < grid->col_end);
@@ -821,8 +826,9 @@ static inline dnn_status dnn__epilogue_check(dnn__epilogue epilogue, size_t batc
 
 /* A tile of under 8 accumulators waits on the latency of its chains, so the shortest tiles also
  * come two panels wide. */
-#define DNN__WIDE_VECTORS (2 * DNN__PANEL_VECTORS)
-#define DNN__WIDE_ROWS (DNN__VECTOR_BYTES > 4 ? 4 / DNN__PANEL_VECTORS : 0)
+#define DNN__WIDE_VECTORS ((size_t)2 * DNN__PANEL_VECTORS)
+#define DNN__WIDE_ROWS                                                                             \
+    (DNN__VECTOR_BYTES > 4 ? (DNN__ACCUMULATORS < 12 ? 2 : 4) / DNN__PANEL_VECTORS : 0)
 #define DNN__TILE_EXISTS(rows, vectors)                                                            \
     ((vectors) <= DNN__PANEL_VECTORS                                                               \
          ? (rows) <= DNN__MAX_ROWS && (rows) * (vectors) <= DNN__ACCUMULATORS                      \
@@ -863,14 +869,15 @@ DNN__INLINE const dnn__call *dnn__read_again(const dnn__call *call) {
 DNN__INLINE void dnn__tile_kernel(size_t rows, size_t vectors, const dnn__call *call,
                                   float **copy) {
     DNN__24_VECTORS(sums);
-    const dnn__tile whole = {rows, vectors, dnn__lanes(), sums, NULL};
+
     const dnn__tile tile = {
         rows, vectors, copy || vectors > DNN__PANEL_VECTORS ? dnn__lanes() : call->grid.last_lanes,
         sums, copy};
 
+    const dnn__tile of_c = DNN__MASKS ? tile : dnn__whole_vectors(tile);
     const float *a = call->a, *b = call->b;
     if (call->sums)
-        dnn__tile_load(DNN__MASKS ? tile : whole, call->sums, call->ld_sums);
+        dnn__tile_load(of_c, call->sums, call->ld_sums);
     else
         dnn__tile_zero(tile);
     DNN__ROLLED
@@ -882,7 +889,7 @@ DNN__INLINE void dnn__tile_kernel(size_t rows, size_t vectors, const dnn__call *
         a = call->a_terms[t] + (call->a - call->a_terms[0]);
         b = call->b_terms[t] + (call->b - call->b_terms[0]);
     }
-    dnn__tile_finish(DNN__MASKS ? tile : whole, &call->grid, call->bias, call->c);
+    dnn__tile_finish(of_c, &call->grid, call->bias, call->c);
 }
 
 typedef void dnn__block_fn(const dnn__call *call);
@@ -1153,8 +1160,8 @@ static inline size_t dnn__gemm_threads(const dnn_ctx *ctx, const dnn__gemm *g) {
 /* ---- Packing blocks -------------------------------------------------------------------------- */
 
 DNN__NOINLINE void dnn__transpose(float *to, size_t ld_to, const float *from, size_t ld,
-                                  size_t rows, size_t cols) {
-    dnn__transpose_inline(to, ld_to, from, ld, rows, cols);
+                                  size_t lines, size_t length) {
+    dnn__transpose_inline(to, ld_to, from, ld, lines, length);
 }
 
 /* Rearranges depth x cols of B into panels, so that the kernel reads each as one linear stream:
@@ -1321,7 +1328,7 @@ static inline void dnn__task_fetch_b(dnn__task *task, const dnn__plan *plan, siz
     dnn__prefetch *ahead = &task->x.call.ahead;
     ahead->address = (uintptr_t)(g->b.terms[0] + task->c.batch * g->b.batch_stride);
     if (g->panel_stride) { /* one run, cut into streams */
-        size_t tiles = dnn__divide_up(task->c.rows, dnn__mr(DNN__PANEL_VECTORS));
+        size_t tiles = (task->c.rows - 1) / dnn__mr(DNN__PANEL_VECTORS) + 1;
         size_t row_bytes = nr * sizeof(float);
         ahead->address += col / nr * g->panel_stride * sizeof(float) + p * row_bytes;
         ahead->gap = task->depth * row_bytes / DNN__STREAMS;
@@ -1436,7 +1443,7 @@ static inline void dnn__plan_for_reuse(dnn__plan *plan, size_t l1, size_t l2) {
 
     plan->mt = dnn__even_block(g->m, plan->pack_a ? 1024 : 4096, mr);
     plan->nt = dnn__even_block(g->n, plan->pack_a ? 4096 : plan->nc, plan->nc);
-    plan->fetch_a = plan->fetch_c;
+    plan->fetch_a = plan->fetch_c && (plan->pack_a || g->a.col_stride == 1);
 }
 
 /* A B from far away that few rows use cannot repay the wait for a whole block. Instead all of A
@@ -1450,7 +1457,7 @@ static inline void dnn__plan_for_panels(dnn__plan *plan, size_t l2) {
         kc = dnn__min(kc, 256);
     } else { /* memory is fastest in long runs, and two at a time */
         plan->nc = plan->fetch_b ? nr : 2 * nr;
-        kc = g->m > 32 ? kc : l2 / 2 / (g->m + nr / 2);
+        kc = plan->fetch_b ? kc : l2 / 2 / g->m;
     }
     plan->kc = dnn__even_block(g->k, kc, DNN__K_UNROLL);
     plan->mt = g->m, plan->nt = dnn__even_block(g->n, 4096, plan->nc);
@@ -1471,8 +1478,11 @@ static inline dnn__plan dnn__plan_for_caches(const dnn_ctx *ctx, const dnn__gemm
     float floats = b_floats + (float)g->m * ((float)g->n + (float)dnn__depth(g));
     bool far = (float)g->batch * floats > (float)l2;
     bool plain_b = !g->panel_stride && g->terms == 1 && g->b.col_stride == 1;
+    /* A transposed A needs the kernel's careful steps, which are quick with masks while it is near.
+     */
+    bool near_a = DNN__MASKS && g->a.col_stride <= l2 / 2 / g->k && !dnn__aliases(g->a.col_stride);
     dnn__plan plan = {.gemm = g,
-                      .pack_a = g->terms > 1 || g->a.col_stride != 1,
+                      .pack_a = g->terms > 1 || (g->a.col_stride != 1 && !near_a),
                       .pack_b = !g->panel_stride,
                       .pack_in_kernel = plain_b && b_floats <= (float)l2,
                       .fetch_c = far};

@@ -183,8 +183,12 @@ DNN__INLINE dnn__vf dnn__vf_fma_n(float a, dnn__vf b, dnn__vf c) {
 #ifndef __clang__
 #define DNN__ISA_HAS_ACCUMULATE
 DNN__INLINE dnn__vf dnn__vf_accumulate(dnn__vf a, dnn__vf b, dnn__vf sum) {
+#if defined(__AVX512F__) || defined(__FMA__)
+    __asm__("vfmadd231ps {%2, %1, %0|%0, %1, %2}" : "+v"(sum) : "v"(a), "v"(b));
+#else
     sum = dnn__vf_fma(a, b, sum);
     __asm__("" : "+v"(sum) : "v"(a), "v"(b));
+#endif
     return sum;
 }
 #endif

@@ -72,7 +72,8 @@ static void open_output(problem *p, rng *r) {
     EXPECT(p->initial_c);
     fill_floats(p->initial_c, extent(&c), PADDING_MARKER);
     fill(p->initial_c, &c, s->beta != 0 ? r : NULL);
-    memcpy(p->c, p->initial_c, p->memory.c.bytes);
+    if (p->c)
+        memcpy(p->c, p->initial_c, p->memory.c.bytes);
 }
 
 /* Listed from the last matrix to the first, so that a kernel must follow the pointers. */

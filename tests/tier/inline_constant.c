@@ -18,7 +18,7 @@
 #define LIST(trans_a, trans_b, m, n, k, alpha, beta)                                               \
     {trans_a, trans_b, m, n, k, alpha, beta, gemm_##m##_##n##_##k},
 
-SHAPES(DEFINE)
+SHAPES(DEFINE) /* NOLINT(bugprone-branch-clone): square shapes */
 
 const constant_gemm constant_gemms[] = {SHAPES(LIST)};
 const size_t constant_gemm_count = sizeof constant_gemms / sizeof *constant_gemms;

@@ -404,6 +404,7 @@ DNN__INLINE dnn__vf dnn__vf_fma_lane(const float *four, size_t i, dnn__vf b, dnn
 
 DNN__INLINE size_t dnn__min(size_t a, size_t b) { return a < b ? a : b; }
 DNN__INLINE size_t dnn__max(size_t a, size_t b) { return a > b ? a : b; }
+/* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): it cannot see that empty problems leave early */
 DNN__INLINE size_t dnn__divide_up(size_t a, size_t b) { return a / b + (a % b != 0); }
 DNN__INLINE size_t dnn__round_up(size_t a, size_t step) { return dnn__divide_up(a, step) * step; }
 

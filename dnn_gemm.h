@@ -249,6 +249,13 @@ DNN__INLINE void dnn_sgemm_inline(dnn_trans trans_a, dnn_trans trans_b, size_t m
 
 #define DNN__K_UNROLL ((size_t)4)
 
+/* A microcontroller's flash is worth more than the last few percent of speed. */
+#if defined(__OPTIMIZE_SIZE__) && DNN__VECTOR_BYTES == 4
+#define DNN__SAVE_FLASH 1
+#else
+#define DNN__SAVE_FLASH 0
+#endif
+
 /* NR: the columns in a panel of B, and in a full tile. */
 DNN__INLINE size_t dnn__nr(void) { return DNN__PANEL_VECTORS * dnn__lanes(); }
 
@@ -387,7 +394,8 @@ DNN__INLINE void dnn__tile_multiply_rows(dnn__tile tile, const dnn__grid *grid,
                                          const dnn__prefetch *ahead) {
     size_t p = 0, ldb = grid->ldb, panel_stride = grid->panel_stride;
     /* With masks a careful step is nearly as quick, so edge tiles can save the code. */
-    size_t k_fast = DNN__MASKS && tile.vectors < DNN__PANEL_VECTORS ? 0 : grid->k_fast;
+    bool careful = DNN__SAVE_FLASH || (DNN__MASKS && tile.vectors < DNN__PANEL_VECTORS);
+    size_t k_fast = careful ? 0 : grid->k_fast;
     uintptr_t fetch = ahead ? ahead->address : 0;
     DNN__ROLLED
     for (; p < k_fast; p += DNN__K_UNROLL) {
@@ -1027,7 +1035,7 @@ static inline void dnn__multiply_tile(const dnn__call *call, size_t rows, size_t
 /* The first tile to use a panel, which it fills from B as it lies. */
 static inline void dnn__multiply_and_pack(dnn__call *call, size_t rows, size_t cols, const float *b,
                                           size_t ldb) {
-    if (rows == dnn__mr(DNN__PANEL_VECTORS) && cols == dnn__nr()) {
+    if (!DNN__SAVE_FLASH && rows == dnn__mr(DNN__PANEL_VECTORS) && cols == dnn__nr()) {
         call->b = b, call->grid.ldb = ldb;
         dnn__block_packing(call);
         call->grid.ldb = dnn__nr();

@@ -967,8 +967,9 @@ DNN__NOINLINE void dnn__copy_padded(float *to, const float *from, size_t ld, siz
 
 #if !DNN__MASKS
 /* Runs an edge tile on copies that are a whole number of vectors wide. */
-static inline void dnn__bounce_tile(dnn__block_fn *kernel, dnn__call call, size_t rows,
+DNN__NOINLINE void dnn__bounce_tile(dnn__block_fn *kernel, const dnn__call *edge, size_t rows,
                                     size_t cols) {
+    dnn__call call = *edge;
     enum { most = DNN__ACCUMULATORS * (DNN__VECTOR_BYTES / sizeof(float)) };
     float out[most], sums[most], bias[most / 4], *c = call.c;
     size_t width = dnn__round_up(cols, dnn__lanes()), ldc = call.grid.ldc;
@@ -1020,12 +1021,12 @@ static inline void dnn__look_ahead(dnn__product *x, size_t i, size_t j, size_t h
     }
 }
 
-static inline void dnn__multiply_tile(const dnn__call *call, size_t rows, size_t cols) {
+DNN__INLINE void dnn__multiply_tile(const dnn__call *call, size_t rows, size_t cols) {
     dnn__block_fn *kernel =
         dnn__block_kernel(dnn__tile_index(rows, dnn__divide_up(cols, dnn__lanes())));
 #if !DNN__MASKS
     if (cols % dnn__lanes()) {
-        dnn__bounce_tile(kernel, *call, rows, cols);
+        dnn__bounce_tile(kernel, call, rows, cols);
         return;
     }
 #endif
@@ -1075,12 +1076,16 @@ static inline void dnn__multiply_strip(dnn__product *x, size_t i, size_t height)
     x->unpacked = NULL;
 }
 
+/* The next tile's height. The last two share what is left, as a very low one would be slow. */
+DNN__INLINE size_t dnn__next_height(size_t left, size_t most) {
+    return left <= most ? left : dnn__min(most, (left + 1) / 2);
+}
+
 DNN__NOINLINE void dnn__multiply_block(dnn__product *x) {
-    dnn__row_cut cut = x->cols >= dnn__nr()
-                           ? dnn__cut_rows(x->rows, DNN__PANEL_VECTORS)
-                           : dnn__cut_rows(x->rows, dnn__divide_up(x->cols, dnn__lanes()));
+    size_t most = x->cols >= dnn__nr() ? dnn__mr(DNN__PANEL_VECTORS)
+                                       : dnn__mr(dnn__divide_up(x->cols, dnn__lanes()));
     for (size_t i = 0, height; i < x->rows; i += height) {
-        height = cut.height - (i >= cut.split);
+        height = dnn__next_height(x->rows - i, most);
         dnn__multiply_strip(x, i, height);
     }
 }
@@ -1734,16 +1739,21 @@ DNN__NOINLINE void dnn__dot_finish(const dnn__gemm *g, const float *sums, size_t
     }
 }
 
+/* The many are cut into DNN__DOT_MANY bands, and a tile takes one line from each. Where lines
+ * follow one another in memory, each band is then one long stream. */
 static inline void dnn__dot_lines(const dnn__gemm *g, dnn__lines few, dnn__lines many, float *c) {
     size_t passes = dnn__divide_up(few.count, DNN__DOT_FEW);
-    size_t height = dnn__divide_up(few.count, passes);
+    size_t height = dnn__divide_up(few.count, passes),
+           band = dnn__divide_up(many.count, DNN__DOT_MANY);
     dnn__dots dots = {.k = g->k, .ahead = {0, 0, dnn__lanes() * sizeof(float) / passes}};
-    for (size_t j = 0; j < many.count; j += DNN__DOT_MANY) {
-        size_t width = dnn__min(DNN__DOT_MANY, many.count - j);
-        for (size_t line = 0; line < DNN__DOT_MANY; line++) /* an edge repeats its last line */
-            dots.many[line] = many.first + (j + dnn__min(line, width - 1)) * many.stride;
+    for (size_t j = 0; j < band; j++) {
+        size_t width = 0;
+        for (size_t line = 0; line < DNN__DOT_MANY; line++) { /* an edge repeats its last line */
+            width += j + line * band < many.count;
+            dots.many[line] = many.first + (j + (width - 1) * band) * many.stride;
+        }
         /* Several passes over these lines share the fetching of the next; one keeps memory busy. */
-        dots.ahead.address = passes > 1 ? DNN__DOT_MANY * many.stride * sizeof(float) : 0;
+        dots.ahead.address = passes > 1 ? many.stride * sizeof(float) : 0;
         for (size_t i = 0; i < few.count; i += height) {
             size_t rows = dnn__min(height, few.count - i);
             DNN__ROLLED
@@ -1753,7 +1763,8 @@ static inline void dnn__dot_lines(const dnn__gemm *g, dnn__lines few, dnn__lines
             DNN__ROLLED
             for (size_t line = 0; line < rows; line++)
                 dnn__dot_finish(g, dots.results[line], width,
-                                c + (i + line) * few.c_stride + j * many.c_stride, many.c_stride);
+                                c + (i + line) * few.c_stride + j * many.c_stride,
+                                band * many.c_stride);
         }
     }
 }
@@ -1786,7 +1797,7 @@ static inline bool dnn__suits_dots(const dnn__gemm *g) {
 
 static inline void dnn__gemm_dots(const dnn_ctx *ctx, const dnn__gemm *g) {
     dnn__runs work = {.gemm = g, .compute = dnn__dot_run, .total = dnn__max(g->m, g->n)};
-    work.length = 64 * DNN__DOT_MANY;
+    work.length = 129 * DNN__DOT_MANY; /* odd, to keep the bands out of the same cache sets */
     dnn__in_runs(ctx, work, DNN__DOT_MANY);
 }
 
@@ -1916,6 +1927,42 @@ DNN__NOINLINE dnn_status dnn__gemm_checked(const dnn_ctx *ctx, const dnn_gemm_de
     return dnn__gemm_run(ctx, g);
 }
 
+/* ---- The short way --------------------------------------------------------------------------- */
+
+/* Describing a problem in full takes longer than the smallest products do. So one that is plainly
+ * valid, within level 1 and too small for a second thread goes straight to the kernels. */
+DNN__INLINE bool dnn__goes_straight(const dnn_ctx *ctx, const dnn_gemm_desc *d) {
+    if (DNN__SAVE_FLASH || ((d->m - 1) | (d->n - 1) | (d->k - 1)) >= 64 ||
+        (d->lda | d->ldb | d->ldc) >= 4096)
+        return false;
+    return d->trans_a == DNN_NO_TRANS && d->trans_b == DNN_NO_TRANS && d->n > 1 && d->lda >= d->k &&
+           d->ldb >= d->n && d->ldc >= d->n && d->k * d->ldb <= 4096 &&
+           dnn__use_ctx(&ctx) == DNN_OK &&
+           dnn__threads_for(ctx, d->m * d->n * d->k / dnn__lanes()) == 1;
+}
+
+DNN__INLINE void dnn__multiply_straight(const dnn_gemm_desc *d, float alpha, const float *a,
+                                        const float *b, float beta, float *c) {
+    dnn__call call; /* set field by field: zeroing it all would double the time */
+    call.grid.k = d->k, call.grid.lda = d->lda, call.grid.a_step = 1, call.grid.ldb = d->ldb;
+    call.grid.ldc = d->ldc, call.grid.panel_stride = dnn__nr(), call.grid.alpha = alpha,
+    call.grid.beta = beta;
+    call.sums = call.bias = NULL, call.terms = call.ld_sums = 0;
+    call.ahead.address = (uintptr_t)c, call.ahead.gap = call.ahead.step = 0;
+    for (size_t j = 0; j < d->n; j += dnn__nr()) {
+        size_t width = dnn__min(dnn__nr(), d->n - j);
+        size_t most = width + dnn__lanes() > dnn__nr() ? dnn__mr(DNN__PANEL_VECTORS)
+                                                       : dnn__mr(DNN__PANEL_VECTORS - 1);
+        dnn__grid_set_cols(&call.grid, j, j + width, false);
+        call.b = b + j;
+        for (size_t i = 0, height; i < d->m; i += height) {
+            height = dnn__next_height(d->m - i, most);
+            call.a = a + i * d->lda, call.c = c + i * d->ldc + j;
+            dnn__multiply_tile(&call, height, width);
+        }
+    }
+}
+
 /* ---- Entry points ---------------------------------------------------------------------------- */
 
 DNN__API dnn_status dnn_gemm_f32(const dnn_ctx *ctx, const dnn_gemm_desc *desc, float alpha,
@@ -1933,7 +1980,12 @@ DNN__API dnn_status dnn_sgemm(const dnn_ctx *ctx, dnn_trans trans_a, dnn_trans t
         return DNN_ERR_LDB;
     if (!ldc && n)
         return DNN_ERR_LDC;
-    dnn_gemm_desc desc = {trans_a, trans_b, m, n, k, lda, ldb, ldc, NULL, 0};
+    const dnn_gemm_desc shape = {trans_a, trans_b, m, n, k, lda, ldb, ldc, NULL, 0};
+    if (a && b && c && a != c && b != c && alpha != 0 && dnn__goes_straight(ctx, &shape)) {
+        dnn__multiply_straight(&shape, alpha, a, b, beta, c);
+        return DNN_OK;
+    }
+    const dnn_gemm_desc desc = shape; /* a copy, so that the other can stay in registers */
     return dnn_gemm_f32(ctx, &desc, alpha, a, b, beta, c);
 }
 

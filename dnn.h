@@ -538,6 +538,35 @@ static inline size_t dnn__usable_cores(void) {
     return dnn__min(dnn__max(cores, 1), dnn__cgroup_cores("/proc/self/cgroup", "/sys/fs/cgroup"));
 }
 
+/* The number of CPUs in a list such as "0-3,8", and at least 1. */
+static inline size_t dnn__count_cpus(char *list) {
+    size_t count = 0;
+    for (; *list >= '0' && *list <= '9'; list += *list == ',') {
+        size_t first = strtoul(list, &list, 10);
+        size_t last = *list == '-' ? strtoul(list + 1, &list, 10) : first;
+        count += dnn__max(first, last) - first + 1;
+    }
+    return dnn__max(count, 1);
+}
+
+/* Levels 1 to 3 as dnn_hardware counts them, from one CPU's cache folder in sysfs. The CPUs that
+ * share a level 1 are the threads of one core; any others that share a level 2 are its cluster. */
+static inline void dnn__sysfs_caches(const char *root, size_t bytes[3]) {
+    size_t cpus[3] = {1, 1, 1};
+    char folder[512], line[64], *unit;
+    for (int i = 0; i < 8 && snprintf(folder, sizeof folder, "%s/index%d", root, i) > 0; i++) {
+        size_t level = strtoul(dnn__read_line(folder, "level", line), NULL, 10);
+        bool holds_data = strcmp(dnn__read_line(folder, "type", line), "Instruction\n") != 0;
+        if (!holds_data || level < 1 || level > 3)
+            continue;
+        size_t size = strtoul(dnn__read_line(folder, "size", line), &unit, 10);
+        bytes[level - 1] = *unit == 'K' ? size * 1024 : 0;
+        cpus[level - 1] = dnn__count_cpus(dnn__read_line(folder, "shared_cpu_list", line));
+    }
+    bytes[2] = bytes[2] ? bytes[2] : bytes[1];
+    bytes[1] /= dnn__max(cpus[1] / cpus[0], 1);
+}
+
 #elif !defined(DNN_NO_THREADS) && defined(_SC_NPROCESSORS_ONLN)
 static inline size_t dnn__usable_cores(void) {
     long cores = sysconf(_SC_NPROCESSORS_ONLN);
@@ -546,6 +575,38 @@ static inline size_t dnn__usable_cores(void) {
 
 #else
 static inline size_t dnn__usable_cores(void) { return 1; }
+#endif
+
+#if defined(__linux__) && !defined(DNN_NO_THREADS)
+/* Where cores differ the first is usually a small one, whose blocks fit the others too. */
+static inline void dnn__system_caches(size_t bytes[3]) {
+    dnn__sysfs_caches("/sys/devices/system/cpu/cpu0/cache", bytes);
+}
+
+#elif defined(__APPLE__) && !defined(DNN_NO_THREADS)
+/* Declared here, since its header does not compile under _POSIX_C_SOURCE. */
+#ifdef __cplusplus
+extern "C"
+#endif
+    int
+    sysctlbyname(const char *name, void *value, size_t *size, void *new_value, size_t new_size);
+
+static inline size_t dnn__sysctl(const char *name, size_t fallback) {
+    uint64_t value = 0; /* some have 32 bits, which fill its low half */
+    size_t size = sizeof value;
+    return sysctlbyname(name, &value, &size, NULL, 0) == 0 && value ? (size_t)value : fallback;
+}
+
+/* perflevel0 is the performance cores, each cluster of which shares a level 2. */
+static inline void dnn__system_caches(size_t bytes[3]) {
+    size_t l2 = dnn__sysctl("hw.perflevel0.l2cachesize", dnn__sysctl("hw.l2cachesize", 0));
+    bytes[0] = dnn__sysctl("hw.perflevel0.l1dcachesize", dnn__sysctl("hw.l1dcachesize", 0));
+    bytes[1] = l2 / dnn__sysctl("hw.perflevel0.cpusperl2", 1);
+    bytes[2] = dnn__sysctl("hw.l3cachesize", l2);
+}
+
+#else
+static inline void dnn__system_caches(size_t bytes[3]) { memset(bytes, 0, 3 * sizeof *bytes); }
 #endif
 
 DNN__API const char *dnn_isa_name(void) { return DNN__ISA_NAME; }
@@ -567,6 +628,8 @@ DNN__API dnn_hardware dnn_hardware_probe(void) {
 #ifdef DNN__ISA_KNOWS_CACHES
     dnn__isa_caches(caches);
 #endif
+    if (!caches[0])
+        dnn__system_caches(caches);
     dnn_hardware hardware = {.isa = DNN__ISA_NAME, .vector_bytes = DNN__REGISTER_BYTES};
     dnn__isa_identify(&hardware.features);
     hardware.l1_bytes = dnn__or_default(caches[0], (size_t)DNN__L1_BYTES);

@@ -11,6 +11,8 @@ HEADERS := $(wildcard dnn*.h ops/*.h)
 -include bench/bench.mk
 -include bench/kernel_model/model.mk
 -include tests/tests.mk
+-include examples/examples.mk
+-include tests/portability.mk
 
 .PHONY: clean
 clean:

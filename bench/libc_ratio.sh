@@ -5,9 +5,9 @@
 # CONTENDER=glibc to race that build against itself, which shows the noise.
 set -eu
 folder=$1
-pairs=${2:-21}
+pairs=${2:-41}
 shift $(($# < 2 ? $# : 2))
-[ $# -gt 0 ] || set -- 16x16x16 64x64x64 256x256x256 1x1024x1024 128x768x768 768x768x768
+[ $# -gt 0 ] || set -- 16x16x16 128x128x128 256x256x256 1x1024x1024 128x768x768 768x768x768
 contender=$folder/${CONTENDER:-musl}
 
 time_pairs() {

@@ -1,13 +1,45 @@
 # Formatting, static analysis and warnings as errors. Each check is a target, so they run in parallel.
+CROSS_CLANG ?= clang-19
+CROSS_CLANG_TIDY ?= clang-tidy-19
+
 C_FILES := $(HEADERS) $(sort $(shell find $(wildcard tests bench examples) -name '*.[ch]'))
 PROGRAM_SOURCES := $(filter-out tests/% bench/peers/%,$(filter %.c,$(C_FILES)))
+# Those that compile kernels or ask for an ISA. The rest are the same for all, so are checked once.
+ISA_PROGRAM_SOURCES := $(shell grep -lE 'DNN_IMPLEMENTATION|DNN_STATIC|DNN__|dnn__|_inline|__(AVX|SSE|FMA)' \
+	$(PROGRAM_SOURCES) /dev/null)
 LINT_CFLAGS := -I. -Itests -Itests/runner $(BENCH_CPPFLAGS)
+TIDY_CFLAGS := -std=c11 $(LINT_CFLAGS) -fno-caret-diagnostics
+TIER_SOURCES := $(wildcard tests/tier/*.c)
 
-# The library is analysed once for each ISA. Criterion's hook needs Criterion, which lint does not.
+# Criterion's hook needs Criterion, which lint does not.
 TIDY_SOURCES := $(PROGRAM_SOURCES) $(filter-out tests/tier/library.c tests/tier/only_sgemm.c \
-	tests/runner/criterion_summary.c,$(filter tests/%.c,$(C_FILES)))
-LINT_CHECKS := lint/format $(ISA_TIERS:%=lint/library/%) $(ISA_TIERS:%=lint/types/%) \
-	lint/types/bare lint/tests $(TIDY_SOURCES:%=lint/tidy/%)
+	tests/tier/layer.c tests/runner/criterion_summary.c,$(filter tests/%.c,$(C_FILES)))
+
+# ---- The builds whose headers are checked --------------------------------------------------------
+triple.neon := aarch64-linux-gnu
+triple.sve := aarch64-linux-gnu
+triple.armv7 := arm-linux-gnueabihf
+triple.rvv := riscv64-linux-gnu
+CROSS_ISAS := $(call rows_of,triple)
+
+# Following every path through the operators takes most of lint's time. They differ between ISAs
+# only in constants and in DNN__MASKS, so one ISA with masks and one without stand for the rest.
+ANALYSED_ISAS := $(or $(filter avx512 avx2,$(ISA_TIERS)),portable)
+
+target_flags = $(if $(triple.$(1)),--target=$(triple.$(1))) $(call flags_of,$(1))
+lint_compilers = $(if $(triple.$(1)),$(filter %gcc,$(call compiler_of,$(1))) \
+	"$(CROSS_CLANG) --target=$(triple.$(1))",gcc $(CLANG))
+
+# Version 14 has no RVV intrinsics, and would see the portable back end. A newer one stands in, held
+# to the same checks.
+tidy = $(if $(filter riscv64-%,$(triple.$(1))),$(CROSS_CLANG_TIDY),$(CLANG_TIDY)) --quiet
+TIDY_CHECKS = $(subst $(space),$(comma),-* $(shell $(CLANG_TIDY) --list-checks | sed -n 's/^  *//p'))
+comma := ,
+
+# ---- The checks, slowest first -------------------------------------------------------------------
+LINT_CHECKS := $(ANALYSED_ISAS:%=lint/paths/%) lint/format lint/tests lint/types/bare \
+	$(foreach isa,$(ISA_TIERS) $(CROSS_ISAS),lint/isa/$(isa) lint/types/$(isa)) \
+	$(TIDY_SOURCES:%=lint/tidy/%)
 
 .PHONY: lint format
 lint:
@@ -21,26 +53,38 @@ lint/format: always
 	$(CLANG_FORMAT) --dry-run --Werror $(C_FILES)
 
 # The analyser skips functions in headers unless it is told that they are the subject.
-lint/library/%: always
-	$(CLANG_TIDY) --quiet tests/tier/library.c -- -std=c11 $(LINT_CFLAGS) $($*.flags) \
-		-fno-caret-diagnostics -Xclang -analyzer-opt-analyze-headers
+ANALYSE_HEADERS := -Xclang -analyzer-opt-analyze-headers
 
+lint/paths/%: always
+	$(CLANG_TIDY) --quiet tests/tier/library.c -- $(TIDY_CFLAGS) $(call flags_of,$*) $(ANALYSE_HEADERS)
+
+# Every check on the ISA's own header, and all but the analyser's on the rest of the library.
+lint/isa/%: always
+	$(call tidy,$*) --checks='$(TIDY_CHECKS)' tests/tier/layer.c -- $(TIDY_CFLAGS) \
+		$(call target_flags,$*) $(ANALYSE_HEADERS)
+	$(if $(filter $*,$(ANALYSED_ISAS)),,$(call tidy,$*) --checks='$(TIDY_CHECKS),-clang-analyzer-*' \
+		tests/tier/library.c -- $(TIDY_CFLAGS) $(call target_flags,$*))
+
+# The tests are built without the intrinsics' headers, and need not be read with them.
 lint/tidy/%: $(BENCH_GENERATED) always
-	$(CLANG_TIDY) --quiet $* -- -std=c11 $(LINT_CFLAGS) -fno-caret-diagnostics
+	$(CLANG_TIDY) --quiet $* -- $(TIDY_CFLAGS) $(if $(filter $*,$(TEST_SOURCES)),-DDNN_NO_SIMD)
+
+programs_for = $(if $(filter portable,$(1)),$(PROGRAM_SOURCES),\
+	$(if $(filter $(1),$(ISA_TIERS)),$(ISA_PROGRAM_SOURCES)))
 
 # Each header first and alone, then the implementation both ways, then the programs.
 lint/types/%: $(BENCH_GENERATED) always
-	for compiler in gcc $(CLANG); do \
+	for compiler in $(call lint_compilers,$*); do \
 		for header in $(HEADERS); do \
 			echo "#include \"$$header\"" | \
-				$$compiler $(WARNINGS) -Werror $($*.flags) -O2 -fsyntax-only -x c - || exit; \
+				$$compiler $(WARNINGS) -Werror $(call flags_of,$*) -O2 -fsyntax-only -x c - || exit; \
 		done; \
-		$$compiler $(WARNINGS) -Werror $(LINT_CFLAGS) $($*.flags) -O2 -fsyntax-only tests/tier/*.c \
-			$(if $(filter $*,$(ISA_TIERS)),$(PROGRAM_SOURCES)) || exit; \
+		$$compiler $(WARNINGS) -Werror $(LINT_CFLAGS) $(call flags_of,$*) -O2 -fsyntax-only \
+			$(TIER_SOURCES) $(call programs_for,$*) || exit; \
 	done
 
 lint/tests: always
 	for compiler in gcc $(CLANG); do \
 		$$compiler $(TEST_CFLAGS) -Werror $(LINT_CFLAGS) -fsyntax-only \
-			$(sort $(TEST_SOURCES) $(minimal.sources) $(bare.sources)) || exit; \
+			$(TEST_SOURCES) $(POSIX) $(NO_SYSTEM) $(MINIMAL) || exit; \
 	done

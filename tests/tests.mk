@@ -1,161 +1,188 @@
-# Tests, sanitizers and lint; docs/testing.md describes them.
+# Tests, sanitizers and lint; docs/testing.md describes them. Three tables say what is run:
 #
-# The library's declarations do not change with ISA flags, so the tests compile once into a
-# "suite" of objects, and each "tier" adds its own build of the files in tests/tier.
+#   suite.NAME   the tests, compiled once for an architecture: the library's declarations do not
+#                change with ISA flags
+#   build.NAME   the library and the other files of tests/tier, linked with a suite
+#   run.NAME     a build on a CPU, real or emulated; `make test-NAME` does that one
 TESTS := $(BUILD)/tests
 CLANG ?= clang
 CLANG_FORMAT ?= clang-format-14
 CLANG_TIDY ?= clang-tidy-14
 TEST_JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 
-TEST_CFLAGS := -std=c11 -Wall -Wextra -Wpedantic -I. -Itests
+TEST_CFLAGS := -std=c11 -Wall -Wextra -Wpedantic -I. -Itests -DDNN_NO_SIMD
 # The last one changes with CC, ARCH and CFLAGS.
-TEST_INPUTS := $(HEADERS) $(wildcard tests/*/*.h tests/runner/*/*.h) tests/tests.mk $(BENCH_OUT)/command
-TEST_SOURCES := $(wildcard tests/*.c) $(filter-out %/system_posix.c %/system_bare.c,\
+TEST_INPUTS := $(HEADERS) $(wildcard tests/*/*.h tests/runner/*/*.h) tests/tests.mk tests/cross.mk \
+	$(BENCH_OUT)/command
+TEST_SOURCES := $(wildcard tests/test_*.c) $(filter-out %/system_posix.c %/system_bare.c,\
 	$(wildcard tests/support/*.c))
-TIER_OBJECTS := library.o inline_constant.o inline_variable.o
+TIER_OBJECTS := library.o inline_constant.o inline_variable.o layer.o
 TALLY := tests/scripts/tally.sh
 
-# ---- Suites: the sources and flags of the tests themselves ---------------------------------------
-SUITES := criterion minimal bare asan tsan
+compiler_macros = $(shell $(CC) $(1) -dM -E -x c /dev/null 2>/dev/null)
+HOST_MACROS := $(filter __x86_64__ __AVX2__ __AVX512VL__,$(call compiler_macros,-march=native))
+host_has = $(filter $(1),$(HOST_MACROS))
+unless_host_has = $(if $(call host_has,$(1)),,--cpu-lacks-isa)
+expect = --isa=$(1) --vector-bytes=$(2)
+
+ISA_TIERS := $(if $(call host_has,__x86_64__),avx512 avx2 sse2) portable
+BEST_ISA := $(firstword $(if $(call host_has,__AVX512VL__),avx512) \
+	$(if $(call host_has,__AVX2__),avx2) $(filter sse2 portable,$(ISA_TIERS)))
+
+# $(call column,N,ROW), and the names of a table's rows.
+space := $() $()
+column = $(strip $(subst ^, ,$(word $(1),$(subst |, ^,$(subst $(space),^,$($(2)))))))
+rows_of = $(sort $(patsubst $(1).%,%,$(filter $(1).%,$(.VARIABLES))))
+
+# ---- Suites: compiler and flags | further sources | flags for linking -----------------------------
 POSIX := tests/support/system_posix.c
-WRAP := -Wl,--wrap=pthread_create,--wrap=pthread_join
+MINIMAL := tests/runner/minimal.c
+NO_SYSTEM := tests/support/system_bare.c
+HOSTED := -Wl,--wrap=pthread_create,--wrap=pthread_join $(LDLIBS)
 ASAN := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
 TSAN := -O1 -g1 -fsanitize=thread
 BARE := -DDNN_NO_THREADS -DDNN_NO_MALLOC
 
-criterion.sources := $(POSIX) tests/runner/criterion_summary.c
-criterion.cflags := -O2 @$(TESTS)/criterion/flags
-criterion.ldflags := $(WRAP) -lcriterion
-minimal.sources := $(POSIX) tests/runner/minimal.c
-minimal.cflags := -O2 -Itests/runner
-minimal.ldflags := $(WRAP)
-bare.sources := tests/support/system_bare.c tests/runner/minimal.c
-bare.cflags := -O1 -Itests/runner $(BARE)
-asan.sources := $(minimal.sources)
-asan.cflags := $(ASAN) -Itests/runner
-asan.ldflags := $(WRAP)
-tsan.sources := $(minimal.sources)
-tsan.cflags := $(TSAN) -Itests/runner
-tsan.ldflags := $(WRAP)
+suite.criterion := $(CC) @$(TESTS)/criterion/flags | $(POSIX) tests/runner/criterion_summary.c | -lcriterion $(HOSTED)
+suite.host      := $(CC)         | $(POSIX) $(MINIMAL)     | $(HOSTED)
+suite.bare      := $(CC) $(BARE) | $(NO_SYSTEM) $(MINIMAL) | -lm
+suite.asan      := $(CC) $(ASAN) | $(POSIX) $(MINIMAL)     | $(HOSTED)
+suite.tsan      := $(CC) $(TSAN) | $(POSIX) $(MINIMAL)     | $(HOSTED)
 
-# ---- Tiers: a build of the library, the suite it links with, and the runner's options ------------
-compiler_macros = $(shell $(CC) $(1) -dM -E -x c /dev/null 2>/dev/null)
-host_has = $(filter $(1),$(call compiler_macros,-march=native))
-unless_host_has = $(if $(call host_has,$(1)),,--cpu-lacks-isa)
+# ---- Builds: suite | compiler | flags ------------------------------------------------------------
+AVX512 := -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma
+suite_of = $(call column,1,build.$(1))
+compiler_of = $(call column,2,build.$(1))
+flags_of = $(call column,3,build.$(1))
 
-avx512.flags := -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma
-avx512.expect := --isa=avx512 --vector-bytes=64
-avx512.options = $(avx512.expect) $(call unless_host_has,__AVX512VL__)
-avx512-emulated.options = $(avx512.expect) --emulated
-avx2.flags := -mavx2 -mfma
-avx2.options = --isa=avx2 --vector-bytes=32 $(call unless_host_has,__AVX2__)
-sse2.options := --isa=sse2 --vector-bytes=16
-portable.flags := -DDNN_NO_SIMD
-portable.options := --isa=portable --vector-bytes=4
-
-ifneq ($(filter __x86_64__,$(call compiler_macros)),)
-ISA_TIERS := avx512 avx2 sse2 portable
-EMULATED_TIERS := avx512-emulated
-BEST_ISA := $(if $(call host_has,__AVX512VL__),avx512,$(if $(call host_has,__AVX2__),avx2,sse2))
-else
-ISA_TIERS := portable
-BEST_ISA := portable
-endif
-
-native.suite := criterion
-native.flags = $(ARCH)
-native.options := --jobs=1
-bare.suite := bare
-bare.flags := $(portable.flags) $(BARE) -Os
-bare.options := $(portable.options) --short
-fast-math.flags := $($(BEST_ISA).flags) -Ofast
-fast-math.options = $($(BEST_ISA).options) --except=nonfinite
+build.native          := criterion | $(CC)    | $(ARCH)
+build.avx512          := host      | $(CC)    | $(AVX512)
+build.avx512-emulated := host      | $(CLANG) | $(AVX512) -O1 -include tests/tier/avx512_emulation.h
+build.avx2            := host      | $(CC)    | -mavx2 -mfma
+build.sse2            := host      | $(CC)    |
+build.portable        := host      | $(CC)    | -DDNN_NO_SIMD
+build.fast-math       := host      | $(CC)    | $(call flags_of,$(BEST_ISA)) -Ofast
+build.bare            := bare      | $(CC)    | -DDNN_NO_SIMD $(BARE) -Os
 # Without __OPTIMIZE__ the library does not force its kernels inline, which under a sanitizer would
 # take minutes to compile.
-asan.suite := asan
-asan.flags := $($(BEST_ISA).flags) $(ASAN) -U__OPTIMIZE__
-asan.options = $($(BEST_ISA).options)
-tsan.suite := tsan
-tsan.flags := $($(BEST_ISA).flags) $(TSAN) -U__OPTIMIZE__
-tsan.options = $($(BEST_ISA).options) --short
+build.asan            := asan      | $(CC)    | $(call flags_of,$(BEST_ISA)) $(ASAN) -U__OPTIMIZE__
+build.tsan            := tsan      | $(CC)    | $(call flags_of,$(BEST_ISA)) $(TSAN) -U__OPTIMIZE__
 
-TIERS := native $(EMULATED_TIERS) $(ISA_TIERS) fast-math bare
-SANITIZER_TIERS := asan tsan
+# ---- Runs: build | launcher | the runner's options -----------------------------------------------
+build_of = $(call column,1,run.$(1))
+launcher_of = $(call column,2,run.$(1))
+options_of = $(call column,3,run.$(1))
 
-# ---- Building and running ------------------------------------------------------------------------
-suite_of = $(or $($(1).suite),minimal)
-suite_objects = $(patsubst tests/%.c,$(TESTS)/suites/$(1)/%.o,$(TEST_SOURCES) $($(1).sources))
-logs = $(patsubst %,$(TESTS)/logs/%.log,$(1))
+# The thread sanitizer's fixed memory map does not fit some kernels' address randomisation.
+UNDER_TSAN := env TSAN_OPTIONS=halt_on_error=1 $(shell setarch -R true 2>/dev/null && echo setarch -R)
+
+run.native          := native          | | --jobs=1
+run.avx512          := avx512          | | $(call expect,avx512,64) $(call unless_host_has,__AVX512VL__)
+run.avx512-emulated := avx512-emulated | | $(call expect,avx512,64) --emulated
+run.avx2            := avx2            | | $(call expect,avx2,32) $(call unless_host_has,__AVX2__)
+run.sse2            := sse2            | | $(call expect,sse2,16)
+run.portable        := portable        | | $(call expect,portable,4)
+run.fast-math       := fast-math       | | $(call options_of,$(BEST_ISA)) --except=nonfinite
+run.bare            := bare            | | $(call expect,portable,4) --short
+run.asan            := asan            | | $(call options_of,$(BEST_ISA))
+run.tsan            := tsan | $(UNDER_TSAN) | $(call options_of,$(BEST_ISA)) --short
+
+HOST_RUNS := $(call rows_of,run)
+include tests/cross.mk
+RUNS := $(call rows_of,run)
+
+# ---- Building ------------------------------------------------------------------------------------
+suite_sources = $(call column,2,suite.$(1))
+suite_objects = $(patsubst tests/%.c,$(TESTS)/suites/$(1)/%.o,$(TEST_SOURCES) $(call suite_sources,$(1)))
+
+# The tests' time goes into the reference and the library, so only those are worth optimising.
+$(TESTS)/suites/%.o: OPTIMISE = $(if $(filter tests/support/%,$<),-O1,-O0)
+$(TESTS)/%/inline_variable.o: OPTIMISE := -O0
 
 define suite_rules
 $(TESTS)/suites/$(1)/%.o: tests/%.c $(TEST_INPUTS)
 	@mkdir -p $$(@D)
-	$$(CC) $(TEST_CFLAGS) $($(1).cflags) -c $$< -o $$@
+	$(call column,1,suite.$(1)) $(TEST_CFLAGS) $$(OPTIMISE) \
+		$(if $(filter $(MINIMAL),$(call suite_sources,$(1))),-Itests/runner) -c $$< -o $$@
 endef
 
-define tier_rules
+define build_rules
 $(TESTS)/$(1)/%.o: tests/tier/%.c $(TEST_INPUTS)
 	@mkdir -p $$(@D)
-	$$(or $$($(1).compile),$$(CC) $(WARNINGS) -I. -Itests $$(CFLAGS) $$($(1).flags) $$(UNOPTIMISED) -c $$< -o $$@)
+	$(call compiler_of,$(1)) $(WARNINGS) -I. -Itests $$(CFLAGS) $(call flags_of,$(1)) $$(OPTIMISE) \
+		$$< $$(or $$(FINISH),-c -o $$@)
 
 $(TESTS)/$(1)/run: $(addprefix $(TESTS)/$(1)/,$(TIER_OBJECTS)) $(call suite_objects,$(2))
-	$$(CC) $($(2).cflags) $$^ $($(2).ldflags) $(LDLIBS) -o $$@
-
-$(call logs,$(1)): $(TESTS)/$(1)/run always
-	@$(TALLY) run $$@ $$($(1).launcher) $$< $$($(1).options) $$(TEST_OPTIONS)
+	$(call column,1,suite.$(2)) $$^ $(call column,3,suite.$(2)) -o $$@
 endef
 
-$(foreach suite,$(SUITES),$(eval $(call suite_rules,$(suite))))
-$(foreach tier,$(TIERS) $(SANITIZER_TIERS),$(eval $(call tier_rules,$(tier),$(call suite_of,$(tier)))))
-
-$(TESTS)/%/inline_variable.o: UNOPTIMISED := -O0
+$(foreach suite,$(call rows_of,suite),$(eval $(call suite_rules,$(suite))))
+$(foreach build,$(call rows_of,build),$(eval $(call build_rules,$(build),$(call suite_of,$(build)))))
 
 $(call suite_objects,criterion): $(TESTS)/criterion/flags
 $(TESTS)/criterion/flags:
 	tests/scripts/get_criterion.sh $(@D) $(CC)
 
 # Compiles the AVX-512 source to LLVM IR, drops the IR's claim on the CPU, and finishes for the host.
-avx512-emulated.compile = \
-	$(CLANG) $(WARNINGS) -I. -Itests -O1 $(avx512.flags) $(UNOPTIMISED) -include tests/tier/avx512_emulation.h \
-		-S -emit-llvm $< -o $@.avx512.ll && \
+$(TESTS)/avx512-emulated/%.o: FINISH = -S -emit-llvm -o $@.avx512.ll && \
 	sed -E 's/ "(target-cpu|target-features|tune-cpu)"="[^"]*"//g' $@.avx512.ll >$@.ll && \
 	$(CLANG) -O1 -march=native -mno-avx512f -Xclang -disable-llvm-passes -c $@.ll -o $@
 
-# The thread sanitizer's fixed memory map does not fit some kernels' address randomisation.
-tsan.launcher = env TSAN_OPTIONS=halt_on_error=1 $(shell setarch -R true 2>/dev/null && echo setarch -R)
+# ---- Running -------------------------------------------------------------------------------------
+logs = $(patsubst %,$(TESTS)/logs/%.log,$(1))
+
+# A whole emulated machine hands its program one string.
+arguments = $(if $(filter qemu-system-%,$(call launcher_of,$(1))),-append '$(strip $(2))',$(2))
+
+define run_rules
+$(call logs,$(1)): $(TESTS)/$(call build_of,$(1))/run always
+	@$(TALLY) run $$@ $(call launcher_of,$(1)) $$< \
+		$$(call arguments,$(1),$$(call options_of,$(1)) $$(TEST_OPTIONS))
+endef
+
+$(foreach run,$(RUNS),$(eval $(call run_rules,$(run))))
 
 $(call logs,$(ISA_TIERS:%=size-%)): $(call logs,size-%): always
-	@$(TALLY) run $@ tests/scripts/code_size.sh $(TESTS)/$*/only_sgemm.o $(CC) -std=c11 -I. $($*.flags)
+	@$(TALLY) run $@ tests/scripts/code_size.sh $(TESTS)/$*/only_sgemm.o $(CC) -std=c11 -I. $(call flags_of,$*)
 
 $(call logs,dnnbench): $(BUILD)/dnnbench always
 	@$(TALLY) run $@ bench/check.sh $<
 
-$(call logs,%-needs-clang): always
-	@$(TALLY) run $@ echo "0 passed, 0 failed, 1 skipped"
+# What this machine lacks for a run, if anything.
+lacks_program = $(if $(1),$(if $(shell command -v $(firstword $(1))),,$(firstword $(1))))
+lacks_libc = $(shell echo | $(1) -include stdio.h -E -x c - >/dev/null 2>&1 || echo a C library for $(1))
+lacks_compiler = $(or $(call lacks_program,$(1)),$(call lacks_libc,$(1)))
+lacks = $(if $(filter $(1),$(RUNS)),$(or $(call lacks_program,$(call launcher_of,$(1))),\
+	$(call lacks_compiler,$(call compiler_of,$(call build_of,$(1)))),\
+	$(call lacks_program,$(LINKER.$(call suite_of,$(call build_of,$(1))))),\
+	$(if $(call host_has,__x86_64__),,$(if $(filter qemu-x86_64,$(call launcher_of,$(1))),an x86-64 host))))
+
+skip-%: always
+	@$(TALLY) skip $(call logs,$*) "needs $(call lacks,$*)"
 
 # Goes on after a failure, so that the total counts everything; a failed build leaves no log.
 define run_checks
 	@rm -f $(call logs,$(1))
-	-@$(MAKE) -s -k -O -j$(TEST_JOBS) $(call logs,$(1))
+	-@$(MAKE) -s -k -O -j$(TEST_JOBS) \
+		$(foreach check,$(1),$(if $(call lacks,$(check)),skip-$(check),$(call logs,$(check))))
 	@$(TALLY) total $(call logs,$(1))
 endef
 
-CHECKS := $(TIERS) $(ISA_TIERS:%=size-%) dnnbench
-ifeq ($(shell command -v $(CLANG)),)
-CHECKS := $(CHECKS:%-emulated=%-emulated-needs-clang)
-endif
+# Emulating AVX-512 adds nothing where the real instructions run.
+CHECKS := native fast-math $(if $(filter avx2 sse2,$(BEST_ISA)),avx512-emulated) $(ISA_TIERS) bare \
+	dnnbench $(ISA_TIERS:%=size-%)
 
-.PHONY: always test test-sanitize
+.PHONY: always test test-sanitize test-cross $(RUNS:%=test-%)
 test:
 	+$(call run_checks,$(CHECKS))
 
 test-sanitize:
-	+$(call run_checks,$(SANITIZER_TIERS))
+	+$(call run_checks,asan tsan)
 
-# One tier by itself: test-avx2, test-asan, ...
-.PHONY: $(addprefix test-,$(TIERS) $(SANITIZER_TIERS))
-$(addprefix test-,$(TIERS) $(SANITIZER_TIERS)): test-%:
+test-cross:
+	+$(call run_checks,$(filter-out $(HOST_RUNS),$(RUNS)))
+
+$(RUNS:%=test-%): test-%:
 	+$(call run_checks,$*)
 
 include tests/lint.mk

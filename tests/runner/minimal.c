@@ -7,13 +7,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 typedef enum outcome { PASSED, FAILED, SKIPPED, OUTCOMES } outcome;
 
 typedef struct options {
-    const char *isa, *only, *except;
+    const char *isa, *only, *except, *full;
     unsigned long vector_bytes;
-    bool cpu_lacks_isa, emulated, verbose;
+    bool short_sweeps, cpu_lacks_isa, must_refuse, emulated, verbose;
 } options;
 
 static runner_test *first_test, **end_of_tests = &first_test;
@@ -63,8 +64,12 @@ static bool parse_option(options *o, const char *word) {
         o->only = strchr(word, '=') + 1;
     else if (after(word, "--except="))
         o->except = strchr(word, '=') + 1;
+    else if (after(word, "--full="))
+        o->full = strchr(word, '=') + 1;
     else if (strcmp(word, "--short") == 0)
-        short_sweeps = true;
+        o->short_sweeps = true;
+    else if (strcmp(word, "--must-refuse") == 0)
+        o->must_refuse = o->cpu_lacks_isa = true;
     else if (strcmp(word, "--cpu-lacks-isa") == 0)
         o->cpu_lacks_isa = true;
     else if (strcmp(word, "--emulated") == 0)
@@ -83,25 +88,38 @@ static bool is_the_expected_build(const options *o) {
         return false;
     }
     if (o->cpu_lacks_isa) {
-        puts("SKIP every test: this CPU cannot run the build");
+        printf("%sthis CPU cannot run the build, and dnn_cpu_supported() says so\n",
+               o->must_refuse ? "" : "SKIP every test: ");
         return true;
     }
     unsigned long bytes = dnn_hardware_probe().vector_bytes;
-    printf("ISA %s, %lu-byte vectors, %s sweeps\n", dnn_isa_name(), bytes,
-           short_sweeps ? "short" : "full");
+    printf("ISA %s, %lu-byte vectors, %s sweeps%s%s\n", dnn_isa_name(), bytes,
+           o->short_sweeps ? "short" : "full", o->full ? ", full for " : "",
+           o->full ? o->full : "");
     if (after(dnn_isa_name(), o->isa) && bytes == o->vector_bytes)
         return true;
     printf("FAIL expected --isa=%s --vector-bytes=%lu\n", o->isa, o->vector_bytes);
     return false;
 }
 
+/* The name comes first, so that a crash shows which test it was in. */
+static outcome run_verbosely(const runner_test *test) {
+    puts(test->name);
+    clock_t start = clock();
+    outcome result = run_test(test);
+    printf("    %.2f s of CPU\n", (double)(clock() - start) / CLOCKS_PER_SEC);
+    return result;
+}
+
 static void run_selected_tests(const options *o, int totals[OUTCOMES]) {
     for (const runner_test *test = first_test; test; test = test->next) {
         if (!after(test->name, o->only) || (o->except && after(test->name, o->except)))
             continue;
-        if (o->verbose)
-            puts(test->name);
-        totals[o->cpu_lacks_isa ? SKIPPED : run_test(test)]++;
+        short_sweeps = o->short_sweeps && !(o->full && after(test->name, o->full));
+        if (o->cpu_lacks_isa)
+            totals[SKIPPED]++;
+        else
+            totals[o->verbose ? run_verbosely(test) : run_test(test)]++;
     }
     if (!o->cpu_lacks_isa && totals[PASSED] + totals[FAILED] == 0) {
         puts("FAIL no test ran");
@@ -119,10 +137,12 @@ int main(int argc, char **argv) {
         }
     }
     int totals[OUTCOMES] = {0};
-    if (is_the_expected_build(&o))
-        run_selected_tests(&o, totals);
-    else
+    if (!is_the_expected_build(&o))
         totals[FAILED]++;
+    else if (o.must_refuse)
+        totals[PASSED]++;
+    else
+        run_selected_tests(&o, totals);
     printf("%d passed, %d failed, %d skipped\n", totals[PASSED], totals[FAILED], totals[SKIPPED]);
     return totals[FAILED] ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Runs suites and adds up their results. A suite ends with "N passed, N failed[, N skipped]".
 #   tally.sh run LOG COMMAND...   runs one suite, and keeps and shows its output
+#   tally.sh skip LOG REASON      records a suite that could not run
 #   tally.sh total LOG...         prints each suite's result and the sum; fails unless all is well
 set -u
 result='^[0-9]+ passed, [0-9]+ failed(, [0-9]+ skipped)?$'
@@ -21,6 +22,8 @@ run() {
     sed 's/^/   /' "$log"
 }
 
+skip() { run "$1" printf 'SKIP %s\n0 passed, 0 failed, 1 skipped\n' "$2"; }
+
 total() {
     for log; do
         line=$(grep -sE "$result" "$log" | tail -n 1)
@@ -34,6 +37,6 @@ total() {
 }
 
 case ${1-} in
-run | total) "$@" ;;
-*) echo "usage: $0 run LOG COMMAND... | total LOG..." >&2 && exit 2 ;;
+run | skip | total) "$@" ;;
+*) echo "usage: $0 run LOG COMMAND... | skip LOG REASON | total LOG..." >&2 && exit 2 ;;
 esac

@@ -68,7 +68,7 @@ static void counted_release(void *user, void *data) {
     guarded *block = find_block(allocator, data);
     allocator->live_blocks--;
     allocator->live_bytes -= block->bytes;
-    guarded_free(block);
+    guarded_unmap(block);
 }
 
 void use_counting_allocator(dnn_ctx *ctx, counting_allocator *allocator) {

@@ -14,13 +14,15 @@ typedef struct guarded {
     size_t bytes;
     unsigned char *pages;
     size_t mapped_bytes;
+    bool read_only;
 } guarded;
 
 guarded guarded_new(size_t bytes, guard_side side);
 guarded guarded_copy(const void *source, size_t bytes, guard_side side);
-void guarded_make_read_only(const guarded *buffer);
+void guarded_make_read_only(guarded *buffer);
 bool guarded_is_unwritten(const guarded *buffer);
 bool guarded_margins_intact(const guarded *buffer);
-void guarded_free(guarded *buffer); /* accepts an all-zero one */
+void guarded_free(guarded *buffer);  /* accepts an all-zero one; its pages may be used again */
+void guarded_unmap(guarded *buffer); /* frees it so that a later access faults */
 
 #endif

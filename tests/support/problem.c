@@ -69,11 +69,10 @@ static void open_output(problem *p, rng *r) {
     p->memory.c = guarded_new(extent(&c) * sizeof(float), s->guard);
     p->c = p->memory.c.data;
     p->initial_c = malloc(p->memory.c.bytes + 1);
-    EXPECT(p->initial_c);
+    EXPECT(p->c && p->initial_c);
     fill_floats(p->initial_c, extent(&c), PADDING_MARKER);
     fill(p->initial_c, &c, s->beta != 0 ? r : NULL);
-    if (p->c)
-        memcpy(p->c, p->initial_c, p->memory.c.bytes);
+    memcpy(p->c, p->initial_c, p->memory.c.bytes);
 }
 
 /* Listed from the last matrix to the first, so that a kernel must follow the pointers. */

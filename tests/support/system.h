@@ -10,6 +10,7 @@
 size_t page_bytes(void);
 unsigned char *map_pages(size_t bytes);
 void make_pages_read_only(unsigned char *pages, size_t bytes);
+void make_pages_writable(unsigned char *pages, size_t bytes);
 void unmap_pages(unsigned char *pages, size_t bytes);
 
 /* Skips the test where there are no threads, and so no bundled pool either. */

@@ -21,6 +21,8 @@ unsigned char *map_pages(size_t bytes) {
 
 void make_pages_read_only(unsigned char *pages, size_t bytes) {}
 
+void make_pages_writable(unsigned char *pages, size_t bytes) {}
+
 void unmap_pages(unsigned char *pages, size_t bytes) { free(pages - pages[-1]); }
 
 static _Noreturn void skip(void) { cr_skip_test("needs an operating system"); }

@@ -20,12 +20,16 @@ unsigned char *map_pages(size_t bytes) {
     unsigned char *all =
         mmap(NULL, bytes + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     EXPECT(all != MAP_FAILED);
-    EXPECT(mprotect(all + page, bytes, PROT_READ | PROT_WRITE) == 0);
+    make_pages_writable(all + page, bytes);
     return all + page;
 }
 
 void make_pages_read_only(unsigned char *pages, size_t bytes) {
     EXPECT(mprotect(pages, bytes, PROT_READ) == 0);
+}
+
+void make_pages_writable(unsigned char *pages, size_t bytes) {
+    EXPECT(mprotect(pages, bytes, PROT_READ | PROT_WRITE) == 0);
 }
 
 void unmap_pages(unsigned char *pages, size_t bytes) {
@@ -39,6 +43,7 @@ typedef struct thread_job {
     void *arg;
     size_t index;
     pthread_t thread;
+    unsigned char *own_stack;
 } thread_job;
 
 static void *start_job(void *arg) {
@@ -47,25 +52,36 @@ static void *start_job(void *arg) {
     return NULL;
 }
 
-/* The smallest stack is 128 KiB on some systems. */
-static void set_stack(pthread_attr_t *attributes, size_t bytes) {
-    if (bytes && pthread_attr_setstacksize(attributes, bytes) != 0)
-        cr_skip_test("the system has no thread stacks this small");
+static size_t least_stack(void) { return (size_t)sysconf(_SC_THREAD_STACK_MIN); }
+
+/* AArch64 allows no stack below 128 KiB, so there the excess is made unusable. */
+static void start_thread(thread_job *job, size_t stack_bytes) {
+    pthread_attr_t attributes;
+    EXPECT(pthread_attr_init(&attributes) == 0);
+    if (stack_bytes >= least_stack()) {
+        EXPECT(pthread_attr_setstacksize(&attributes, stack_bytes) == 0);
+    } else if (stack_bytes) {
+        job->own_stack = map_pages(least_stack());
+        make_pages_read_only(job->own_stack, least_stack() - stack_bytes);
+        EXPECT(pthread_attr_setstack(&attributes, job->own_stack, least_stack()) == 0);
+    }
+    EXPECT(pthread_create(&job->thread, &attributes, start_job, job) == 0);
+    pthread_attr_destroy(&attributes);
 }
 
 void run_on_threads(size_t count, size_t stack_bytes, void (*job)(void *arg, size_t index),
                     void *arg) {
     thread_job jobs[MAX_JOBS];
-    pthread_attr_t attributes;
-    EXPECT(count <= MAX_JOBS && pthread_attr_init(&attributes) == 0);
-    set_stack(&attributes, stack_bytes);
+    EXPECT(count <= MAX_JOBS);
     for (size_t i = 0; i < count; i++) {
         jobs[i] = (thread_job){.run = job, .arg = arg, .index = i};
-        EXPECT(pthread_create(&jobs[i].thread, &attributes, start_job, &jobs[i]) == 0);
+        start_thread(&jobs[i], stack_bytes);
     }
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         EXPECT(pthread_join(jobs[i].thread, NULL) == 0);
-    pthread_attr_destroy(&attributes);
+        if (jobs[i].own_stack)
+            unmap_pages(jobs[i].own_stack, least_stack());
+    }
 }
 
 void yield_thread(void) { sched_yield(); }

@@ -1,0 +1,72 @@
+# Other CPUs and C libraries: further rows for the tables of tests.mk. `make test-cross` does every
+# run that is named here.
+AARCH64_CC ?= aarch64-linux-gnu-gcc
+ARMV7_CC ?= arm-linux-gnueabihf-gcc
+CORTEX_M_CC ?= arm-none-eabi-gcc
+MUSL_CC ?= musl-gcc
+# Debian 12's gcc has no RVV intrinsics.
+RISCV_CC ?= clang-19 --target=riscv64-linux-gnu
+LINKER.riscv64 ?= ld.lld-19
+
+# ---- Suites: compiler and flags | further sources | flags for linking -----------------------------
+CORTEX_M4 := -mthumb -mcpu=cortex-m4 -mfloat-abi=hard $(BARE)
+# The program, its heap and its stack share the board's largest RAM, of 16 MB.
+MPS2 := --specs=rdimon.specs -Wl,--section-start=.vectors=0,-Ttext-segment=0x21000000,--defsym=__stack=0x22000000
+
+suite.aarch64   := $(AARCH64_CC)               | $(POSIX) $(MINIMAL) | -static $(HOSTED)
+suite.armv7     := $(ARMV7_CC)                 | $(POSIX) $(MINIMAL) | -static $(HOSTED)
+suite.riscv64   := $(RISCV_CC) -march=rv64gc   | $(POSIX) $(MINIMAL) | -static $(HOSTED) --ld-path=$(LINKER.riscv64)
+suite.musl      := $(MUSL_CC)                  | $(POSIX) $(MINIMAL) | -static $(HOSTED)
+suite.cortex-m4 := $(CORTEX_M_CC) $(CORTEX_M4) | $(NO_SYSTEM) $(MINIMAL) tests/runner/cortex_m_start.c | $(MPS2) -lm
+
+# ---- Builds: suite | compiler | flags ------------------------------------------------------------
+# SVE is built by gcc, since clang's code needs a vector length that is a power of two.
+build.neon      := aarch64   | $(AARCH64_CC)  | -march=armv8-a
+build.sve       := aarch64   | $(AARCH64_CC)  | -march=armv8.2-a+sve
+build.armv7     := armv7     | $(ARMV7_CC)    | -march=armv7-a -mfpu=neon-vfpv4
+build.armv7-vfp := armv7     | $(ARMV7_CC)    | -march=armv7-a -mfpu=vfpv3-d16
+build.rvv       := riscv64   | $(RISCV_CC)    | -march=rv64gcv
+build.rv64gc    := riscv64   | $(RISCV_CC)    | -march=rv64gc
+build.musl      := musl      | $(MUSL_CC)     | $(call flags_of,$(BEST_ISA))
+build.cortex-m4 := cortex-m4 | $(CORTEX_M_CC) | $(CORTEX_M4) -Os
+
+# ---- Runs: build | launcher | the runner's options -----------------------------------------------
+CORTEX_A53 := qemu-aarch64 -cpu cortex-a53
+ARMV7_NO_NEON := qemu-arm -cpu cortex-a15,neon=off
+RV64GC := qemu-riscv64 -cpu rv64,v=false
+SSE2_ONLY := qemu-x86_64 -cpu qemu64,-sse3
+# Less the system features that the emulator lacks, and would warn of for each thread.
+HASWELL := qemu-x86_64 -cpu Haswell-noTSX,-pcid,-x2apic,-tsc-deadline,-invpcid
+MPS2_AN386 := qemu-system-arm -M mps2-an386 -display none -serial none -monitor none -nic none -semihosting -kernel
+sve_bytes = qemu-aarch64 -cpu max,sve-default-vector-length=$(1)
+# Lanes that an instruction leaves undefined become all ones, which is NaN.
+rvv_bits = qemu-riscv64 -cpu rv64,v=true,vext_spec=v1.0,vlen=$(1),rvv_ta_all_1s=true,rvv_ma_all_1s=true
+
+SHORT := --short
+EDGES := --short --full=edges/
+
+run.neon      := neon      | $(CORTEX_A53)            | $(call expect,neon,16) $(EDGES)
+run.armv7     := armv7     | qemu-arm -cpu cortex-a15 | $(call expect,neon,16) $(SHORT)
+run.armv7-vfp := armv7-vfp | $(ARMV7_NO_NEON)         | $(call expect,portable,4) $(SHORT)
+run.sve-128   := sve       | $(call sve_bytes,16)     | $(call expect,sve,16) $(EDGES)
+run.sve-256   := sve       | $(call sve_bytes,32)     | $(call expect,sve,32) $(SHORT)
+run.sve-384   := sve       | $(call sve_bytes,48)     | $(call expect,sve,48) $(SHORT)
+run.sve-512   := sve       | $(call sve_bytes,64)     | $(call expect,sve,64) $(SHORT)
+run.sve-2048  := sve       | $(call sve_bytes,256)    | $(call expect,sve,256) $(SHORT)
+run.rvv-128   := rvv       | $(call rvv_bits,128)     | $(call expect,rvv,16) $(EDGES)
+run.rvv-256   := rvv       | $(call rvv_bits,256)     | $(call expect,rvv,32) $(SHORT)
+run.rvv-1024  := rvv       | $(call rvv_bits,1024)    | $(call expect,rvv,128) $(SHORT)
+run.rv64gc    := rv64gc    | $(RV64GC)                | $(call expect,portable,4) $(SHORT)
+run.sse2-only := sse2      | $(SSE2_ONLY)             | $(call expect,sse2,16) $(SHORT)
+run.haswell   := avx2      | $(HASWELL)               | $(call expect,avx2,32) $(SHORT)
+run.musl      := musl      |                          | $(call options_of,$(BEST_ISA)) $(SHORT)
+run.cortex-m4 := cortex-m4 | $(MPS2_AN386)            | $(call expect,portable,4) $(SHORT)
+
+run.refuse-avx2   := avx2   | $(SSE2_ONLY)     | --must-refuse
+run.refuse-avx512 := avx512 | $(HASWELL)       | --must-refuse
+run.refuse-neon   := armv7  | $(ARMV7_NO_NEON) | --must-refuse
+run.refuse-sve    := sve    | $(CORTEX_A53)    | --must-refuse
+run.refuse-rvv    := rvv    | $(RV64GC)        | --must-refuse
+
+# With GLib's own allocator, qemu can hang in the child when a program with threads forks.
+export G_SLICE := always-malloc

@@ -960,6 +960,16 @@ static inline size_t *dnn__swap_spare(const dnn_ctx *ctx, size_t *block) {
     return block;
 }
 
+/* Whether a call on one thread would have such a malloc, and no context to keep the block in. */
+static inline bool dnn__scratch_is_dear(const dnn_ctx *ctx) {
+#if defined(__linux__) && !defined(__GLIBC__) && !defined(DNN_NO_MALLOC)
+    return !ctx->shared_ && !ctx->workspace && !ctx->allocator.allocate && ctx->threads < 2;
+#else
+    (void)ctx;
+    return false;
+#endif
+}
+
 static inline dnn_status dnn__scratch_take(const dnn_ctx *ctx, size_t bytes, dnn__scratch *taken) {
     memset(taken, 0, sizeof *taken);
     if (bytes > dnn__scratch_limit(ctx))

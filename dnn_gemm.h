@@ -1569,8 +1569,7 @@ static inline void dnn__plan_fit(dnn__plan *plan, size_t bytes) {
 
 #define DNN__LEAST_SCRATCH ((size_t)16384) /* a thread with less is not worth having */
 
-static inline dnn_status dnn__gemm_blocked(const dnn_ctx *ctx, const dnn__gemm *g) {
-    size_t limit = dnn__scratch_limit(ctx);
+static inline dnn_status dnn__blocked_within(const dnn_ctx *ctx, const dnn__gemm *g, size_t limit) {
     dnn__plan plan = dnn__plan_for_caches(ctx, g);
     plan.threads = dnn__gemm_threads(ctx, g);
     size_t least = dnn__min(dnn__scratch_bytes(&plan), DNN__LEAST_SCRATCH);
@@ -1588,6 +1587,25 @@ static inline dnn_status dnn__gemm_blocked(const dnn_ctx *ctx, const dnn__gemm *
                   &plan);
     dnn__scratch_return(ctx, &scratch);
     return DNN_OK;
+}
+
+#define DNN__STACK_SCRATCH ((size_t)32768 + DNN__LINE_BYTES)
+
+DNN__NOINLINE dnn_status dnn__blocked_on_stack(const dnn_ctx *ctx, const dnn__gemm *g) {
+    char workspace[DNN__STACK_SCRATCH];
+    dnn_ctx own = *ctx;
+    own.workspace = workspace, own.workspace_size = sizeof workspace;
+    return dnn__blocked_within(&own, g, dnn__scratch_limit(&own));
+}
+
+/* Where every call pays for fresh pages, it takes only as many as its work can repay. */
+static inline dnn_status dnn__gemm_blocked(const dnn_ctx *ctx, const dnn__gemm *g) {
+    if (!dnn__scratch_is_dear(ctx))
+        return dnn__blocked_within(ctx, g, dnn__scratch_limit(ctx));
+    size_t sums = dnn__size_mul(dnn__size_mul(g->batch, g->m), dnn__divide_up(g->n, dnn__lanes()));
+    size_t bytes = dnn__size_mul(sums, dnn__depth(g)) / 128;
+    return bytes < 2 * DNN__STACK_SCRATCH ? dnn__blocked_on_stack(ctx, g)
+                                          : dnn__blocked_within(ctx, g, bytes);
 }
 
 /* ---- Small GEMM: B fits level 1 as it is, so nothing is blocked or packed -------------------- */

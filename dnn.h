@@ -92,7 +92,22 @@ extern "C" {
     X(DNN_ERR_PACKED_DATA, "the weights in packed are damaged")                                    \
     X(DNN_ERR_PACKED_TYPE, "packed holds weights of another type or operator")                     \
     X(DNN_ERR_PACKED_SHAPE, "packed holds weights of another shape than desc gives")               \
-    X(DNN_ERR_PACKED_LAYOUT, "packed is laid out for another build: convert it with dnn_repack")
+    X(DNN_ERR_PACKED_LAYOUT, "packed is laid out for another build: convert it with dnn_repack")   \
+    X(DNN_ERR_NULL_DATA, "the source or the destination is NULL")                                  \
+    X(DNN_ERR_OVERFLOW_COUNT, "count overflows the address space")                                 \
+    X(DNN_ERR_TYPE, "type is not one that this call takes")                                        \
+    X(DNN_ERR_A_TYPE, "desc.a_type cannot be multiplied by weights of this type")                  \
+    X(DNN_ERR_C_TYPE, "desc.c_type is not an output type for weights of this type")                \
+    X(DNN_ERR_ZERO_POINT,                                                                          \
+      "a zero point is outside its type's range, or set for a type without one")                   \
+    X(DNN_ERR_CLAMP, "quant.clamp is not an ascending pair within an 8-bit c_type")                \
+    X(DNN_ERR_ROUNDING, "quant.rounding is neither DNN_ROUND_TWICE nor DNN_ROUND_ONCE")            \
+    X(DNN_ERR_MULTIPLIER, "quant needs both multipliers, from 0 up, and shifts, from -31 to 30")   \
+    X(DNN_ERR_MULTIPLIER_MIX, "quant.multipliers rule out scales, post-ops and f32 output")        \
+    X(DNN_ERR_GROUP, "group is not 32, 64 or 128")                                                 \
+    X(DNN_ERR_NULL_SCALES, "scales is NULL")                                                       \
+    X(DNN_ERR_WEIGHT_RANGE, "a weight is not finite, or too large for an f16 scale")               \
+    X(DNN_ERR_INDEX, "an index is beyond the last row")
 
 #define DNN__STATUS_CODE(code, text) code,
 typedef enum dnn_status { DNN__STATUSES(DNN__STATUS_CODE) } dnn_status;
@@ -103,13 +118,38 @@ DNN__API const char *dnn_status_text(dnn_status status);
 /* ---- Element types --------------------------------------------------------------------------- */
 
 /* Packed weights store these values, so they never change. */
-typedef enum dnn_type { DNN_F32 = 0 } dnn_type;
+typedef enum dnn_type {
+    DNN_TYPE_DEFAULT = 0, /* in a descriptor: the type in the name of the function */
+    DNN_F32 = 1,
+    DNN_BF16 = 2,
+    DNN_F16 = 3,
+    DNN_S32 = 4,
+    DNN_S8 = 5,
+    DNN_U8 = 6,
+    DNN_U4 = 7,
+    DNN__S16 = 127
+} dnn_type;
+
+/* The bits of a bfloat16 and of an IEEE half. */
+typedef uint16_t dnn_bf16;
+typedef uint16_t dnn_f16;
+
+/* Convert `count` values, which must not overlap. Widening is exact. Narrowing rounds to nearest
+ * even under the default rounding mode, overflows to infinity, and keeps subnormals and NaN. */
+DNN__API dnn_status dnn_bf16_from_f32(dnn_bf16 *to, const float *from, size_t count);
+DNN__API dnn_status dnn_f16_from_f32(dnn_f16 *to, const float *from, size_t count);
+DNN__API dnn_status dnn_f32_from_bf16(float *to, const dnn_bf16 *from, size_t count);
+DNN__API dnn_status dnn_f32_from_f16(float *to, const dnn_f16 *from, size_t count);
 
 /* ---- Hardware -------------------------------------------------------------------------------- */
 
 /* The ISA of this build: "avx512", "avx2", "sse2", "neon", "sve", "rvv" or "portable". Later
  * versions may append to these names, so compare the start. */
 DNN__API const char *dnn_isa_name(void);
+
+/* How this build multiplies matrices of a type, for logs and tests; docs/precision.md lists the
+ * names. "none" for a type that it does not multiply. */
+DNN__API const char *dnn_kernel_name(dnn_type type);
 
 /* Whether this CPU has every extension that the compiler's flags allowed this build to use. Safe
  * to call on a CPU that does not, from a file built with plain flags. */
@@ -236,6 +276,36 @@ DNN__API dnn_status dnn_parallel_for(const dnn_ctx *ctx, size_t count, dnn_task_
  *   dnn__vf_sum(v)                      of the lanes, always in the same order
  *   dnn__transpose_square(to, ld_to, from, ld)
  *
+ * A dnn__vi has as many lanes, of s32 that wrap. Its loads and stores take a count of lanes, touch
+ * only those, load 0 into the rest, and need no alignment beyond the element's; _load and _store,
+ * which also move bytes four at a time, need none.
+ *
+ *   dnn__vi_set(x), _load(p, count), _store(p, v, count)
+ *   dnn__vi_load_u8, _load_s8, _load_u16    (p, count), widening
+ *   dnn__vi_store_8, _store_16          (p, v, count), the low bits
+ *   dnn__vi_add, _sub, _mul, _and, _or, _xor, _min, _max, _if_less, _sum
+ *   dnn__vi_mul_high(a, b)              the upper half of the signed product
+ *   dnn__vi_left(v, n), _right, _right_unsigned     shifts by a number from 0 to 31
+ *   dnn__vi_left_each(v, n), _right_each            the same by a vector of them
+ *   dnn__vi_bits(f), dnn__vf_from_bits(v)
+ *   dnn__vf_from_int(v), dnn__vi_from_float(f)      to nearest even; f is within s32's range
+ *
+ * Integer kernels take A in 32-bit words, and B in groups along K, one group for each lane:
+ *
+ *   DNN__INT_KERNEL                     what dnn_kernel_name reports
+ *   DNN__INT_A                          the type in a word of A: DNN_U8, DNN_S8 or DNN__S16
+ *   DNN__INT_GROUP                      values of B in a group: as many as in a word, or else 8
+ *   dnn__vi_load_weights(p)             a vector's worth of s8, in the form that _dot wants
+ *   dnn__vi_dot(words, i, four, b, sum) sum + the dot product of words[i] with each lane's group.
+ * If `four`, i is a literal and words[0..3] can be read.
+ *
+ * A group of 8 is for instructions that multiply two rows by two columns. In place of _dot:
+ *
+ *   dnn__vi_load_rows(upper, lower)     two words of each row
+ *   dnn__vi_dot_rows(rows, b, sum)      b and sum cover half as many columns as there are lanes
+ *   dnn__vi_untangle(&left, &right)     two such sums become the upper row and the lower
+ *   dnn__vi_store_zipped(p, x, y, count)    x[0], y[0], x[1], y[1], ...
+ *
  *   dnn__fp_mode, _get(), _set(mode)    this thread's rounding and flushing
  *   dnn__spin_pause()                   one turn of a busy wait
  *   dnn__isa_identify(&features)        whether the CPU can run this build; compiled DNN__ANY_CPU
@@ -243,6 +313,11 @@ DNN__API dnn_status dnn_parallel_for(const dnn_ctx *ctx, size_t count, dnn_task_
  * Optional, each announced by its macro:
  *   DNN__ISA_HAS_ACCUMULATE  dnn__vf_accumulate(a, b, sum): fma, as the body of a kernel wants it
  *   DNN__ISA_HAS_FMA_LANE    dnn__vf_fma_lane(four, i, b, c): fma_n of four[i], by one vector load
+ *   DNN__F16_KERNEL          dnn__vf_load_f16(p, count), dnn__vf_store_f16(p, v, count), natively
+ *   DNN__BF16_KERNEL         dnn__vf_dot_bf16(words, i, four, b, sum), as _dot, on pairs of bf16
+ *   DNN__INT_ACCUMULATORS    for integer tiles, where they differ from DNN__ACCUMULATORS
+ *   DNN__CODE_OFFSET         dnn__vi_dot_codes, below, natively
+ *   DNN__ISA_HAS_NIBBLE      dnn__vf_nibble, below, natively
  *   DNN__ISA_KNOWS_CACHES    dnn__isa_caches(bytes): the sizes of levels 1 to 3, or 0
  *   DNN__REGISTER_BYTES      the width of a register, where that is not DNN__VECTOR_BYTES
  * ============================================================================================== */
@@ -278,6 +353,15 @@ DNN__API dnn_status dnn_parallel_for(const dnn_ctx *ctx, size_t count, dnn_task_
 #define DNN__PREFETCH(address) ((void)(address))
 #endif
 
+#include <string.h>
+
+/* Four bytes of any type, from any address. */
+DNN__INLINE int32_t dnn__word(const void *p) {
+    int32_t word;
+    memcpy(&word, p, sizeof word);
+    return word;
+}
+
 #if !defined(DNN_NO_SIMD) && defined(__GNUC__)
 #if defined(__SSE2__) && (defined(__x86_64__) || defined(__i386__))
 #include "dnn_isa_x86.h"
@@ -292,7 +376,6 @@ DNN__API dnn_status dnn_parallel_for(const dnn_ctx *ctx, size_t count, dnn_task_
 /* ---- The portable back end: a vector of one lane, and a tile of 4 x 4 floats ----------------- */
 #include <fenv.h>
 #include <math.h>
-#include <string.h>
 
 #define DNN__ISA_NAME "portable"
 #define DNN__VECTOR_BYTES 4
@@ -360,6 +443,91 @@ DNN__INLINE void dnn__transpose_square(float *to, size_t ld_to, const float *fro
     *to = *from;
 }
 
+#define DNN__INT_KERNEL "s16"
+#define DNN__INT_A DNN__S16
+#define DNN__INT_GROUP 2
+typedef int32_t dnn__vi;
+
+DNN__INLINE dnn__vi dnn__vi_set(int32_t x) { return x; }
+DNN__INLINE dnn__vi dnn__vi_add(dnn__vi a, dnn__vi b) {
+    return (int32_t)((uint32_t)a + (uint32_t)b);
+}
+DNN__INLINE dnn__vi dnn__vi_sub(dnn__vi a, dnn__vi b) {
+    return (int32_t)((uint32_t)a - (uint32_t)b);
+}
+DNN__INLINE dnn__vi dnn__vi_mul(dnn__vi a, dnn__vi b) {
+    return (int32_t)((uint32_t)a * (uint32_t)b);
+}
+DNN__INLINE dnn__vi dnn__vi_mul_high(dnn__vi a, dnn__vi b) {
+    return (int32_t)((int64_t)a * b >> 32);
+}
+DNN__INLINE dnn__vi dnn__vi_and(dnn__vi a, dnn__vi b) { return a & b; }
+DNN__INLINE dnn__vi dnn__vi_or(dnn__vi a, dnn__vi b) { return a | b; }
+DNN__INLINE dnn__vi dnn__vi_xor(dnn__vi a, dnn__vi b) { return a ^ b; }
+DNN__INLINE dnn__vi dnn__vi_min(dnn__vi a, dnn__vi b) { return a < b ? a : b; }
+DNN__INLINE dnn__vi dnn__vi_max(dnn__vi a, dnn__vi b) { return a > b ? a : b; }
+DNN__INLINE dnn__vi dnn__vi_left(dnn__vi v, int n) { return (int32_t)((uint32_t)v << n); }
+DNN__INLINE dnn__vi dnn__vi_right(dnn__vi v, int n) { return v >> n; }
+DNN__INLINE dnn__vi dnn__vi_right_unsigned(dnn__vi v, int n) { return (int32_t)((uint32_t)v >> n); }
+DNN__INLINE dnn__vi dnn__vi_left_each(dnn__vi v, dnn__vi n) { return dnn__vi_left(v, (int)n); }
+DNN__INLINE dnn__vi dnn__vi_right_each(dnn__vi v, dnn__vi n) { return v >> n; }
+DNN__INLINE int32_t dnn__vi_sum(dnn__vi v) { return v; }
+DNN__INLINE dnn__vi dnn__vi_bits(dnn__vf f) { return dnn__word(&f); }
+DNN__INLINE dnn__vf dnn__vf_from_int(dnn__vi v) { return (float)v; }
+
+DNN__INLINE dnn__vi dnn__vi_if_less(dnn__vi a, dnn__vi b, dnn__vi then, dnn__vi otherwise) {
+    return a < b ? then : otherwise;
+}
+
+DNN__INLINE dnn__vf dnn__vf_from_bits(dnn__vi v) {
+    dnn__vf f;
+    memcpy(&f, &v, sizeof f);
+    return f;
+}
+
+/* From 2^23 up a float has no fraction, so adding that much rounds it away. */
+DNN__INLINE dnn__vi dnn__vi_from_float(dnn__vf f) {
+    if (fabsf(f) >= 8388608.0F)
+        return (int32_t)f;
+    int32_t size = dnn__vi_bits(fabsf(f) + 8388608.0F) - dnn__vi_bits(8388608.0F);
+    return f < 0 ? -size : size;
+}
+
+DNN__INLINE dnn__vi dnn__vi_load(const void *p, size_t count) { return (void)count, dnn__word(p); }
+DNN__INLINE dnn__vi dnn__vi_load_u8(const void *p, size_t count) {
+    return (void)count, *(const uint8_t *)p;
+}
+DNN__INLINE dnn__vi dnn__vi_load_s8(const void *p, size_t count) {
+    return (dnn__vi_load_u8(p, count) ^ 128) - 128;
+}
+DNN__INLINE dnn__vi dnn__vi_load_u16(const void *p, size_t count) {
+    uint16_t half;
+    (void)count, memcpy(&half, p, sizeof half);
+    return half;
+}
+
+DNN__INLINE void dnn__vi_store(void *p, dnn__vi v, size_t count) {
+    (void)count, memcpy(p, &v, sizeof v);
+}
+DNN__INLINE void dnn__vi_store_8(void *p, dnn__vi v, size_t count) {
+    (void)count, *(uint8_t *)p = (uint8_t)v;
+}
+DNN__INLINE void dnn__vi_store_16(void *p, dnn__vi v, size_t count) {
+    uint16_t half = (uint16_t)v;
+    (void)count, memcpy(p, &half, sizeof half);
+}
+
+DNN__INLINE dnn__vi dnn__vi_load_weights(const void *p) {
+    const int16_t pair[2] = {((const int8_t *)p)[0], ((const int8_t *)p)[1]};
+    return dnn__word(pair);
+}
+
+DNN__INLINE dnn__vi dnn__vi_dot(const float *words, size_t i, bool four, dnn__vi b, dnn__vi sum) {
+    int32_t a = dnn__word(words + i);
+    (void)four;
+    return dnn__vi_add(sum, (int16_t)a * (int16_t)b + (a >> 16) * (b >> 16));
+}
+
 #ifdef DNN_NO_THREADS /* bare-metal C libraries often declare fenv.h and leave it out */
 typedef int dnn__fp_mode;
 DNN__INLINE dnn__fp_mode dnn__fp_mode_get(void) { return 0; }
@@ -400,6 +568,122 @@ DNN__INLINE dnn__vf dnn__vf_fma_lane(const float *four, size_t i, dnn__vf b, dnn
 }
 #endif
 
+#ifndef DNN__INT_ACCUMULATORS
+#define DNN__INT_ACCUMULATORS DNN__ACCUMULATORS
+#endif
+
+/* ---- Narrow types, on top of the contract ---------------------------------------------------- */
+
+/* The shift to item i of `count` that are `bits` wide and were loaded or will be stored as one. */
+DNN__INLINE int dnn__shift_of(size_t i, size_t count, size_t bits) {
+#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__
+    i = count - 1 - i;
+#endif
+    (void)count;
+    return (int)(i * bits);
+}
+
+DNN__INLINE dnn__vi dnn__vi_mask(dnn__vi v, int32_t mask) {
+    return dnn__vi_and(v, dnn__vi_set(mask));
+}
+DNN__INLINE dnn__vi dnn__vi_plus(dnn__vi v, int32_t x) { return dnn__vi_add(v, dnn__vi_set(x)); }
+
+/* v / 2^n, to nearest even. */
+DNN__INLINE dnn__vi dnn__vi_round_off(dnn__vi v, int n) {
+    dnn__vi odd = dnn__vi_mask(dnn__vi_right_unsigned(v, n), 1);
+    return dnn__vi_right_unsigned(dnn__vi_add(dnn__vi_plus(v, (1 << (n - 1)) - 1), odd), n);
+}
+
+DNN__INLINE dnn__vi dnn__vi_if_nan(dnn__vi bits, dnn__vi then, dnn__vi otherwise) {
+    return dnn__vi_if_less(dnn__vi_set(0x7F800000), dnn__vi_mask(bits, INT32_MAX), then, otherwise);
+}
+
+/* Value i of the pair of bf16 in each lane. */
+DNN__INLINE dnn__vf dnn__vf_from_bf16_pair(dnn__vi pair, size_t i) {
+    return dnn__vf_from_bits(dnn__shift_of(i, 2, 16) ? dnn__vi_mask(pair, -65536)
+                                                     : dnn__vi_left(pair, 16));
+}
+
+/* Not with the instructions for it, since x86's flush subnormals. */
+DNN__INLINE dnn__vi dnn__vi_bf16(dnn__vf f) {
+    dnn__vi bits = dnn__vi_bits(f);
+    dnn__vi quiet = dnn__vi_or(dnn__vi_right_unsigned(bits, 16), dnn__vi_set(0x40));
+    return dnn__vi_if_nan(bits, quiet, dnn__vi_round_off(bits, 16));
+}
+
+/* The f16 in the low half of each lane. The two exponents' biases differ by 112. */
+DNN__INLINE dnn__vf dnn__vf_from_f16(dnn__vi half) {
+    dnn__vi size = dnn__vi_mask(half, 0x7FFF), sign = dnn__vi_left(dnn__vi_mask(half, 0x8000), 16);
+    dnn__vi bits = dnn__vi_plus(dnn__vi_left(size, 13), 112 << 23);
+    dnn__vf subnormal = dnn__vf_mul(dnn__vf_from_int(size), dnn__vf_set(1.0F / 16777216));
+    bits = dnn__vi_if_less(size, dnn__vi_set(0x7C00), bits, dnn__vi_plus(bits, 112 << 23));
+    bits = dnn__vi_if_less(size, dnn__vi_set(0x0400), dnn__vi_bits(subnormal), bits);
+    return dnn__vf_from_bits(dnn__vi_or(bits, sign));
+}
+
+#ifndef DNN__F16_KERNEL
+DNN__INLINE dnn__vf dnn__vf_load_f16(const void *p, size_t count) {
+    return dnn__vf_from_f16(dnn__vi_load_u16(p, count));
+}
+
+/* The last place of 0.5 is 2^-24, as it is of a subnormal f16, so adding 0.5 rounds to one. */
+DNN__INLINE void dnn__vf_store_f16(void *p, dnn__vf f, size_t count) {
+    dnn__vi bits = dnn__vi_bits(f), size = dnn__vi_mask(bits, INT32_MAX);
+    dnn__vi half = dnn__vi_round_off(dnn__vi_plus(size, -(112 << 23)), 13);
+    dnn__vi subnormal = dnn__vi_bits(dnn__vf_add(dnn__vf_from_bits(size), dnn__vf_set(0.5F)));
+    half = dnn__vi_if_less(size, dnn__vi_set(113 << 23), dnn__vi_plus(subnormal, -(126 << 23)),
+                           dnn__vi_min(half, dnn__vi_set(0x7C00)));
+    half = dnn__vi_if_nan(bits, dnn__vi_set(0x7E00), half);
+    dnn__vi_store_16(p, dnn__vi_or(half, dnn__vi_mask(dnn__vi_right_unsigned(bits, 16), 0x8000)),
+                     count);
+}
+#endif
+
+/* f32, bf16 or f16. With a literal type, only that branch is compiled. */
+DNN__INLINE dnn__vf dnn__vf_load_as(dnn_type type, const void *p, size_t count) {
+    if (type == DNN_BF16)
+        return dnn__vf_from_bits(dnn__vi_left(dnn__vi_load_u16(p, count), 16));
+    return type == DNN_F16 ? dnn__vf_load_f16(p, count)
+                           : dnn__vf_load_first((const float *)p, count);
+}
+
+DNN__INLINE void dnn__vf_store_as(dnn_type type, void *p, dnn__vf v, size_t count) {
+    if (type == DNN_BF16)
+        dnn__vi_store_16(p, dnn__vi_bf16(v), count);
+    else if (type == DNN_F16)
+        dnn__vf_store_f16(p, v, count);
+    else
+        dnn__vf_store_first((float *)p, v, count);
+}
+
+DNN__INLINE size_t dnn__type_bytes(dnn_type type) {
+    if (type == DNN_F32 || type == DNN_S32)
+        return 4;
+    return type == DNN_S8 || type == DNN_U8 ? 1 : 2;
+}
+
+#ifndef DNN__ISA_HAS_NIBBLE
+/* Bits 4i to 4i + 3 of each lane, as a number. */
+DNN__INLINE dnn__vf dnn__vf_nibble(dnn__vi v, int i) {
+    return dnn__vf_from_int(dnn__vi_mask(dnn__vi_right_unsigned(v, 4 * i), 15));
+}
+#endif
+
+#ifndef DNN__CODE_OFFSET
+/* sum + the dot product of the four s8 at `word`, none of them -128, with each lane's four unsigned
+ * bytes. If `nibbles`, those are below 16; if not, DNN__CODE_OFFSET is taken off each. */
+#define DNN__CODE_OFFSET 0
+DNN__INLINE dnn__vi dnn__vi_dot_codes(const void *word, bool nibbles, dnn__vi codes, dnn__vi sum) {
+    (void)nibbles;
+    DNN__UNROLL
+    for (size_t i = 0; i < 4; i++) {
+        dnn__vi code = dnn__vi_mask(dnn__vi_right_unsigned(codes, dnn__shift_of(i, 4, 8)), 255);
+        sum = dnn__vi_add(sum, dnn__vi_mul(code, dnn__vi_set(((const int8_t *)word)[i])));
+    }
+    return sum;
+}
+#endif
+
 #define DNN__LINE_BYTES ((size_t)64)
 
 DNN__INLINE size_t dnn__min(size_t a, size_t b) { return a < b ? a : b; }
@@ -420,7 +704,6 @@ DNN__INLINE size_t dnn__round_up(size_t a, size_t step) { return dnn__divide_up(
 #pragma GCC system_header /* C's designated initialisers are an extension to C++ */
 #endif
 
-#include <string.h>
 #ifndef DNN_NO_MALLOC
 #include <stdlib.h>
 #endif
@@ -461,6 +744,67 @@ DNN__INLINE size_t dnn__last_offset(size_t count, size_t stride) {
 
 DNN__INLINE bool dnn__addressable(size_t elements, size_t element_bytes) {
     return elements <= (size_t)PTRDIFF_MAX / element_bytes;
+}
+
+/* ---- Element types --------------------------------------------------------------------------- */
+
+/* Between literal float types. */
+DNN__INLINE void dnn__convert_run(dnn_type to_type, void *to, dnn_type from_type, const void *from,
+                                  size_t count) {
+    size_t to_bytes = dnn__type_bytes(to_type), from_bytes = dnn__type_bytes(from_type), i = 0;
+    DNN__ROLLED
+    for (; i + dnn__lanes() <= count; i += dnn__lanes()) {
+        dnn__vf v = dnn__vf_load_as(from_type, (const char *)from + i * from_bytes, dnn__lanes());
+        dnn__vf_store_as(to_type, (char *)to + i * to_bytes, v, dnn__lanes());
+    }
+    if (dnn__lanes() > 1 && i < count) {
+        dnn__vf v = dnn__vf_load_as(from_type, (const char *)from + i * from_bytes, count - i);
+        dnn__vf_store_as(to_type, (char *)to + i * to_bytes, v, count - i);
+    }
+}
+
+DNN__INLINE dnn_status dnn__convert(dnn_type to_type, void *to, dnn_type from_type,
+                                    const void *from, size_t count) {
+    if (count && (!to || !from))
+        return DNN_ERR_NULL_DATA;
+    if (!dnn__addressable(count, sizeof(float)))
+        return DNN_ERR_OVERFLOW_COUNT;
+    if (count && to == from)
+        return DNN_ERR_IN_PLACE;
+    dnn__convert_run(to_type, to, from_type, from, count);
+    return DNN_OK;
+}
+
+DNN__API dnn_status dnn_bf16_from_f32(dnn_bf16 *to, const float *from, size_t count) {
+    return dnn__convert(DNN_BF16, to, DNN_F32, from, count);
+}
+
+DNN__API dnn_status dnn_f16_from_f32(dnn_f16 *to, const float *from, size_t count) {
+    return dnn__convert(DNN_F16, to, DNN_F32, from, count);
+}
+
+DNN__API dnn_status dnn_f32_from_bf16(float *to, const dnn_bf16 *from, size_t count) {
+    return dnn__convert(DNN_F32, to, DNN_BF16, from, count);
+}
+
+DNN__API dnn_status dnn_f32_from_f16(float *to, const dnn_f16 *from, size_t count) {
+    return dnn__convert(DNN_F32, to, DNN_F16, from, count);
+}
+
+DNN__API const char *dnn_kernel_name(dnn_type type) {
+#ifdef DNN__BF16_KERNEL
+    if (type == DNN_BF16)
+        return DNN__BF16_KERNEL;
+#endif
+#ifdef DNN__F16_KERNEL
+    if (type == DNN_F16)
+        return DNN__F16_KERNEL;
+#endif
+    if (type == DNN_S8 || type == DNN_U8)
+        return DNN__INT_KERNEL;
+    if (type == DNN_BF16 || type == DNN_F16)
+        return "widen";
+    return type == DNN_F32 ? DNN__ISA_NAME : "none";
 }
 
 /* ---- Hardware -------------------------------------------------------------------------------- */

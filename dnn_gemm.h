@@ -20,6 +20,7 @@
  * Every form computes C = post_ops(alpha * op(A) * op(B) + beta * C) on row-major matrices, where
  * op(A) is m x k, op(B) is k x n, and C is m x n. Sizes and strides count elements.
  *
+ *   - Functions are named for the type of B: f32, bf16, f16 or s8 (docs/precision.md).
  *   - Any size may be 0. A pointer that is not followed may be NULL.
  *   - beta == 0 never reads C; alpha == 0 never reads A or B.
  *   - C must not overlap an input.
@@ -100,6 +101,7 @@ typedef struct dnn_gemm_desc {
     size_t lda, ldb, ldc;        /* from one stored row to the next; 0: dense */
     const dnn_post_op *post_ops; /* applied in order */
     size_t post_op_count;
+    dnn_type a_type, c_type; /* 0: the type of B */
 } dnn_gemm_desc;
 
 DNN__API dnn_status dnn_gemm_f32(const dnn_ctx *ctx, const dnn_gemm_desc *desc, float alpha,
@@ -123,7 +125,8 @@ DNN__API dnn_status dnn_gemm_reduce_f32(const dnn_ctx *ctx, const dnn_gemm_desc 
                                         float beta, float *c);
 
 /* The ctx.workspace_size with which any form of GEMM runs this shape at full speed on ctx. A
- * smaller workspace gives the same bits from smaller blocks; 4 KB is enough for every shape. */
+ * smaller workspace gives the same bits from smaller blocks; 4 KB is enough for every shape (but
+ * 16 KB for other types than f32, where vectors are wider than 512 bits). */
 DNN__API dnn_status dnn_gemm_workspace_size_f32(const dnn_ctx *ctx, const dnn_gemm_desc *desc,
                                                 size_t *size);
 
@@ -137,7 +140,8 @@ typedef struct dnn_layout {
     uint32_t k_group; /* values along K that lie together within a column, 1 to 64 */
 } dnn_layout;
 
-/* The layout that this build runs, and the one that the portable back end runs on any machine. */
+/* The layout that this build runs, and the one that the portable back end runs on any machine. Both
+ * are all zero for a type that is never packed. */
 DNN__API dnn_layout dnn_layout_native(dnn_type type);
 DNN__API dnn_layout dnn_layout_portable(dnn_type type);
 
@@ -160,7 +164,8 @@ typedef struct dnn_packed_info {
     dnn_type type;
     dnn_layout layout;
     size_t n, k;
-    size_t size; /* of the blob, in bytes */
+    size_t size;  /* of the blob, in bytes */
+    size_t group; /* weights that share a scale (ops/dnn_quant.h), or 0 */
 } dnn_packed_info;
 
 /* Checks a whole blob of any layout, weights included, and describes it unless info is NULL. Call
@@ -221,6 +226,105 @@ DNN__INLINE void dnn_sgemm_inline(dnn_trans trans_a, dnn_trans trans_b, size_t m
                                   size_t k, float alpha, const float *a, size_t lda, const float *b,
                                   size_t ldb, float beta, float *c, size_t ldc);
 
+/* ---- bf16 and f16 ---------------------------------------------------------------------------- */
+
+/* As their f32 namesakes. A and C are each f32 or the type of B, as desc says. Sums, alpha, beta
+ * and post-ops are f32, and a 16-bit C is rounded once. dnn_gemm_tiny_* runs only what its own
+ * _init resolved. */
+DNN__API dnn_status dnn_gemm_bf16(const dnn_ctx *ctx, const dnn_gemm_desc *desc, float alpha,
+                                  const void *a, const dnn_bf16 *b, float beta, void *c);
+DNN__API dnn_status dnn_gemm_batch_bf16(const dnn_ctx *ctx, const dnn_gemm_desc *desc,
+                                        const dnn_batch *batch, float alpha, const void *a,
+                                        const dnn_bf16 *b, float beta, void *c);
+DNN__API dnn_status dnn_gemm_reduce_bf16(const dnn_ctx *ctx, const dnn_gemm_desc *desc,
+                                         size_t count, float alpha, const void *const *a,
+                                         const dnn_bf16 *const *b, float beta, void *c);
+DNN__API dnn_status dnn_gemm_workspace_size_bf16(const dnn_ctx *ctx, const dnn_gemm_desc *desc,
+                                                 size_t *size);
+DNN__API dnn_status dnn_gemm_pack_size_bf16(const dnn_gemm_desc *desc, const dnn_layout *layout,
+                                            size_t *size);
+DNN__API dnn_status dnn_gemm_pack_bf16(const dnn_ctx *ctx, const dnn_gemm_desc *desc,
+                                       const dnn_layout *layout, const dnn_bf16 *b, void *packed,
+                                       size_t packed_size);
+DNN__API dnn_status dnn_gemm_packed_bf16(const dnn_ctx *ctx, const dnn_gemm_desc *desc, float alpha,
+                                         const void *a, const void *packed, size_t packed_size,
+                                         float beta, void *c);
+DNN__API dnn_status dnn_gemm_tiny_init_bf16(dnn_gemm_tiny *tiny, const dnn_gemm_desc *desc,
+                                            float alpha, float beta);
+DNN__API void dnn_gemm_tiny_bf16(const dnn_gemm_tiny *tiny, const void *a, const dnn_bf16 *b,
+                                 void *c);
+
+DNN__API dnn_status dnn_gemm_f16(const dnn_ctx *ctx, const dnn_gemm_desc *desc, float alpha,
+                                 const void *a, const dnn_f16 *b, float beta, void *c);
+DNN__API dnn_status dnn_gemm_batch_f16(const dnn_ctx *ctx, const dnn_gemm_desc *desc,
+                                       const dnn_batch *batch, float alpha, const void *a,
+                                       const dnn_f16 *b, float beta, void *c);
+DNN__API dnn_status dnn_gemm_reduce_f16(const dnn_ctx *ctx, const dnn_gemm_desc *desc, size_t count,
+                                        float alpha, const void *const *a, const dnn_f16 *const *b,
+                                        float beta, void *c);
+DNN__API dnn_status dnn_gemm_workspace_size_f16(const dnn_ctx *ctx, const dnn_gemm_desc *desc,
+                                                size_t *size);
+DNN__API dnn_status dnn_gemm_pack_size_f16(const dnn_gemm_desc *desc, const dnn_layout *layout,
+                                           size_t *size);
+DNN__API dnn_status dnn_gemm_pack_f16(const dnn_ctx *ctx, const dnn_gemm_desc *desc,
+                                      const dnn_layout *layout, const dnn_f16 *b, void *packed,
+                                      size_t packed_size);
+DNN__API dnn_status dnn_gemm_packed_f16(const dnn_ctx *ctx, const dnn_gemm_desc *desc, float alpha,
+                                        const void *a, const void *packed, size_t packed_size,
+                                        float beta, void *c);
+DNN__API dnn_status dnn_gemm_tiny_init_f16(dnn_gemm_tiny *tiny, const dnn_gemm_desc *desc,
+                                           float alpha, float beta);
+DNN__API void dnn_gemm_tiny_f16(const dnn_gemm_tiny *tiny, const void *a, const dnn_f16 *b,
+                                void *c);
+
+/* ---- int8 ------------------------------------------------------------------------------------ */
+
+/* TFLite's two ways to apply a multiplier and a shift; it rounds twice unless built otherwise. */
+typedef enum dnn_rounding { DNN_ROUND_TWICE = 0, DNN_ROUND_ONCE = 1 } dnn_rounding;
+
+/* How integers become an output. A NULL dnn_quant is an all-zero one. First, exactly and modulo
+ * 2^32,
+ *
+ *     sum = (A - a_zero_point) * (B - b_zero_point) + bias
+ *
+ * which cannot overflow while k <= 33025, or k <= 65793 without zero points, bias aside. Then
+ * either
+ *
+ *     x = sum * multiplier * 2^(shift - 31)        in integers, if multipliers are given
+ *     x = post_ops(sum * scale)                    in f32; an s32 C with neither is `sum` itself
+ *
+ * An integer C is x rounded (from f32: to nearest even, and NaN to 0), plus c_zero_point,
+ * saturated. */
+typedef struct dnn_quant {
+    int32_t a_zero_point, b_zero_point;
+    int32_t c_zero_point;         /* for an 8-bit C only */
+    const int32_t *b_zero_points; /* one for each column, in place of b_zero_point */
+    const int32_t *bias;          /* one for each column */
+    bool per_column;              /* the next three have one value for each column, not just one */
+    const float *scales;          /* usually a_scale * b_scale / c_scale; NULL: 1 */
+    const int32_t *multipliers;   /* from 0 up */
+    const int32_t *shifts;        /* from -31 to 30; a positive one shifts left, and saturates */
+    dnn_rounding rounding;
+    const int32_t *clamp; /* the least and the greatest value of an 8-bit C; NULL: its type's */
+} dnn_quant;
+
+/* As their f32 namesakes, without alpha and beta. A is s8 or u8, and C is s8, u8, s32 or f32. */
+DNN__API dnn_status dnn_gemm_s8(const dnn_ctx *ctx, const dnn_gemm_desc *desc,
+                                const dnn_quant *quant, const void *a, const int8_t *b, void *c);
+DNN__API dnn_status dnn_gemm_batch_s8(const dnn_ctx *ctx, const dnn_gemm_desc *desc,
+                                      const dnn_batch *batch, const dnn_quant *quant, const void *a,
+                                      const int8_t *b, void *c);
+DNN__API dnn_status dnn_gemm_workspace_size_s8(const dnn_ctx *ctx, const dnn_gemm_desc *desc,
+                                               size_t *size);
+DNN__API dnn_status dnn_gemm_pack_size_s8(const dnn_gemm_desc *desc, const dnn_layout *layout,
+                                          size_t *size);
+DNN__API dnn_status dnn_gemm_pack_s8(const dnn_ctx *ctx, const dnn_gemm_desc *desc,
+                                     const dnn_layout *layout, const int8_t *b, void *packed,
+                                     size_t packed_size);
+DNN__API dnn_status dnn_gemm_packed_s8(const dnn_ctx *ctx, const dnn_gemm_desc *desc,
+                                       const dnn_quant *quant, const void *a, const void *packed,
+                                       size_t packed_size, void *c);
+
 #ifdef __cplusplus
 }
 #endif
@@ -243,8 +347,12 @@ DNN__INLINE void dnn_sgemm_inline(dnn_trans trans_a, dnn_trans trans_b, size_t m
  * Every element of C is one chain of multiply-adds in ascending K, whatever tile it falls in. That
  * is why no division of the work changes a bit.
  *
- * `rows` and `vectors` must be literals where these functions are inlined. The loops over them then
- * unroll, and each accumulator becomes a register.
+ * Other types change only the two operations in the figure, how a vector of B is loaded and how it
+ * is multiplied. A is always read in 32-bit words, which hold one f32, two bf16 or four int8, so a
+ * step is one word, and the kernels' pointers and strides count words as if they were floats.
+ *
+ * `kind`, `rows` and `vectors` must be literals where these functions are inlined. The loops over
+ * them then unroll, and each accumulator becomes a register.
  * ============================================================================================== */
 
 #define DNN__K_UNROLL ((size_t)4)
@@ -269,19 +377,35 @@ DNN__INLINE size_t dnn__mr(size_t vectors) {
 #define DNN__EIGHT(prefix, name)                                                                   \
     prefix name##0, prefix name##1, prefix name##2, prefix name##3, prefix name##4,                \
         prefix name##5, prefix name##6, prefix name##7
-#define DNN__8_VECTORS(name)                                                                       \
-    dnn__vf DNN__EIGHT(, name);                                                                    \
-    dnn__vf *const name[] = {DNN__EIGHT(&, name)}
-#define DNN__24_VECTORS(name)                                                                      \
-    dnn__vf DNN__EIGHT(, name##0), DNN__EIGHT(, name##1), DNN__EIGHT(, name##2);                   \
-    dnn__vf *const name[] = {DNN__EIGHT(&, name##0), DNN__EIGHT(&, name##1), DNN__EIGHT(&, name##2)}
+#define DNN__8_VECTORS(type, name)                                                                 \
+    type DNN__EIGHT(, name);                                                                       \
+    type *const name[] = {DNN__EIGHT(&, name)}
+#define DNN__24_VECTORS(type, name)                                                                \
+    type DNN__EIGHT(, name##0), DNN__EIGHT(, name##1), DNN__EIGHT(, name##2);                      \
+    type *const name[] = {DNN__EIGHT(&, name##0), DNN__EIGHT(&, name##1), DNN__EIGHT(&, name##2)}
+
+typedef enum dnn__kind {
+    DNN__BY_F32,
+    DNN__BY_F16,  /* f32 by f16, which is widened as it is loaded */
+    DNN__BY_BF16, /* likewise; a vector of B holds two steps */
+    DNN__DOT_BF16,
+    DNN__DOT_INT
+} dnn__kind;
 
 typedef struct dnn__tile {
+    dnn__kind kind;
     size_t rows, vectors;
     size_t last_lanes;
     dnn__vf *const *sums; /* row by row */
+    dnn__vi *const *ints; /* in their place, for DNN__DOT_INT */
     float **copy;         /* unless NULL, each row of B that it reads is also written here */
 } dnn__tile;
+
+DNN__INLINE dnn__tile dnn__tile_of(size_t rows, size_t vectors, size_t last_lanes,
+                                   dnn__vf *const *sums) {
+    dnn__tile tile = {DNN__BY_F32, rows, vectors, last_lanes, sums, NULL, NULL};
+    return tile;
+}
 
 DNN__INLINE dnn__vf *dnn__tile_at(dnn__tile tile, size_t i, size_t j) {
     return tile.sums[i * tile.vectors + j];
@@ -354,17 +478,49 @@ DNN__INLINE const float *dnn__own_register(const float *row, size_t stride) {
     return row;
 }
 
-/* One step along K, the multiply-adds of the figure. A fast step takes value `lane` of a run of
- * four in each row of A, and reads whole vectors of B; a careful one reads only what it needs. */
-DNN__INLINE void dnn__tile_step(dnn__tile tile, bool fast, const float *const *a, size_t p,
-                                size_t lane, const float *b, size_t panel_stride) {
-    DNN__8_VECTORS(row);
+/* The words of a panel that one step along K uses up. */
+DNN__INLINE size_t dnn__step_words(dnn__kind kind) {
+    bool halves = kind == DNN__BY_F16 || kind == DNN__BY_BF16 ||
+                  (kind == DNN__DOT_INT && DNN__INT_GROUP == 2);
+    return halves ? dnn__nr() / 2 : dnn__nr();
+}
+
+/* Where a step is along K. A fast one takes word `index` of the four at a[i] + p, and reads whole
+ * vectors of B. A careful one takes the word at a[i] + p, and reads only what it needs; `index`
+ * then only tells odd steps from even. */
+typedef struct dnn__step {
+    bool fast;
+    const float *const *a;
+    size_t p, index;
+    const float *b;
+    size_t panel_stride;
+} dnn__step;
+
+/* Vector j of a step's row of B, at so many bytes for each column. */
+DNN__INLINE const char *dnn__step_b(dnn__step step, size_t j, size_t bytes) {
+    return (const char *)(step.b + j / DNN__PANEL_VECTORS * step.panel_stride) +
+           j % DNN__PANEL_VECTORS * dnn__lanes() * bytes;
+}
+
+DNN__INLINE dnn__vf dnn__step_load(dnn__tile tile, dnn__step step, size_t j) {
+    if (tile.kind == DNN__BY_F16)
+        return dnn__vf_load_f16(dnn__step_b(step, j, 2), dnn__lanes());
+    if (tile.kind == DNN__BY_BF16) {
+        size_t odd = step.index % 2;
+        step.b -= odd * dnn__step_words(tile.kind);
+        return dnn__vf_from_bf16_pair(dnn__vi_load(dnn__step_b(step, j, 4), dnn__lanes()), odd);
+    }
+    const float *from = (const float *)(const void *)dnn__step_b(step, j, 4);
+    return step.fast || j + 1 < tile.vectors ? dnn__vf_load(from)
+                                             : dnn__vf_load_first(from, tile.last_lanes);
+}
+
+/* One step along K: the multiply-adds of the figure. */
+DNN__INLINE void dnn__step_floats(dnn__tile tile, dnn__step step) {
+    DNN__8_VECTORS(dnn__vf, row);
     DNN__UNROLL
     for (size_t j = 0; j < tile.vectors; j++) {
-        const float *from =
-            b + j / DNN__PANEL_VECTORS * panel_stride + j % DNN__PANEL_VECTORS * dnn__lanes();
-        *row[j] = fast || j + 1 < tile.vectors ? dnn__vf_load(from)
-                                               : dnn__vf_load_first(from, tile.last_lanes);
+        *row[j] = dnn__step_load(tile, step, j);
         if (tile.copy)
             dnn__vf_store(*tile.copy, *row[j]), *tile.copy += dnn__lanes();
     }
@@ -373,10 +529,71 @@ DNN__INLINE void dnn__tile_step(dnn__tile tile, bool fast, const float *const *a
         DNN__UNROLL
         for (size_t j = 0; j < tile.vectors; j++) {
             dnn__vf *sum = dnn__tile_at(tile, i, j);
-            *sum = fast ? dnn__vf_fma_lane(a[i] + p, lane, *row[j], *sum)
-                        : dnn__vf_fma_n(a[i][p], *row[j], *sum);
+            *sum = step.fast ? dnn__vf_fma_lane(step.a[i] + step.p, step.index, *row[j], *sum)
+                             : dnn__vf_fma_n(step.a[i][step.p], *row[j], *sum);
         }
     }
+}
+
+/* The same with dot products, of a word of A and a group of each column of B. */
+DNN__INLINE void dnn__step_dots(dnn__tile tile, dnn__step step) {
+    DNN__8_VECTORS(dnn__vi, row);
+    size_t index = step.fast ? step.index : 0;
+    DNN__UNROLL
+    for (size_t j = 0; j < tile.vectors; j++)
+        *row[j] = tile.kind == DNN__DOT_INT
+                      ? dnn__vi_load_weights(dnn__step_b(step, j, DNN__INT_GROUP))
+                      : dnn__vi_load(dnn__step_b(step, j, 4), dnn__lanes());
+    DNN__UNROLL
+    for (size_t at = 0; at < tile.rows * tile.vectors; at++) {
+        const float *a = step.a[at / tile.vectors] + step.p;
+        const dnn__vi *b = row[at % tile.vectors];
+#if DNN__INT_GROUP < 8
+        if (tile.kind == DNN__DOT_INT)
+            *tile.ints[at] = dnn__vi_dot(a, index, step.fast, *b, *tile.ints[at]);
+#endif
+#ifdef DNN__BF16_KERNEL
+        if (tile.kind == DNN__DOT_BF16)
+            *tile.sums[at] = dnn__vf_dot_bf16(a, index, step.fast, *b, *tile.sums[at]);
+#endif
+        (void)a, (void)b, (void)index;
+    }
+}
+
+#if DNN__INT_GROUP == 8
+/* Two steps at once, on two rows at once; an odd last row pairs with itself. Until they are
+ * untangled, the two rows' accumulators each hold half the columns of both. */
+DNN__INLINE void dnn__step_row_pairs(dnn__tile tile, dnn__step step) {
+    DNN__8_VECTORS(dnn__vi, pairs);
+    size_t p = step.p + (step.fast ? step.index : 0);
+    DNN__UNROLL
+    for (size_t i = 0; i < tile.rows; i += 2)
+        *pairs[i] = dnn__vi_load_rows(step.a[i] + p, step.a[dnn__min(i + 1, tile.rows - 1)] + p);
+    DNN__UNROLL
+    for (size_t half = 0; half < 2 * tile.vectors; half++) {
+        dnn__vi b =
+            dnn__vi_load_weights(dnn__step_b(step, half / 2, 8) + half % 2 * 4 * dnn__lanes());
+        DNN__UNROLL
+        for (size_t i = 0; i < tile.rows; i += 2) {
+            dnn__vi *sum = tile.ints[(i + half % 2) * tile.vectors + half / 2];
+            *sum = dnn__vi_dot_rows(*pairs[i], b, *sum);
+        }
+    }
+}
+#endif
+
+DNN__INLINE void dnn__tile_step(dnn__tile tile, dnn__step step) {
+#if DNN__INT_GROUP == 8
+    if (tile.kind == DNN__DOT_INT) {
+        if (step.index % 2 == 0)
+            dnn__step_row_pairs(tile, step);
+        return;
+    }
+#endif
+    if (tile.kind == DNN__DOT_INT || tile.kind == DNN__DOT_BF16)
+        dnn__step_dots(tile, step);
+    else
+        dnn__step_floats(tile, step);
 }
 
 /* Memory to pull towards the core while a kernel computes. Each round of the K loop asks for a line
@@ -392,27 +609,30 @@ typedef struct dnn__prefetch {
 DNN__INLINE void dnn__tile_multiply_rows(dnn__tile tile, const dnn__grid *grid,
                                          const float *const *a, const float *b,
                                          const dnn__prefetch *ahead) {
-    size_t p = 0, ldb = grid->ldb, panel_stride = grid->panel_stride;
+    size_t ldb = tile.kind == DNN__BY_F32 ? grid->ldb : dnn__step_words(tile.kind);
     /* With masks a careful step is nearly as quick, so edge tiles can save the code. */
     bool careful = DNN__SAVE_FLASH || (DNN__MASKS && tile.vectors < DNN__PANEL_VECTORS);
-    size_t k_fast = careful ? 0 : grid->k_fast;
+    size_t p = 0, k_fast = careful ? 0 : grid->k_fast, panel_stride = grid->panel_stride;
     uintptr_t fetch = ahead ? ahead->address : 0;
     DNN__ROLLED
     for (; p < k_fast; p += DNN__K_UNROLL) {
         DNN__UNROLL
-        for (size_t lane = 0; lane < DNN__K_UNROLL; lane++) {
-            dnn__tile_step(tile, true, a, p, lane, b, panel_stride);
-            b = dnn__own_register(b + ldb, ldb);
-            if (ahead && lane < DNN__STREAMS) {
+        for (size_t index = 0; index < DNN__K_UNROLL; index++) {
+            const dnn__step step = {true, a, p, index, b, panel_stride};
+            dnn__tile_step(tile, step);
+            b = dnn__own_register(b + ldb, tile.kind == DNN__BY_BF16 ? grid->ldb : ldb);
+            if (ahead && index < DNN__STREAMS) {
                 DNN__PREFETCH(fetch);
-                fetch += lane + 1 < DNN__STREAMS ? ahead->gap : ahead->step - lane * ahead->gap;
-                fetch = (uintptr_t)dnn__own_register((const float *)fetch, ldb);
+                fetch += index + 1 < DNN__STREAMS ? ahead->gap : ahead->step - index * ahead->gap;
+                fetch = (uintptr_t)dnn__own_register((const float *)fetch, grid->ldb);
             }
         }
     }
     DNN__ROLLED
-    for (size_t left = grid->k - p; left; left--, p += grid->a_step, b += ldb)
-        dnn__tile_step(tile, false, a, p, 0, b, panel_stride);
+    for (size_t left = grid->k - p; left; left--, p += grid->a_step, b += ldb) {
+        const dnn__step step = {false, a, p, grid->k - left, b, panel_stride};
+        dnn__tile_step(tile, step);
+    }
 }
 
 /* The same for rows that lie grid->lda apart. */
@@ -425,26 +645,22 @@ DNN__INLINE void dnn__tile_multiply(dnn__tile tile, const dnn__grid *grid, const
     dnn__tile_multiply_rows(tile, grid, rows, b, ahead);
 }
 
-/* C = alpha * tile + beta * C + bias */
-DNN__INLINE void dnn__tile_finish(dnn__tile tile, const dnn__grid *grid, const float *bias,
-                                  float *c) {
+/* C = alpha * tile + beta * C */
+DNN__INLINE void dnn__tile_finish(dnn__tile tile, const dnn__grid *grid, float *c) {
     size_t ldc = grid->ldc;
     if (!DNN__LIKELY(grid->alpha == 1))
         dnn__tile_scale(tile, grid->alpha);
     if (grid->beta != 0)
         dnn__tile_add(tile, grid->beta, c, ldc);
-    if (bias)
-        dnn__tile_add(tile, 1, bias, 0);
     dnn__tile_store(tile, c, ldc);
 }
 
 /* The kernel of tiny GEMM: a grid of tiles, and nothing that they can do without. */
 DNN__INLINE void dnn__grid_kernel(size_t rows, size_t vectors, const dnn__grid *grid,
                                   const float *a, const float *b, float *c) {
-    DNN__24_VECTORS(sums);
-
-    const dnn__tile tile = {
-        rows, vectors, vectors > DNN__PANEL_VECTORS ? dnn__lanes() : grid->last_lanes, sums, NULL};
+    DNN__24_VECTORS(dnn__vf, sums);
+    const dnn__tile tile = dnn__tile_of(
+        rows, vectors, vectors > DNN__PANEL_VECTORS ? dnn__lanes() : grid->last_lanes, sums);
     size_t row = grid->row;
     DNN__ROLLED
     do {
@@ -454,9 +670,9 @@ DNN__INLINE void dnn__grid_kernel(size_t rows, size_t vectors, const dnn__grid *
             dnn__tile_zero(tile);
             dnn__tile_multiply(tile, grid, a + row * grid->lda, b + col, NULL);
             if (!DNN__MASKS && tile.last_lanes == dnn__lanes())
-                dnn__tile_finish(dnn__whole_vectors(tile), grid, NULL, c + row * grid->ldc + col);
+                dnn__tile_finish(dnn__whole_vectors(tile), grid, c + row * grid->ldc + col);
             else
-                dnn__tile_finish(tile, grid, NULL, c + row * grid->ldc + col);
+                dnn__tile_finish(tile, grid, c + row * grid->ldc + col);
         } while ((col += vectors * dnn__lanes()) < grid->col_end);
     } while ((row += rows) < grid->row_end);
 }
@@ -837,15 +1053,26 @@ static inline dnn_status dnn__epilogue_check(dnn__epilogue epilogue, size_t batc
 #define DNN__WIDE_VECTORS ((size_t)2 * DNN__PANEL_VECTORS)
 #define DNN__WIDE_ROWS                                                                             \
     (DNN__VECTOR_BYTES > 4 ? (DNN__ACCUMULATORS < 12 ? 2 : 4) / DNN__PANEL_VECTORS : 0)
-#define DNN__TILE_EXISTS(rows, vectors)                                                            \
+/* The widening kernels serve only a few rows, which need no edge tiles. */
+#define DNN__ROOM(kind) ((kind) == DNN__DOT_INT ? DNN__INT_ACCUMULATORS : DNN__ACCUMULATORS)
+#define DNN__LEAST_VECTORS(kind)                                                                   \
+    ((kind) == DNN__BY_F16 || (kind) == DNN__BY_BF16 ? DNN__PANEL_VECTORS : 1)
+#define DNN__TILE_EXISTS(kind, rows, vectors)                                                      \
     ((vectors) <= DNN__PANEL_VECTORS                                                               \
-         ? (rows) <= DNN__MAX_ROWS && (rows) * (vectors) <= DNN__ACCUMULATORS                      \
+         ? (rows) <= DNN__MAX_ROWS && (rows) * (vectors) <= DNN__ROOM(kind) &&                     \
+               (vectors) >= DNN__LEAST_VECTORS(kind)                                               \
          : (vectors) == DNN__WIDE_VECTORS && (rows) <= DNN__WIDE_ROWS)
 
-/* X(rows, vectors) for every tile of any ISA; those that do not exist are never compiled. */
-#define DNN__HEIGHTS(X, v) X(1, v) X(2, v) X(3, v) X(4, v) X(5, v) X(6, v) X(7, v) X(8, v)
-#define DNN__TILES(X)                                                                              \
-    DNN__HEIGHTS(X, 1) DNN__HEIGHTS(X, 2) DNN__HEIGHTS(X, 3) DNN__HEIGHTS(X, 4) X(1, 8)
+/* X(rows, vectors, name, kind) for every tile of any ISA; those that do not exist are never
+ * compiled. */
+/* clang-format off */
+#define DNN__HEIGHTS(X, ...)                                                                       \
+    X(1, __VA_ARGS__) X(2, __VA_ARGS__) X(3, __VA_ARGS__) X(4, __VA_ARGS__)                        \
+    X(5, __VA_ARGS__) X(6, __VA_ARGS__) X(7, __VA_ARGS__) X(8, __VA_ARGS__)
+#define DNN__TILES(X, name, kind)                                                                  \
+    DNN__HEIGHTS(X, 1, name, kind) DNN__HEIGHTS(X, 2, name, kind) DNN__HEIGHTS(X, 3, name, kind)   \
+    DNN__HEIGHTS(X, 4, name, kind) X(1, 8, name, kind)
+/* clang-format on */
 
 static inline size_t dnn__tile_index(size_t rows, size_t vectors) {
     return (dnn__min(vectors, 5) - 1) * 8 + rows - 1;
@@ -873,76 +1100,227 @@ DNN__INLINE const dnn__call *dnn__read_again(const dnn__call *call) {
     return call;
 }
 
-/* Partial vectors of C take much code without masks, so there they are left to the caller. */
-DNN__INLINE void dnn__tile_kernel(size_t rows, size_t vectors, const dnn__call *call,
-                                  float **copy) {
-    DNN__24_VECTORS(sums);
-
-    const dnn__tile tile = {
-        rows, vectors, copy || vectors > DNN__PANEL_VECTORS ? dnn__lanes() : call->grid.last_lanes,
-        sums, copy};
-
-    const dnn__tile of_c = DNN__MASKS ? tile : dnn__whole_vectors(tile);
+DNN__INLINE const dnn__call *dnn__tile_multiply_terms(dnn__tile tile, const dnn__call *call) {
     const float *a = call->a, *b = call->b;
-    if (call->sums)
-        dnn__tile_load(of_c, call->sums, call->ld_sums);
-    else
-        dnn__tile_zero(tile);
     DNN__ROLLED
     for (size_t t = 1; t != 0; t++) {
         dnn__tile_multiply(tile, &call->grid, a, b, &call->ahead);
         call = dnn__read_again(call);
-        if (DNN__LIKELY(t >= call->terms))
+        if (tile.kind != DNN__BY_F32 || DNN__LIKELY(t >= call->terms))
             break;
         a = call->a_terms[t] + (call->a - call->a_terms[0]);
         b = call->b_terms[t] + (call->b - call->b_terms[0]);
     }
-    dnn__tile_finish(of_c, &call->grid, call->bias, call->c);
+    return call;
+}
+
+/* Partial vectors of C take much code without masks, so there they are left to the caller. */
+DNN__INLINE void dnn__float_kernel(dnn__kind kind, size_t rows, size_t vectors,
+                                   const dnn__call *call, float **copy) {
+    DNN__24_VECTORS(dnn__vf, sums);
+    bool whole = copy || vectors > DNN__PANEL_VECTORS || DNN__LEAST_VECTORS(kind) > 1;
+    const dnn__tile tile = {kind, rows, vectors, whole ? dnn__lanes() : call->grid.last_lanes,
+                            sums, NULL, copy};
+    const dnn__tile of_c = DNN__MASKS ? tile : dnn__whole_vectors(tile);
+    if (call->sums)
+        dnn__tile_load(of_c, call->sums, call->ld_sums);
+    else
+        dnn__tile_zero(tile);
+    call = dnn__tile_multiply_terms(tile, call);
+    if (!DNN__LIKELY(call->grid.alpha == 1))
+        dnn__tile_scale(tile, call->grid.alpha);
+    /* C and then the bias, in a loop to save the code. */
+    const float *from = call->grid.beta != 0 ? call->c : call->bias;
+    DNN__ROLLED
+    for (bool is_c = call->grid.beta != 0; from; from = is_c ? call->bias : NULL, is_c = false)
+        dnn__tile_add(of_c, is_c ? call->grid.beta : 1, from, is_c ? call->grid.ldc : 0);
+    dnn__tile_store(of_c, call->c, call->grid.ldc);
+}
+
+/* C = sums + A * B in s32, on whole vectors. The order cannot matter, so the sums come last. */
+DNN__INLINE void dnn__int_kernel(size_t rows, size_t vectors, const dnn__call *call) {
+    DNN__24_VECTORS(dnn__vi, ints);
+    const dnn__tile tile = {DNN__DOT_INT, rows, vectors, dnn__lanes(), NULL, ints, NULL};
+    DNN__UNROLL
+    for (size_t at = 0; at < (rows + (DNN__INT_GROUP == 8 ? rows % 2 : 0)) * vectors; at++)
+        *ints[at] = dnn__vi_set(0);
+    call = dnn__tile_multiply_terms(tile, call);
+#if DNN__INT_GROUP == 8
+    DNN__UNROLL
+    for (size_t at = 0; at < rows * vectors; at++)
+        if (at / vectors % 2 == 0)
+            dnn__vi_untangle(ints[at], ints[at + vectors]);
+#endif
+    const float *sums = call->sums;
+    float *c = call->c;
+    size_t ldc = call->grid.ldc, ld_sums = call->ld_sums;
+    if (sums) {
+        DNN__UNROLL
+        for (size_t at = 0; at < rows * vectors; at++) {
+            const float *from = sums + at / vectors * ld_sums + at % vectors * dnn__lanes();
+            *ints[at] = dnn__vi_add(*ints[at], dnn__vi_load(from, dnn__lanes()));
+        }
+    }
+    DNN__UNROLL
+    for (size_t at = 0; at < rows * vectors; at++)
+        dnn__vi_store(c + at / vectors * ldc + at % vectors * dnn__lanes(), *ints[at],
+                      dnn__lanes());
 }
 
 typedef void dnn__block_fn(const dnn__call *call);
 
-#define DNN__DEFINE_KERNELS(rows, vectors)                                                         \
-    static inline void dnn__block_##rows##x##vectors(const dnn__call *call) {                      \
-        if (DNN__TILE_EXISTS(rows, vectors))                                                       \
-            dnn__tile_kernel(rows, vectors, call, NULL);                                           \
-    }                                                                                              \
-    static inline void dnn__tiny_##rows##x##vectors(const dnn__grid *grid, const float *a,         \
-                                                    const float *b, float *c) {                    \
-        if (DNN__TILE_EXISTS(rows, vectors))                                                       \
-            dnn__grid_kernel(rows, vectors, grid, a, b, c);                                        \
+/* Defines the kernels name_RxV, and the table of them that dnn__tile_index indexes. */
+#define DNN__DEFINE_KERNEL(rows, vectors, name, kind)                                              \
+    static inline void name##_##rows##x##vectors(const dnn__call *call) {                          \
+        if (DNN__TILE_EXISTS(kind, rows, vectors))                                                 \
+            (kind) == DNN__DOT_INT ? dnn__int_kernel(rows, vectors, call)                          \
+                                   : dnn__float_kernel(kind, rows, vectors, call, NULL);           \
     }
-DNN__TILES(DNN__DEFINE_KERNELS)
+#define DNN__LIST_KERNEL(rows, vectors, name, kind)                                                \
+    DNN__TILE_EXISTS(kind, rows, vectors) ? name##_##rows##x##vectors : NULL,
+#define DNN__KERNELS(name, kind)                                                                   \
+    DNN__TILES(DNN__DEFINE_KERNEL, name, kind)                                                     \
+    static dnn__block_fn *const name##_kernels[] = {DNN__TILES(DNN__LIST_KERNEL, name, kind)}
+
+DNN__KERNELS(dnn__block, DNN__BY_F32);
 
 /* The full tile, which also packs B as it goes: the stores hide behind the multiply-adds. */
 static inline void dnn__block_packing(const dnn__call *call) {
     float *panel = call->panel;
-    dnn__tile_kernel(dnn__mr(DNN__PANEL_VECTORS), DNN__PANEL_VECTORS, call, &panel);
+    dnn__float_kernel(DNN__BY_F32, dnn__mr(DNN__PANEL_VECTORS), DNN__PANEL_VECTORS, call, &panel);
 }
 
-#define DNN__BLOCK_KERNEL(rows, vectors)                                                           \
-    DNN__TILE_EXISTS(rows, vectors) ? dnn__block_##rows##x##vectors : NULL,
-#define DNN__TINY_KERNEL(rows, vectors)                                                            \
-    DNN__TILE_EXISTS(rows, vectors) ? dnn__tiny_##rows##x##vectors : NULL,
+/* ---- A checked problem ----------------------------------------------------------------------- */
 
-static inline dnn__block_fn *dnn__block_kernel(size_t index) {
-    static dnn__block_fn *const kernels[] = {DNN__TILES(DNN__BLOCK_KERNEL)};
-    return kernels[index];
+/* Copies rows x cols of one type into 32-bit lanes. */
+typedef void dnn__widen_fn(float *to, size_t ld_to, const char *from, size_t ld, size_t rows,
+                           size_t cols);
+
+/* Element (i, j) of op(X) is terms[t][batch * batch_stride + i * row_stride + j * col_stride]. One
+ * of the last two strides is 1. */
+typedef struct dnn__operand {
+    const void *terms; /* an array of pointers to `type` */
+    size_t batch_stride, row_stride, col_stride;
+    size_t panel_stride; /* in words; not 0 if it is packed in panels instead */
+    dnn_type type;
+    size_t bytes;         /* of an element */
+    dnn__widen_fn *widen; /* set if the method's packing needs it */
+} dnn__operand;
+
+static inline const char *dnn__term(const dnn__operand *x, size_t term, size_t batch) {
+    const char *first;
+    memcpy(&first, (const char *)x->terms + term * sizeof first, sizeof first);
+    return batch ? first + batch * x->batch_stride * x->bytes : first;
 }
 
-static inline dnn__tiny_fn *dnn__tiny_kernel(size_t index) {
-    static dnn__tiny_fn *const kernels[] = {DNN__TILES(DNN__TINY_KERNEL)};
-    return kernels[index];
+static inline const float *dnn__words(const char *address) {
+    return (const float *)(const void *)address;
+}
+
+/* A rectangle of op(X), within the matrix at `data`. */
+typedef struct dnn__part {
+    const dnn__operand *x;
+    const char *data;
+    size_t row, col, rows, cols;
+} dnn__part;
+
+static inline const char *dnn__part_at(const dnn__part *part, size_t i, size_t j) {
+    const dnn__operand *x = part->x;
+    return part->data +
+           ((part->row + i) * x->row_stride + (part->col + j) * x->col_stride) * x->bytes;
+}
+
+/* Rearranges a part for the kernels: A into rows, or B into panels, `stride` words apart. */
+typedef void dnn__pack_fn(float *to, size_t stride, const dnn__part *part);
+
+typedef struct dnn__gemm dnn__gemm;
+typedef struct dnn__product dnn__product;
+typedef struct dnn__task dnn__task;
+
+/* All that the loops need to know about one way to multiply. A program links only those it names.
+ */
+typedef struct dnn__method {
+    dnn__kind kind;
+    dnn__block_fn *const *kernels;
+    dnn_type a_type; /* in the kernels' words of A */
+    size_t per_word; /* values along K */
+    size_t k_group;  /* K is padded to a multiple of this many values */
+    size_t least_kc; /* and blocks of it are multiples of this many words */
+    bool expands_b;  /* packed weights go through pack_b too */
+    dnn__pack_fn *pack_a, *pack_b;
+    /* Optional: quicker ways for an f32 B as it lies, and a look at each pair of blocks. */
+    dnn__block_fn *packing_kernel;
+    void (*stream_rows_of_b)(dnn__product *x);
+    void (*tally)(const dnn__task *task, size_t j);
+} dnn__method;
+
+/* A finished tile that waits in scratch, since C has another type or needs more than a kernel does.
+ */
+typedef struct dnn__staged {
+    dnn_block block;
+    const float *row_sums, *col_sums; /* s32, of A and B, from the tile's corner on */
+} dnn__staged;
+
+struct dnn__gemm {
+    size_t batch, terms, m, n, k;
+    dnn__operand a, b;
+    bool packed; /* B came from a blob */
+    float alpha, beta;
+    void *c;
+    dnn_type c_type;
+    size_t stride_c, ldc;
+    dnn__epilogue epilogue;
+    const dnn_quant *quant;
+    const dnn__method *method;
+    size_t steps;                                                /* along the K of one term */
+    void (*finish)(const dnn__gemm *g, const dnn__staged *tile); /* NULL if the kernels write C */
+};
+
+/* The terms of a batch-reduce follow one another along K. */
+static inline size_t dnn__depth(const dnn__gemm *g) { return g->terms * g->steps; }
+
+static inline void dnn__use_method(dnn__gemm *g, const dnn__method *method) {
+    g->method = method;
+    g->steps =
+        method->k_group == 1 ? g->k : dnn__round_up(g->k, method->k_group) / method->per_word;
+}
+
+static inline char *dnn__c_at(const dnn__gemm *g, size_t batch, size_t row, size_t col) {
+    return (char *)g->c + (batch * g->stride_c + row * g->ldc + col) * dnn__type_bytes(g->c_type);
+}
+
+/* Its data is NULL unless C is f32. */
+static inline dnn_block dnn__output_block(const dnn__gemm *g, size_t batch, size_t row, size_t col,
+                                          size_t rows, size_t cols) {
+    void *data = g->c_type == DNN_F32 ? dnn__c_at(g, batch, row, col) : NULL;
+    dnn_block block = {(float *)data, g->ldc, rows, cols, batch, row, col};
+    return block;
+}
+
+/* Loading a vector of B takes as long as a few multiply-adds with it. */
+static inline size_t dnn__gemm_threads(const dnn_ctx *ctx, const dnn__gemm *g) {
+    if (ctx->threads < 2)
+        return 1;
+    size_t vectors = dnn__size_mul(dnn__divide_up(g->n, dnn__lanes()), dnn__depth(g) + 4);
+    return dnn__threads_for(ctx, dnn__size_mul(vectors, dnn__size_mul(g->batch, g->m + 2)));
+}
+
+/* MR for a method's tiles of this width. */
+static inline size_t dnn__method_mr(const dnn__method *method, size_t vectors) {
+    return dnn__min(DNN__MAX_ROWS, (unsigned)DNN__ROOM(method->kind) / (unsigned)vectors);
 }
 
 /* ---- The two loops round the kernel ---------------------------------------------------------- */
 
 /* The same sum on a whole block, one that the caches hold. */
-typedef struct dnn__product {
+struct dnn__product {
+    const dnn__gemm *gemm;
     dnn__call call; /* for the current tile */
     size_t rows, cols;
     const float *a, *b, *sums, *bias;
     float *c;
+    dnn__staged
+        staged; /* if c is NULL, each tile passes through here; placed at the block's corner */
     const float *unpacked; /* unless NULL, the first strip packs it into `panels`, where b points */
     size_t ld_unpacked;
     float *panels;
@@ -950,7 +1328,7 @@ typedef struct dnn__product {
 
     bool padded;           /* B's last panel is */
     bool fetch_a, fetch_c; /* they lie beyond level 2, so ask for each piece a little early */
-} dnn__product;
+};
 
 /* Copies rows of `count` floats, each followed by zeros up to `padded`, a whole number of vectors.
  */
@@ -991,12 +1369,13 @@ DNN__NOINLINE void dnn__bounce_tile(dnn__block_fn *kernel, const dnn__call *edge
 }
 #endif
 
-static inline void dnn__prefetch_tile(const float *matrix, size_t ld, size_t i, size_t j,
-                                      size_t rows) {
-    uintptr_t row = (uintptr_t)matrix + (i * ld + j) * sizeof(float);
+/* Rows of NR elements from (i, j) on. */
+static inline void dnn__prefetch_tile(const void *matrix, size_t bytes, size_t ld, size_t i,
+                                      size_t j, size_t rows) {
+    uintptr_t row = (uintptr_t)matrix + (i * ld + j) * bytes;
     DNN__ROLLED
-    for (; rows; rows--, row += ld * sizeof(float)) {
-        for (size_t at = dnn__nr() * sizeof(float); at; at -= dnn__min(at, DNN__LINE_BYTES))
+    for (; rows; rows--, row += ld * bytes) {
+        for (size_t at = dnn__nr() * bytes; at; at -= dnn__min(at, DNN__LINE_BYTES))
             DNN__PREFETCH(row + at - 1);
     }
 }
@@ -1008,9 +1387,15 @@ static inline void dnn__look_ahead(dnn__product *x, size_t i, size_t j, size_t h
     bool last = j + width == x->cols;
     size_t next_i = last ? i + height : i, next_j = last ? 0 : j + width;
     if (x->fetch_c) {
-        dnn__prefetch_tile(x->c, x->call.grid.ldc, next_i, next_j, height);
+        const dnn__gemm *g = x->gemm;
+        const dnn_block *at = &x->staged.block;
+        if (x->c)
+            dnn__prefetch_tile(x->c, sizeof(float), x->call.grid.ldc, next_i, next_j, height);
+        else
+            dnn__prefetch_tile(dnn__c_at(g, at->batch, at->row, at->col),
+                               dnn__type_bytes(g->c_type), g->ldc, next_i, next_j, height);
         if (x->sums && x->sums != x->c)
-            dnn__prefetch_tile(x->sums, x->call.ld_sums, next_i, next_j, height);
+            dnn__prefetch_tile(x->sums, sizeof(float), x->call.ld_sums, next_i, next_j, height);
     }
     if (x->fetch_a) {
         size_t share = (x->cols - j - 1) / dnn__nr() * DNN__STREAMS,
@@ -1021,9 +1406,9 @@ static inline void dnn__look_ahead(dnn__product *x, size_t i, size_t j, size_t h
     }
 }
 
-DNN__INLINE void dnn__multiply_tile(const dnn__call *call, size_t rows, size_t cols) {
-    dnn__block_fn *kernel =
-        dnn__block_kernel(dnn__tile_index(rows, dnn__divide_up(cols, dnn__lanes())));
+DNN__INLINE void dnn__multiply_tile(dnn__block_fn *const *kernels, const dnn__call *call,
+                                    size_t rows, size_t cols) {
+    dnn__block_fn *kernel = kernels[dnn__tile_index(rows, dnn__divide_up(cols, dnn__lanes()))];
 #if !DNN__MASKS
     if (cols % dnn__lanes()) {
         dnn__bounce_tile(kernel, call, rows, cols);
@@ -1034,16 +1419,33 @@ DNN__INLINE void dnn__multiply_tile(const dnn__call *call, size_t rows, size_t c
 }
 
 /* The first tile to use a panel, which it fills from B as it lies. */
-static inline void dnn__multiply_and_pack(dnn__call *call, size_t rows, size_t cols, const float *b,
-                                          size_t ldb) {
-    if (!DNN__SAVE_FLASH && rows == dnn__mr(DNN__PANEL_VECTORS) && cols == dnn__nr()) {
-        call->b = b, call->grid.ldb = ldb;
-        dnn__block_packing(call);
+static inline void dnn__multiply_and_pack(dnn__product *x, size_t j, size_t rows, size_t cols) {
+    const dnn__method *method = x->gemm->method;
+    dnn__call *call = &x->call;
+    call->panel = x->panels + j * call->grid.k;
+    if (method->packing_kernel && rows == dnn__mr(DNN__PANEL_VECTORS) && cols == dnn__nr()) {
+        call->b = x->unpacked + j, call->grid.ldb = x->ld_unpacked;
+        method->packing_kernel(call);
         call->grid.ldb = dnn__nr();
     } else {
-        dnn__copy_padded(call->panel, b, ldb, call->grid.k, cols, dnn__nr());
-        dnn__multiply_tile(call, rows, cols);
+        dnn__copy_padded(call->panel, x->unpacked + j, x->ld_unpacked, call->grid.k, cols,
+                         dnn__nr());
+        dnn__multiply_tile(method->kernels, call, rows, cols);
     }
+}
+
+/* `cols` is a whole number of vectors, which may reach past the end of C. */
+static inline void dnn__multiply_staged(dnn__product *x, size_t i, size_t j, size_t rows,
+                                        size_t cols) {
+    const dnn__gemm *g = x->gemm;
+    dnn__staged tile = x->staged;
+    x->call.c = tile.block.data, x->call.grid.ldc = tile.block.ld = cols;
+    dnn__multiply_tile(g->method->kernels, &x->call, rows, cols);
+    tile.block.row += i, tile.block.rows = rows;
+    tile.block.col += j, tile.block.cols = dnn__min(cols, g->n - tile.block.col);
+    if (g->method->tally)
+        tile.row_sums += i, tile.col_sums += j;
+    g->finish(g, &tile);
 }
 
 /* One strip of A, which stays in level 1, against each panel of B. */
@@ -1062,13 +1464,13 @@ static inline void dnn__multiply_strip(dnn__product *x, size_t i, size_t height)
         call->sums = x->sums ? x->sums + i * call->ld_sums + j : NULL;
         call->bias = x->bias ? x->bias + j : NULL;
         call->b = x->b + j / nr * call->grid.panel_stride;
-        call->c = x->c + i * call->grid.ldc + j;
-        if (x->unpacked) {
-            call->panel = x->panels + j * call->grid.k;
-            dnn__multiply_and_pack(call, height, width, x->unpacked + j, x->ld_unpacked);
-        } else {
-            dnn__multiply_tile(call, height, width);
-        }
+        call->c = x->c ? x->c + i * call->grid.ldc + j : NULL;
+        if (!x->c)
+            dnn__multiply_staged(x, i, j, height, width);
+        else if (x->unpacked)
+            dnn__multiply_and_pack(x, j, height, width);
+        else
+            dnn__multiply_tile(x->gemm->method->kernels, call, height, width);
         call->ahead.address += call->ahead.step * (call->grid.k / DNN__K_UNROLL);
         if (--x->tiles_ahead == 0)
             call->ahead.step = 0;
@@ -1082,8 +1484,8 @@ DNN__INLINE size_t dnn__next_height(size_t left, size_t most) {
 }
 
 DNN__NOINLINE void dnn__multiply_block(dnn__product *x) {
-    size_t most = x->cols >= dnn__nr() ? dnn__mr(DNN__PANEL_VECTORS)
-                                       : dnn__mr(dnn__divide_up(x->cols, dnn__lanes()));
+    size_t vectors = dnn__min(DNN__PANEL_VECTORS, dnn__divide_up(x->cols, dnn__lanes()));
+    size_t most = dnn__method_mr(x->gemm->method, vectors);
     for (size_t i = 0, height; i < x->rows; i += height) {
         height = dnn__next_height(x->rows - i, most);
         dnn__multiply_strip(x, i, height);
@@ -1100,11 +1502,11 @@ static inline bool dnn__needs_prefetch(size_t rows) {
  * of sums pass by. The chains are the micro-kernel's, and so are the bits.
  * Does C += A * B for grid.k == MR, and moves x past the whole panels that it did. */
 DNN__NOINLINE void dnn__stream_rows_of_b(dnn__product *x) {
-    DNN__24_VECTORS(held);
-    DNN__8_VECTORS(row);
-    const dnn__tile piece = {dnn__mr(DNN__PANEL_VECTORS), DNN__PANEL_VECTORS, dnn__lanes(), held,
-                             NULL};
-    const dnn__tile sum = {1, DNN__PANEL_VECTORS, dnn__lanes(), row, NULL};
+    DNN__24_VECTORS(dnn__vf, held);
+    DNN__8_VECTORS(dnn__vf, row);
+    const dnn__tile piece =
+        dnn__tile_of(dnn__mr(DNN__PANEL_VECTORS), DNN__PANEL_VECTORS, dnn__lanes(), held);
+    const dnn__tile sum = dnn__tile_of(1, DNN__PANEL_VECTORS, dnn__lanes(), row);
     const size_t lda = x->call.grid.lda, a_step = x->call.grid.a_step, ldb = x->call.grid.ldb,
                  ldc = x->call.grid.ldc;
     const size_t rows = x->rows, full = x->cols - x->cols % dnn__nr();
@@ -1114,7 +1516,8 @@ DNN__NOINLINE void dnn__stream_rows_of_b(dnn__product *x) {
         float *c = x->c + j;
         dnn__tile_load(piece, x->b + j, ldb);
         if (fetch)
-            dnn__prefetch_tile(x->b, ldb, 0, j + 8 * DNN__LINE_BYTES / sizeof(float), piece.rows);
+            dnn__prefetch_tile(x->b, sizeof(float), ldb, 0, j + 8 * DNN__LINE_BYTES / sizeof(float),
+                               piece.rows);
 
         DNN__ROLLED
         for (size_t i = 0; i < rows; i++, a += lda, c += ldc) {
@@ -1132,44 +1535,6 @@ DNN__NOINLINE void dnn__stream_rows_of_b(dnn__product *x) {
     x->b += full, x->sums += full, x->c += full, x->cols -= full;
 }
 
-/* ---- A checked problem ----------------------------------------------------------------------- */
-
-/* Element (i, j) of op(X) is terms[t][batch * batch_stride + i * row_stride + j * col_stride]. One
- * of the last two strides is 1. */
-typedef struct dnn__operand {
-    const float *const *terms;
-    size_t batch_stride, row_stride, col_stride;
-} dnn__operand;
-
-typedef struct dnn__gemm {
-    size_t batch, terms, m, n, k;
-    dnn__operand a, b;
-    bool packed;         /* B came from dnn_gemm_pack_f32 */
-    size_t panel_stride; /* not 0 if it is in panels */
-    float alpha, beta;
-    float *c;
-    size_t stride_c, ldc;
-    dnn__epilogue epilogue;
-} dnn__gemm;
-
-/* The terms of a batch-reduce follow one another along K. */
-static inline size_t dnn__depth(const dnn__gemm *g) { return g->terms * g->k; }
-
-static inline dnn_block dnn__output_block(const dnn__gemm *g, size_t batch, size_t row, size_t col,
-                                          size_t rows, size_t cols) {
-    dnn_block block = {
-        g->c + batch * g->stride_c + row * g->ldc + col, g->ldc, rows, cols, batch, row, col};
-    return block;
-}
-
-/* Loading a vector of B takes as long as a few multiply-adds with it. */
-static inline size_t dnn__gemm_threads(const dnn_ctx *ctx, const dnn__gemm *g) {
-    if (ctx->threads < 2)
-        return 1;
-    size_t vectors = dnn__size_mul(dnn__divide_up(g->n, dnn__lanes()), dnn__depth(g) + 4);
-    return dnn__threads_for(ctx, dnn__size_mul(vectors, dnn__size_mul(g->batch, g->m + 2)));
-}
-
 /* ---- Packing blocks -------------------------------------------------------------------------- */
 
 DNN__NOINLINE void dnn__transpose(float *to, size_t ld_to, const float *from, size_t ld,
@@ -1177,14 +1542,16 @@ DNN__NOINLINE void dnn__transpose(float *to, size_t ld_to, const float *from, si
     dnn__transpose_inline(to, ld_to, from, ld, lines, length);
 }
 
-/* Rearranges depth x cols of B into panels, so that the kernel reads each as one linear stream:
+/* Rearranges a part of B into panels, so that the kernel reads each as one linear stream:
  *
  *       B                     panels
  *     a b c d e        a b   c d   e 0
  *     f g h i j   ->   f g   h i   j 0       (NR = 2; a panel's rows are adjacent)
  */
-DNN__NOINLINE void dnn__pack_panels(float *to, size_t panel_stride, const float *b,
-                                    const dnn__operand *strides, size_t depth, size_t cols) {
+DNN__NOINLINE void dnn__pack_panels(float *to, size_t panel_stride, const dnn__part *part) {
+    const dnn__operand *strides = part->x;
+    const float *b = dnn__words(dnn__part_at(part, 0, 0));
+    const size_t depth = part->rows, cols = part->cols;
     size_t nr = dnn__nr(), full = cols - cols % nr, ld = strides->row_stride;
     float *edge = to + full / nr * panel_stride;
     if (strides->col_stride != 1) {
@@ -1218,17 +1585,29 @@ DNN__NOINLINE void dnn__pack_panels(float *to, size_t panel_stride, const float 
     }
 }
 
-/* Copies rows x depth of A into plain rows, ld_to apart. */
-DNN__NOINLINE void dnn__pack_rows(float *to, size_t ld_to, const float *a,
-                                  const dnn__operand *strides, size_t rows, size_t depth) {
-    if (strides->col_stride != 1) {
-        dnn__transpose(to, ld_to, a, strides->col_stride, depth, rows);
+/* Copies a part of A into plain rows. */
+DNN__NOINLINE void dnn__pack_rows(float *to, size_t ld_to, const dnn__part *part) {
+    if (part->x->col_stride != 1) {
+        dnn__transpose(to, ld_to, dnn__words(dnn__part_at(part, 0, 0)), part->x->col_stride,
+                       part->cols, part->rows);
         return;
     }
     DNN__ROLLED
-    for (size_t i = 0; i < rows; i++)
-        memcpy(to + i * ld_to, a + i * strides->row_stride, depth * sizeof(float));
+    for (size_t i = 0; i < part->rows; i++)
+        memcpy(to + i * ld_to, dnn__part_at(part, i, 0), part->cols * sizeof(float));
 }
+
+static const dnn__method dnn__method_f32 = {.kind = DNN__BY_F32,
+                                            .kernels = dnn__block_kernels,
+                                            .a_type = DNN_F32,
+                                            .per_word = 1,
+                                            .k_group = 1,
+                                            .least_kc = 1,
+                                            .pack_a = dnn__pack_rows,
+                                            .pack_b = dnn__pack_panels,
+                                            .packing_kernel =
+                                                DNN__SAVE_FLASH ? NULL : dnn__block_packing,
+                                            .stream_rows_of_b = dnn__stream_rows_of_b};
 
 /* ---- Blocked GEMM -------------------------------------------------------------------------------
  *
@@ -1238,7 +1617,7 @@ DNN__NOINLINE void dnn__pack_rows(float *to, size_t ld_to, const float *a,
  *           for i in mt, MR at a time                A(MR x kc) stays in level 1
  *             for j in nc, NR at a time              C(MR x NR) stays in registers
  *
- * Between blocks of K the sums wait in C, or in scratch when beta still needs what C holds. */
+ * Between blocks of K the sums wait in C, or in scratch when C cannot take them. */
 typedef struct dnn__plan {
     const dnn__gemm *gemm;
     size_t mt, nt, kc, nc;
@@ -1256,78 +1635,99 @@ static inline size_t dnn__packed_lda(size_t kc) {
     return kc < 4 * line ? kc : (dnn__divide_up(kc, line) | 1) * line;
 }
 
-/* One thread's scratch, in floats: B's panels, then the sums, then A's rows. */
-static inline size_t dnn__b_floats(const dnn__plan *plan) {
-    return plan->pack_b ? plan->kc * plan->nc : 0;
+/* One thread's scratch, in words: B's panels, the sums, the staged tile, the tallies, A's rows. */
+static inline size_t dnn__b_words(const dnn__plan *plan) {
+    size_t panels = plan->nc / dnn__nr();
+    return plan->pack_b ? panels * plan->kc * dnn__step_words(plan->gemm->method->kind) : 0;
 }
 
-static inline size_t dnn__sum_floats(const dnn__plan *plan) {
-    bool needed = plan->gemm->beta != 0 && plan->kc < dnn__depth(plan->gemm);
-    return needed ? plan->mt * plan->nt : 0;
+static inline size_t dnn__sum_words(const dnn__plan *plan) {
+    const dnn__gemm *g = plan->gemm;
+    return (g->beta != 0 || g->finish) && plan->kc < dnn__depth(g) ? plan->mt * plan->nt : 0;
 }
 
-static inline size_t dnn__a_floats(const dnn__plan *plan) {
-    return plan->pack_a ? plan->mt * dnn__packed_lda(plan->kc) : 0;
+static inline size_t dnn__stage_words(const dnn__plan *plan) {
+    size_t most = DNN__ROOM(plan->gemm->method->kind) * dnn__lanes();
+    return plan->gemm->finish ? dnn__min(most, plan->mt * plan->nc) : 0;
 }
 
-static inline size_t dnn__scratch_bytes(const dnn__plan *plan) {
-    size_t floats = dnn__b_floats(plan) + dnn__sum_floats(plan) + dnn__a_floats(plan);
-    return dnn__round_up(floats * sizeof(float), DNN__LINE_BYTES);
+static inline size_t dnn__tally_words(const dnn__plan *plan) {
+    return plan->gemm->method->tally ? plan->nt + plan->mt : 0;
+}
+
+DNN__NOINLINE size_t dnn__scratch_bytes(const dnn__plan *plan) {
+    size_t words = dnn__b_words(plan) + dnn__sum_words(plan) + dnn__stage_words(plan);
+    words = dnn__round_up(words + dnn__tally_words(plan), DNN__LINE_BYTES / sizeof(float));
+    words += plan->pack_a ? plan->mt * dnn__packed_lda(plan->kc) : 0;
+    return dnn__round_up(words * sizeof(float), DNN__LINE_BYTES);
 }
 
 /* One task, and where it has got to. */
-typedef struct dnn__task {
+struct dnn__task {
     const dnn__gemm *gemm;
     dnn_block c;
-    float *sums, *a_scratch;
+    float *sums, *stage, *col_sums, *row_sums, *a_scratch;
     size_t ld_sums;
-    size_t p, depth; /* the current block of K */
+    size_t p, depth; /* the current block of K, in steps */
     dnn__product x;
-} dnn__task;
+};
+
+/* Packs the current block of K of an operand, term by term. `part` has its other direction set. */
+DNN__NOINLINE void dnn__task_pack(const dnn__task *task, dnn__part part, float *to, size_t stride) {
+    const dnn__gemm *g = task->gemm;
+    const dnn__method *method = g->method;
+    bool is_a = part.x == &g->a;
+    for (size_t done = 0, run; done < task->depth; done += run) {
+        size_t p = (task->p + done) % g->steps, first = p * method->per_word;
+        run = dnn__min(g->steps - p, task->depth - done);
+        size_t count = dnn__min(g->k - first, run * method->per_word);
+        part.data = dnn__term(part.x, (task->p + done) / g->steps, task->c.batch);
+        if (is_a) {
+            part.col = first, part.cols = count;
+            method->pack_a(to + done, stride, &part);
+        } else {
+            part.row = first, part.rows = count;
+            method->pack_b(to + done * dnn__step_words(method->kind), stride, &part);
+        }
+    }
+}
 
 /* The current block of A, in place or packed. */
 static inline const float *dnn__task_a(dnn__task *task, const dnn__plan *plan) {
     const dnn__gemm *g = task->gemm;
-    size_t at = task->c.batch * g->a.batch_stride + task->c.row * g->a.row_stride;
-    task->x.call.grid.lda = plan->pack_a ? dnn__packed_lda(plan->kc) : g->a.row_stride;
-    task->x.call.grid.a_step = plan->pack_a ? 1 : g->a.col_stride;
-    if (!plan->pack_a)
-        return g->a.terms[0] + at + task->p * g->a.col_stride;
-    for (size_t done = 0, run; done < task->depth; done += run) {
-        size_t term = (task->p + done) / g->k, p = (task->p + done) % g->k;
-        run = dnn__min(g->k - p, task->depth - done);
-        dnn__pack_rows(task->a_scratch + done, task->x.call.grid.lda,
-                       g->a.terms[term] + at + p * g->a.col_stride, &g->a, task->c.rows, run);
+    dnn__grid *grid = &task->x.call.grid;
+    dnn__part part = {&g->a, dnn__term(&g->a, 0, task->c.batch), task->c.row, 0, task->c.rows, 0};
+    if (!plan->pack_a) {
+        grid->lda = g->a.row_stride * g->a.bytes / sizeof(float), grid->a_step = g->a.col_stride;
+        return dnn__words(dnn__part_at(&part, 0, 0)) + task->p * grid->a_step;
     }
+    grid->lda = dnn__packed_lda(plan->kc), grid->a_step = 1;
+    dnn__task_pack(task, part, task->a_scratch, grid->lda);
     return task->a_scratch;
 }
 
-/* The block of B that starts at column `col` of the output: in place, packed now, or beforehand. */
+/* The block of B that starts at column `col` of the output: packed beforehand, in place, or packed
+ * now or by the first strip. */
 static inline const float *dnn__task_b(dnn__task *task, const dnn__plan *plan, size_t col,
                                        size_t cols) {
     const dnn__gemm *g = task->gemm;
-    size_t nr = dnn__nr(), at = task->c.batch * g->b.batch_stride + col * g->b.col_stride;
-    if (g->panel_stride) {
-        task->x.call.grid.ldb = nr, task->x.call.grid.panel_stride = g->panel_stride;
-        return g->b.terms[0] + col / nr * g->panel_stride + task->p * nr;
+    dnn__grid *grid = &task->x.call.grid;
+    dnn__part part = {&g->b, dnn__term(&g->b, 0, task->c.batch), 0, col, 0, cols};
+    grid->ldb = dnn__step_words(g->method->kind);
+    if (!plan->pack_b && g->b.panel_stride) {
+        grid->panel_stride = g->b.panel_stride;
+        return dnn__words(part.data) + col / dnn__nr() * grid->panel_stride + task->p * grid->ldb;
     }
     if (!plan->pack_b) {
-        task->x.call.grid.ldb = g->b.row_stride, task->x.call.grid.panel_stride = nr;
-        return g->b.terms[0] + at + task->p * g->b.row_stride;
+        grid->ldb = g->b.row_stride, grid->panel_stride = dnn__nr();
+        return dnn__words(dnn__part_at(&part, task->p, 0));
     }
-    task->x.call.grid.ldb = nr, task->x.call.grid.panel_stride = task->depth * nr;
-    if (plan->pack_in_kernel) {
-        task->x.unpacked = g->b.terms[0] + at + task->p * g->b.row_stride;
+    grid->panel_stride = task->depth * grid->ldb;
+    if (plan->pack_in_kernel)
+        task->x.unpacked = dnn__words(dnn__part_at(&part, task->p, 0)),
         task->x.ld_unpacked = g->b.row_stride;
-        return task->x.panels;
-    }
-
-    for (size_t done = 0, run; done < task->depth; done += run) {
-        size_t term = (task->p + done) / g->k, p = (task->p + done) % g->k;
-        run = dnn__min(g->k - p, task->depth - done);
-        dnn__pack_panels(task->x.panels + done * nr, task->x.call.grid.panel_stride,
-                         g->b.terms[term] + at + p * g->b.row_stride, &g->b, run, cols);
-    }
+    else
+        dnn__task_pack(task, part, task->x.panels, grid->panel_stride);
     return task->x.panels;
 }
 
@@ -1335,18 +1735,17 @@ static inline const float *dnn__task_b(dnn__task *task, const dnn__plan *plan, s
  * or, at its end, further down K. */
 static inline void dnn__task_fetch_b(dnn__task *task, const dnn__plan *plan, size_t j) {
     const dnn__gemm *g = task->gemm;
-    const size_t nr = dnn__nr();
     bool last = j + plan->nc >= task->c.cols;
     size_t p = task->p + (last ? task->depth : 0), col = task->c.col + (last ? 0 : j + plan->nc);
     dnn__prefetch *ahead = &task->x.call.ahead;
-    ahead->address = (uintptr_t)(g->b.terms[0] + task->c.batch * g->b.batch_stride);
-    if (g->panel_stride) { /* one run, cut into streams */
+    ahead->address = (uintptr_t)dnn__term(&g->b, 0, task->c.batch);
+    if (g->b.panel_stride) { /* one run, cut into streams */
         size_t tiles = (task->c.rows - 1) / dnn__mr(DNN__PANEL_VECTORS) + 1;
-        size_t row_bytes = nr * sizeof(float);
-        ahead->address += col / nr * g->panel_stride * sizeof(float) + p * row_bytes;
-        ahead->gap = task->depth * row_bytes / DNN__STREAMS;
-        ahead->step = dnn__min(dnn__divide_up(DNN__K_UNROLL * row_bytes / DNN__STREAMS, tiles),
-                               DNN__LINE_BYTES);
+        size_t panel_bytes = g->b.panel_stride * sizeof(float);
+        size_t round_bytes = panel_bytes / dnn__divide_up(g->steps, DNN__K_UNROLL);
+        ahead->address += col / dnn__nr() * panel_bytes + p / DNN__K_UNROLL * round_bytes;
+        ahead->gap = task->depth / DNN__K_UNROLL * round_bytes / DNN__STREAMS;
+        ahead->step = dnn__min(dnn__divide_up(round_bytes, DNN__STREAMS * tiles), DNN__LINE_BYTES);
     } else { /* a row each round; a line that two blocks share has come with the first */
         ahead->address += (p * g->b.row_stride + col) * sizeof(float) + DNN__LINE_BYTES - 1;
         ahead->gap = DNN__LINE_BYTES, ahead->step = g->b.row_stride * sizeof(float);
@@ -1360,7 +1759,7 @@ static inline void dnn__task_accumulate(dnn__task *task, size_t j) {
     x->call.grid.alpha = 1, x->call.grid.beta = 0, x->call.grid.ldc = task->ld_sums;
     x->c = task->sums + j, x->rows = task->c.rows, x->bias = NULL;
     if (!x->padded && x->sums && task->depth == dnn__mr(DNN__PANEL_VECTORS))
-        dnn__stream_rows_of_b(x);
+        task->gemm->method->stream_rows_of_b(x);
     if (x->cols)
         dnn__multiply_block(x);
 }
@@ -1384,28 +1783,58 @@ static inline void dnn__task_finish(dnn__task *task, const dnn__plan *plan, size
     }
 }
 
+/* The same by way of the stage, where g->finish takes over after alpha. */
+static inline void dnn__task_finish_staged(dnn__task *task, size_t j) {
+    const dnn__gemm *g = task->gemm;
+    dnn__product *x = &task->x;
+    x->call.grid.alpha = g->alpha, x->call.grid.beta = 0;
+    x->c = NULL, x->rows = task->c.rows, x->bias = NULL;
+    x->staged.block = task->c, x->staged.block.data = task->stage, x->staged.block.col += j;
+    x->staged.row_sums = task->row_sums,
+    x->staged.col_sums = task->col_sums + (g->method->tally ? j : 0);
+    dnn__multiply_block(x);
+}
+
 /* The two outer loops of the figure. */
 static inline void dnn__task_run(dnn__task *task, const dnn__plan *plan) {
+    const dnn__gemm *g = task->gemm;
     dnn__product *x = &task->x;
-    size_t end = dnn__depth(task->gemm);
+    size_t end = dnn__depth(g);
     for (task->p = 0; task->p < end; task->p += plan->kc) {
         x->call.grid.k = task->depth = dnn__min(plan->kc, end - task->p);
         const float *a = dnn__task_a(task, plan);
+        const dnn__prefetch idle = {(uintptr_t)a, 0, 0};
         for (size_t j = 0; j < task->c.cols; j += plan->nc) {
             x->cols = dnn__min(plan->nc, task->c.cols - j);
             x->a = a, x->b = dnn__task_b(task, plan, task->c.col + j, x->cols);
-            x->sums = task->p ? task->sums + j : NULL;
-            dnn__prefetch idle = {(uintptr_t)a, 0, 0};
-            x->call.ahead = idle;
+            x->sums = task->p ? task->sums + j : NULL, x->call.ahead = idle;
+            if (g->finish) /* scratch has room for whole vectors, which spares the kernels edges */
+                x->cols =
+                    dnn__round_up(x->cols, DNN__LEAST_VECTORS(g->method->kind) * dnn__lanes());
+            if (g->method->tally)
+                g->method->tally(task, j);
             if (plan->fetch_b)
                 dnn__task_fetch_b(task, plan, j);
 
             if (task->p + task->depth < end)
                 dnn__task_accumulate(task, j);
+            else if (g->finish)
+                dnn__task_finish_staged(task, j);
             else
                 dnn__task_finish(task, plan, j);
         }
     }
+}
+
+static inline void dnn__task_share_scratch(dnn__task *task, const dnn__plan *plan, char *scratch) {
+    task->x.panels = (float *)(void *)scratch;
+    float *sums = task->x.panels + dnn__b_words(plan);
+    if (dnn__sum_words(plan))
+        task->sums = sums, task->ld_sums = plan->nt;
+    task->stage = sums + dnn__sum_words(plan);
+    task->row_sums = task->col_sums = task->stage + dnn__stage_words(plan);
+    task->row_sums += task->gemm->method->tally ? plan->nt : 0;
+    task->a_scratch = (float *)(void *)dnn__align_to_line(task->col_sums + dnn__tally_words(plan));
 }
 
 static inline void dnn__blocked_task(const void *job, size_t thread, size_t index) {
@@ -1417,13 +1846,10 @@ static inline void dnn__blocked_task(const void *job, size_t thread, size_t inde
     task.c = dnn__output_block(g, index / plan->row_tasks / plan->col_tasks, row, col,
                                dnn__min(plan->mt, g->m - row), dnn__min(plan->nt, g->n - col));
     task.sums = task.c.data, task.ld_sums = g->ldc;
-    if (plan->scratch) {
-        task.x.panels = (float *)(void *)(plan->scratch + thread * dnn__scratch_bytes(plan));
-        task.a_scratch = task.x.panels + dnn__b_floats(plan) + dnn__sum_floats(plan);
-        if (dnn__sum_floats(plan))
-            task.sums = task.x.panels + dnn__b_floats(plan), task.ld_sums = plan->nt;
-    }
-    task.x.call.ld_sums = task.ld_sums, task.x.padded = g->panel_stride || plan->pack_b;
+    if (plan->scratch)
+        dnn__task_share_scratch(&task, plan, plan->scratch + thread * dnn__scratch_bytes(plan));
+    task.x.gemm = g, task.x.call.ld_sums = task.ld_sums,
+    task.x.padded = g->b.panel_stride || plan->pack_b;
     task.x.fetch_a = plan->fetch_a, task.x.fetch_c = plan->fetch_c;
     dnn__task_run(&task, plan);
 }
@@ -1432,26 +1858,32 @@ static inline void dnn__blocked_task(const void *job, size_t thread, size_t inde
 
 /* The size of the fewest equal blocks that cover `total`: a multiple of `step`, and no more than
  * `limit` unless one step is. */
-static inline size_t dnn__even_block(size_t total, size_t limit, size_t step) {
+DNN__NOINLINE size_t dnn__even_block(size_t total, size_t limit, size_t step) {
     size_t steps = dnn__divide_up(total, step), most = dnn__max(limit / step, 1);
     return step * (steps <= most ? steps : dnn__divide_up(steps, dnn__divide_up(steps, most)));
 }
 
+static inline size_t dnn__even_depth(const dnn__gemm *g, size_t limit) {
+    return dnn__even_block(dnn__depth(g), limit, dnn__max(DNN__K_UNROLL, g->method->least_kc));
+}
+
 /* Rows a multiple of 4 KB apart all fall in the same sets of level 1. */
-static inline bool dnn__aliases(size_t ld) { return ld * sizeof(float) % 4096 == 0; }
+static inline bool dnn__aliases(const dnn__operand *x) {
+    return dnn__max(x->row_stride, x->col_stride) * x->bytes % 4096 == 0;
+}
 
 /* The usual plan: a strip of A fits level 1, and a block of B half of level 2. Each block of K is
  * one more pass over C, and each block of columns one more over A. C is read and written, a few
  * lines in each page, so it is far the dearer: blocks are up to eight times as deep as wide. */
 static inline void dnn__plan_for_reuse(dnn__plan *plan, size_t l1, size_t l2) {
     const dnn__gemm *g = plan->gemm;
-    size_t nr = dnn__nr(), mr = dnn__mr(DNN__PANEL_VECTORS), kc = l1 * 3 / 4 / mr;
+    size_t nr = dnn__nr(), mr = dnn__method_mr(g->method, DNN__PANEL_VECTORS), kc = l1 * 3 / 4 / mr;
     while (kc > DNN__K_UNROLL && kc / 8 > l2 / 2 / kc)
         kc -= kc / 4;
-    plan->kc = dnn__even_block(dnn__depth(g), kc, DNN__K_UNROLL);
+    plan->kc = dnn__even_depth(g, kc);
     plan->nc = dnn__even_block(g->n, l2 / 2 / plan->kc, nr);
     /* A strip that aliases would not stay in level 1, which matters if many panels use it. */
-    if (dnn__aliases(g->a.row_stride) && plan->nc >= 4 * nr && g->n >= 8 * plan->nc)
+    if (dnn__aliases(&g->a) && plan->nc >= 4 * nr && g->n >= 8 * plan->nc)
         plan->pack_a = true;
 
     plan->mt = dnn__even_block(g->m, plan->pack_a ? 1024 : 4096, mr);
@@ -1464,15 +1896,18 @@ static inline void dnn__plan_for_reuse(dnn__plan *plan, size_t l1, size_t l2) {
 static inline void dnn__plan_for_panels(dnn__plan *plan, size_t l2) {
     const dnn__gemm *g = plan->gemm;
     size_t nr = dnn__nr(), kc = l2 / 2 / (g->m + 2 * nr);
-    plan->fetch_b = dnn__needs_prefetch(g->m), plan->pack_in_kernel = plan->pack_b;
-    if (plan->pack_b) { /* as wide as a round of the kernel fetches; each row is another page */
+    size_t uses = g->m * (dnn__step_words(g->method->kind) < nr ? 2 : 1); /* of a word of B */
+    plan->fetch_b = plan->pack_b || dnn__needs_prefetch(uses),
+    plan->pack_in_kernel = !g->b.panel_stride;
+    if (plan->pack_in_kernel) { /* as wide as a round of the kernel fetches; each row is another
+                                   page */
         plan->nc = dnn__round_up(DNN__STREAMS * DNN__LINE_BYTES / sizeof(float), nr);
         kc = dnn__min(kc, 256);
     } else { /* memory is fastest in long runs, and two at a time */
         plan->nc = plan->fetch_b ? nr : 2 * nr;
         kc = plan->fetch_b ? kc : l2 / 2 / g->m;
     }
-    plan->kc = dnn__even_block(g->k, kc, DNN__K_UNROLL);
+    plan->kc = dnn__even_depth(g, kc);
     plan->mt = g->m, plan->nt = dnn__even_block(g->n, 4096, plan->nc);
 }
 
@@ -1484,28 +1919,40 @@ static inline void dnn__plan_for_rows_of_b(dnn__plan *plan, size_t l2) {
     plan->nc = plan->nt = dnn__even_block(g->n, l2 / 4 / g->m, dnn__nr());
 }
 
-static inline dnn__plan dnn__plan_for_caches(const dnn_ctx *ctx, const dnn__gemm *g) {
+/* Whether the kernels can read A where it lies. */
+static inline bool dnn__a_is_ready(const dnn__gemm *g, size_t l2) {
+    const dnn__operand *a = &g->a;
+    if (g->terms > 1 || a->type != g->method->a_type)
+        return false;
+    /* A transposed A needs careful steps, which are quick with masks while it is near. */
+    if (a->type == DNN_F32)
+        return a->col_stride == 1 ||
+               (DNN__MASKS && a->col_stride <= l2 / 2 / g->k && !dnn__aliases(a));
+    size_t strides = (g->m > 1 ? a->row_stride : 0) | a->batch_stride;
+    return a->terms && a->col_stride == 1 && g->k % g->method->k_group == 0 &&
+           ((uintptr_t)dnn__term(a, 0, 0) | strides * a->bytes) % sizeof(float) == 0;
+}
+
+DNN__NOINLINE dnn__plan dnn__plan_for_caches(const dnn_ctx *ctx, const dnn__gemm *g) {
     size_t l1 = dnn__l1_bytes(ctx) / sizeof(float), l2 = dnn__l2_bytes(ctx) / sizeof(float);
     size_t mr = dnn__mr(DNN__PANEL_VECTORS);
     float b_floats = (float)g->n * (float)dnn__depth(g);
     float floats = b_floats + (float)g->m * ((float)g->n + (float)dnn__depth(g));
     bool far = (float)g->batch * floats > (float)l2;
-    bool plain_b = !g->panel_stride && g->terms == 1 && g->b.col_stride == 1;
-    /* A transposed A needs the kernel's careful steps, which are quick with masks while it is near.
-     */
-    bool near_a = DNN__MASKS && g->a.col_stride <= l2 / 2 / g->k && !dnn__aliases(g->a.col_stride);
+    bool plain_b =
+        g->method->stream_rows_of_b && !g->b.panel_stride && g->terms == 1 && g->b.col_stride == 1;
     dnn__plan plan = {.gemm = g,
-                      .pack_a = g->terms > 1 || (g->a.col_stride != 1 && !near_a),
-                      .pack_b = !g->panel_stride,
+                      .pack_a = !dnn__a_is_ready(g, l2),
+                      .pack_b = !g->b.panel_stride || g->method->expands_b,
                       .pack_in_kernel = plain_b && b_floats <= (float)l2,
                       .fetch_c = far};
-    if (plain_b && g->m <= (dnn__aliases(g->b.row_stride) ? 8 : 16))
+    if (plain_b && g->m <= (dnn__aliases(&g->b) ? 8 : 16))
         dnn__plan_for_rows_of_b(&plan, l2);
-    else if (g->panel_stride ? g->m <= 256 : plain_b && far && g->m <= 192)
+    else if (g->b.panel_stride ? g->m <= 256 : plain_b && far && g->m <= 192)
         dnn__plan_for_panels(&plan, l2);
     else
         dnn__plan_for_reuse(&plan, l1, l2);
-    if (dnn__sum_floats(&plan) > l2) { /* sums of their own take no more than level 2 */
+    if (dnn__sum_words(&plan) > l2) { /* sums of their own take no more than level 2 */
         plan.nt = dnn__even_block(g->n, dnn__max(plan.nc, 512), plan.nc);
         plan.mt = dnn__min(plan.mt, dnn__even_block(g->m, l2 / plan.nt, mr));
     }
@@ -1548,17 +1995,18 @@ static inline void dnn__plan_for_threads(dnn__plan *plan) {
 
 /* Halves the longest side that costs scratch until the blocks fit, or cannot shrink. */
 static inline void dnn__plan_fit(dnn__plan *plan, size_t bytes) {
-    size_t nr = dnn__nr();
+    size_t nr = dnn__nr(), least = plan->gemm->method->least_kc;
     while (dnn__scratch_bytes(plan) > bytes) {
-        bool sums = dnn__sum_floats(plan) != 0;
+        bool sums = dnn__sum_words(plan) != 0 || plan->gemm->finish;
         size_t mt = sums || plan->pack_a ? plan->mt : 1;
         size_t kc = plan->pack_a || plan->pack_b ? plan->kc : 1;
         size_t *cols = sums ? &plan->nt : &plan->nc;
         bool can_narrow = (sums || plan->pack_b) && *cols > nr;
-        if (can_narrow && *cols >= dnn__max(mt, kc))
+        if (can_narrow && *cols >= dnn__max(mt, kc > least ? kc : 1))
             *cols = dnn__round_up(*cols / 2, nr);
-        else if (kc > 1 && kc >= mt)
-            plan->kc = kc > 2 * DNN__K_UNROLL ? dnn__round_up(kc / 2, DNN__K_UNROLL) : kc / 2;
+        else if (kc > least && kc >= mt)
+            plan->kc =
+                dnn__round_up(kc / 2, dnn__max(least, kc > 2 * DNN__K_UNROLL ? DNN__K_UNROLL : 1));
         else if (mt > 1)
             plan->mt = mt / 2;
         else
@@ -1615,7 +2063,7 @@ DNN__INLINE dnn__grid dnn__whole_grid(const dnn__gemm *g) {
                       .lda = g->a.row_stride,
                       .a_step = g->a.col_stride,
                       .ldb = g->b.row_stride,
-                      .panel_stride = g->panel_stride ? g->panel_stride : dnn__nr(),
+                      .panel_stride = g->b.panel_stride ? g->b.panel_stride : dnn__nr(),
                       .ldc = g->ldc,
                       .alpha = g->alpha,
                       .beta = g->beta};
@@ -1625,18 +2073,19 @@ DNN__INLINE dnn__grid dnn__whole_grid(const dnn__gemm *g) {
 static inline void dnn__small_rows(const dnn__gemm *g, size_t batch, size_t row, size_t rows) {
     dnn_block c = dnn__output_block(g, batch, row, 0, rows, g->n);
     dnn__epilogue epilogue = g->epilogue;
-    dnn__product x = {.call = {.grid = dnn__whole_grid(g),
+    dnn__product x = {.gemm = g,
+                      .call = {.grid = dnn__whole_grid(g),
                                .terms = g->terms,
-                               .a_terms = g->a.terms,
-                               .b_terms = g->b.terms,
+                               .a_terms = (const float *const *)g->a.terms,
+                               .b_terms = (const float *const *)g->b.terms,
                                .ahead = {(uintptr_t)c.data, 0, 0}},
                       .rows = rows,
                       .cols = g->n,
-                      .a = g->a.terms[0] + batch * g->a.batch_stride + row * g->a.row_stride,
-                      .b = g->b.terms[0] + batch * g->b.batch_stride,
+                      .a = dnn__words(dnn__term(&g->a, 0, batch)) + row * g->a.row_stride,
+                      .b = dnn__words(dnn__term(&g->b, 0, batch)),
                       .bias = dnn__epilogue_take_bias(&epilogue, batch),
                       .c = c.data,
-                      .padded = g->panel_stride != 0};
+                      .padded = g->b.panel_stride != 0};
     dnn__multiply_block(&x);
 
     dnn__epilogue_apply(epilogue, &c);
@@ -1696,7 +2145,7 @@ typedef struct dnn__dots {
 } dnn__dots;
 
 DNN__INLINE void dnn__dot_step(dnn__tile tile, const dnn__dots *dots, size_t p) {
-    DNN__8_VECTORS(many);
+    DNN__8_VECTORS(dnn__vf, many);
     DNN__UNROLL
     for (size_t j = 0; j < tile.vectors; j++)
         *many[j] = dnn__vf_load_first(dots->many[j] + p, tile.last_lanes);
@@ -1711,8 +2160,8 @@ DNN__INLINE void dnn__dot_step(dnn__tile tile, const dnn__dots *dots, size_t p) 
 }
 
 DNN__INLINE void dnn__dot_kernel(size_t few, dnn__dots *dots) {
-    DNN__24_VECTORS(sums);
-    dnn__tile tile = {few, DNN__DOT_MANY, dnn__lanes(), sums, NULL};
+    DNN__24_VECTORS(dnn__vf, sums);
+    dnn__tile tile = dnn__tile_of(few, DNN__DOT_MANY, dnn__lanes(), sums);
     dnn__prefetch ahead = dots->ahead;
     size_t p = 0;
     dnn__tile_zero(tile);
@@ -1791,9 +2240,9 @@ static inline void dnn__dot_run(const dnn__gemm *g, size_t batch, size_t first, 
     bool few_rows = g->m < g->n;
     dnn_block c = few_rows ? dnn__output_block(g, batch, 0, first, g->m, count)
                            : dnn__output_block(g, batch, first, 0, count, g->n);
-    dnn__lines rows = {g->a.terms[0] + batch * g->a.batch_stride + c.row * g->a.row_stride, c.rows,
+    dnn__lines rows = {dnn__words(dnn__term(&g->a, 0, batch)) + c.row * g->a.row_stride, c.rows,
                        g->a.row_stride, g->ldc};
-    dnn__lines cols = {g->b.terms[0] + batch * g->b.batch_stride + c.col * g->b.col_stride, c.cols,
+    dnn__lines cols = {dnn__words(dnn__term(&g->b, 0, batch)) + c.col * g->b.col_stride, c.cols,
                        g->b.col_stride, 1};
     dnn__dot_lines(g, few_rows ? rows : cols, few_rows ? cols : rows, c.data);
     dnn__epilogue_apply(g->epilogue, &c);
@@ -1806,7 +2255,7 @@ static inline bool dnn__few_cols(size_t n, size_t k) {
 
 /* This choice changes the order of summation, so it looks at the shape alone. */
 static inline bool dnn__suits_dots(const dnn__gemm *g) {
-    if (dnn__lanes() == 1 || g->terms > 1 || g->panel_stride)
+    if (dnn__lanes() == 1 || g->terms > 1 || g->b.panel_stride)
         return false;
     bool few_rows = g->m <= 24 && g->k >= 24 * g->m && g->b.col_stride != 1;
     return g->a.col_stride == 1 && g->b.row_stride == 1 &&
@@ -1829,15 +2278,13 @@ static inline void dnn__empty_rows(const dnn__gemm *g, size_t batch, size_t row,
 
 static inline bool dnn__is_small(const dnn_ctx *ctx, const dnn__gemm *g) {
     size_t floats = dnn__l1_bytes(ctx) / sizeof(float);
-    bool runs_along_n = g->panel_stride || g->b.col_stride == 1;
-    size_t b_span = g->k * dnn__max(g->n, g->panel_stride ? 0 : g->b.row_stride);
+    bool runs_along_n = g->b.panel_stride || g->b.col_stride == 1;
+    size_t b_span = g->k * dnn__max(g->n, g->b.panel_stride ? 0 : g->b.row_stride);
     return runs_along_n && b_span <= floats &&
            (g->a.col_stride == 1 || g->k * g->a.col_stride <= floats);
 }
 
-static inline dnn_status dnn__gemm_run(const dnn_ctx *ctx, const dnn__gemm *g) {
-    if (!g->batch || !g->m || !g->n)
-        return DNN_OK;
+static inline dnn_status dnn__run_f32(const dnn_ctx *ctx, const dnn__gemm *g) {
     if (!dnn__depth(g) || g->alpha == 0) {
         dnn__runs work = {.gemm = g, .compute = dnn__empty_rows, .total = g->m, .length = 8};
         dnn__in_runs(ctx, work, 1);
@@ -1850,6 +2297,24 @@ static inline dnn_status dnn__gemm_run(const dnn_ctx *ctx, const dnn__gemm *g) {
     }
     return DNN_OK;
 }
+
+static inline dnn_status dnn__choose_f32(dnn__gemm *g) {
+    dnn__use_method(g, &dnn__method_f32);
+    return DNN_OK;
+}
+
+/* Everything about one type of B: what A and C may be, as DNN__BIT()s; how to pick the method for a
+ * described problem; and how to run one that is not empty. */
+#define DNN__BIT(type) (1U << (type))
+typedef struct dnn__family {
+    dnn_type type;
+    unsigned a_types, c_types;
+    dnn_status (*choose)(dnn__gemm *g);
+    dnn_status (*run)(const dnn_ctx *ctx, const dnn__gemm *g);
+} dnn__family;
+
+static const dnn__family dnn__family_f32 = {DNN_F32, DNN__BIT(DNN_F32), DNN__BIT(DNN_F32),
+                                            dnn__choose_f32, dnn__run_f32};
 
 /* ---- Checking arguments ---------------------------------------------------------------------- */
 
@@ -1875,8 +2340,7 @@ DNN__INLINE dnn_status dnn__describe_operand(dnn__operand *x, dnn_trans trans, s
     if (ld < length)
         return blame.ld;
     size_t span = dnn__span(lines, length, ld);
-    if (!dnn__addressable(dnn__size_add(span, dnn__last_offset(batch, x->batch_stride)),
-                          sizeof(float)))
+    if (!dnn__addressable(dnn__size_add(span, dnn__last_offset(batch, x->batch_stride)), x->bytes))
         return blame.overflow;
     x->row_stride = trans || rows == 1 ? 1 : ld;
     x->col_stride = !trans || cols == 1 ? 1 : ld;
@@ -1893,17 +2357,37 @@ DNN__INLINE dnn_status dnn__describe_c(dnn__gemm *g, size_t ldc) {
     if (g->ldc < g->n)
         return DNN_ERR_LDC;
     size_t span = dnn__span(g->m, g->n, g->ldc), last = dnn__last_offset(g->batch, g->stride_c);
-    if (!dnn__addressable(dnn__size_add(span, last), sizeof(float)))
+    if (!dnn__addressable(dnn__size_add(span, last), dnn__type_bytes(g->c_type)))
         return DNN_ERR_OVERFLOW_C;
     bool side_by_side = g->stride_c >= g->n && last + g->n <= g->ldc;
     return g->batch < 2 || g->stride_c >= span || side_by_side ? DNN_OK : DNN_ERR_STRIDE_C;
 }
 
+DNN__INLINE void dnn__set_type(dnn__operand *x, dnn_type type) {
+    x->type = type, x->bytes = dnn__type_bytes(type);
+}
+
+DNN__INLINE bool dnn__one_of(dnn_type type, unsigned types) {
+    return (unsigned)type < 32 && (types & DNN__BIT(type));
+}
+
+DNN__INLINE dnn_status dnn__describe_types(dnn__gemm *g, const dnn__family *family,
+                                           const dnn_gemm_desc *desc) {
+    dnn__set_type(&g->a, desc->a_type ? desc->a_type : family->type);
+    dnn__set_type(&g->b, family->type);
+    g->c_type = desc->c_type ? desc->c_type : family->type;
+    if (!dnn__one_of(g->a.type, family->a_types))
+        return DNN_ERR_A_TYPE;
+    return dnn__one_of(g->c_type, family->c_types) ? DNN_OK : DNN_ERR_C_TYPE;
+}
+
 /* Completes g, whose batch, terms and pointers are set, from desc; a packed B is described. */
-DNN__INLINE dnn_status dnn__describe(dnn__gemm *g, const dnn_gemm_desc *desc) {
+DNN__NOINLINE dnn_status dnn__describe(dnn__gemm *g, const dnn__family *family,
+                                       const dnn_gemm_desc *desc) {
     const dnn__blame blame = {DNN_ERR_TRANS_A, DNN_ERR_LDA, DNN_ERR_OVERFLOW_A};
     if (!desc)
         return DNN_ERR_NULL_DESC;
+    DNN__TRY(dnn__describe_types(g, family, desc));
     g->m = desc->m, g->n = desc->n, g->k = desc->k;
     DNN__TRY(dnn__describe_operand(&g->a, desc->trans_a, g->m, g->k, desc->lda, g->batch, blame));
     if (!g->packed)
@@ -1912,37 +2396,68 @@ DNN__INLINE dnn_status dnn__describe(dnn__gemm *g, const dnn_gemm_desc *desc) {
     if (!dnn__addressable(dnn__size_mul(g->terms, g->k), 1))
         return DNN_ERR_OVERFLOW_A;
     g->epilogue.ops = desc->post_ops, g->epilogue.count = desc->post_op_count;
-    return dnn__epilogue_check(g->epilogue, g->batch, g->m, g->n, g->c);
+    DNN__TRY(dnn__epilogue_check(g->epilogue, g->batch, g->m, g->n, g->c));
+    return family->choose(g);
 }
 
 DNN__INLINE dnn_status dnn__check_pointers(const dnn__gemm *g) {
-    if (!g->batch || !g->m || !g->n)
-        return DNN_OK;
     for (size_t t = 0; t < g->terms && g->k && g->alpha != 0; t++) {
-        if (!g->a.terms || !g->a.terms[t])
+        if (!g->a.terms || !dnn__term(&g->a, t, 0))
             return DNN_ERR_NULL_A;
-        if (!g->b.terms || !g->b.terms[t])
+        if (!g->b.terms || !dnn__term(&g->b, t, 0))
             return DNN_ERR_NULL_B;
-        if (g->a.terms[t] == g->c || g->b.terms[t] == g->c)
+        if (dnn__term(&g->a, t, 0) == g->c || dnn__term(&g->b, t, 0) == g->c)
             return DNN_ERR_IN_PLACE;
     }
     return g->c ? DNN_OK : DNN_ERR_NULL_C;
 }
 
-/* One product of dense matrices, for the entry points to adjust. */
-DNN__INLINE dnn__gemm dnn__gemm_of(float alpha, const float *const *a, const float *const *b,
-                                   float beta, float *c) {
-    dnn__gemm g = {.batch = 1, .terms = 1, .a = {a, 0, 0, 0}, .b = {b, 0, 0, 0}};
-    g.alpha = alpha, g.beta = beta, g.c = c;
+/* One product, for the entry points to adjust. a and b are arrays of pointers. */
+DNN__INLINE dnn__gemm dnn__gemm_of(float alpha, const void *a, const void *b, float beta, void *c) {
+    dnn__gemm g = {.batch = 1, .terms = 1};
+    g.alpha = alpha, g.a.terms = a, g.b.terms = b, g.beta = beta, g.c = c;
     return g;
 }
 
-DNN__NOINLINE dnn_status dnn__gemm_checked(const dnn_ctx *ctx, const dnn_gemm_desc *desc,
-                                           dnn__gemm *g) {
+DNN__NOINLINE dnn_status dnn__gemm_checked(const dnn_ctx *ctx, const dnn__family *family,
+                                           const dnn_gemm_desc *desc, dnn__gemm *g) {
     DNN__TRY(dnn__use_ctx(&ctx));
-    DNN__TRY(dnn__describe(g, desc));
+    DNN__TRY(dnn__describe(g, family, desc));
+    if (!g->batch || !g->m || !g->n)
+        return DNN_OK;
     DNN__TRY(dnn__check_pointers(g));
-    return dnn__gemm_run(ctx, g);
+    return family->run(ctx, g);
+}
+
+static inline dnn_status dnn__gemm_batched(const dnn_ctx *ctx, const dnn__family *family,
+                                           const dnn_gemm_desc *desc, const dnn_batch *batch,
+                                           dnn__gemm *g) {
+    if (!batch)
+        return DNN_ERR_NULL_BATCH;
+    g->batch = batch->count, g->stride_c = batch->stride_c;
+    g->a.batch_stride = batch->stride_a, g->b.batch_stride = batch->stride_b;
+    return dnn__gemm_checked(ctx, family, desc, g);
+}
+
+static inline dnn_status dnn__workspace_size(const dnn_ctx *ctx, const dnn__family *family,
+                                             const dnn_gemm_desc *desc, size_t *size) {
+    size_t most = 0;
+    DNN__TRY(dnn__use_ctx(&ctx));
+    /* Plain, packed and reduced, each with and without beta. */
+    for (unsigned form = 0; form < 6; form++) {
+        dnn__gemm g = dnn__gemm_of(1, NULL, NULL, (float)(form % 2), NULL);
+        g.b.panel_stride = form / 2 == 1;
+        DNN__TRY(dnn__describe(&g, family, desc));
+        g.terms = form / 2 == 2 && dnn__addressable(g.k, 8) ? 8 : 1;
+        if (g.m && g.n && g.k) {
+            dnn__plan plan = dnn__plan_for_caches(ctx, &g);
+            most = dnn__max(most, dnn__scratch_bytes(&plan));
+        }
+    }
+    if (!size)
+        return DNN_ERR_NULL_RESULT;
+    *size = dnn__size_add(dnn__size_mul(most, dnn__max(ctx->threads, 1)), DNN__LINE_BYTES);
+    return DNN_OK;
 }
 
 /* ---- The short way --------------------------------------------------------------------------- */
@@ -1976,7 +2491,7 @@ DNN__INLINE void dnn__multiply_straight(const dnn_gemm_desc *d, float alpha, con
         for (size_t i = 0, height; i < d->m; i += height) {
             height = dnn__next_height(d->m - i, most);
             call.a = a + i * d->lda, call.c = c + i * d->ldc + j;
-            dnn__multiply_tile(&call, height, width);
+            dnn__multiply_tile(dnn__block_kernels, &call, height, width);
         }
     }
 }
@@ -1986,7 +2501,7 @@ DNN__INLINE void dnn__multiply_straight(const dnn_gemm_desc *d, float alpha, con
 DNN__API dnn_status dnn_gemm_f32(const dnn_ctx *ctx, const dnn_gemm_desc *desc, float alpha,
                                  const float *a, const float *b, float beta, float *c) {
     dnn__gemm g = dnn__gemm_of(alpha, &a, &b, beta, c);
-    return dnn__gemm_checked(ctx, desc, &g);
+    return dnn__gemm_checked(ctx, &dnn__family_f32, desc, &g);
 }
 
 DNN__API dnn_status dnn_sgemm(const dnn_ctx *ctx, dnn_trans trans_a, dnn_trans trans_b, size_t m,
@@ -1998,7 +2513,8 @@ DNN__API dnn_status dnn_sgemm(const dnn_ctx *ctx, dnn_trans trans_a, dnn_trans t
         return DNN_ERR_LDB;
     if (!ldc && n)
         return DNN_ERR_LDC;
-    const dnn_gemm_desc shape = {trans_a, trans_b, m, n, k, lda, ldb, ldc, NULL, 0};
+    const dnn_gemm_desc shape = {trans_a, trans_b, m,    n, k,       lda,
+                                 ldb,     ldc,     NULL, 0, DNN_F32, DNN_F32};
     if (a && b && c && a != c && b != c && alpha != 0 && dnn__goes_straight(ctx, &shape)) {
         dnn__multiply_straight(&shape, alpha, a, b, beta, c);
         return DNN_OK;
@@ -2010,13 +2526,8 @@ DNN__API dnn_status dnn_sgemm(const dnn_ctx *ctx, dnn_trans trans_a, dnn_trans t
 DNN__API dnn_status dnn_gemm_batch_f32(const dnn_ctx *ctx, const dnn_gemm_desc *desc,
                                        const dnn_batch *batch, float alpha, const float *a,
                                        const float *b, float beta, float *c) {
-    if (!batch)
-        return DNN_ERR_NULL_BATCH;
     dnn__gemm g = dnn__gemm_of(alpha, &a, &b, beta, c);
-    g.batch = batch->count;
-    g.a.batch_stride = batch->stride_a, g.b.batch_stride = batch->stride_b;
-    g.stride_c = batch->stride_c;
-    return dnn__gemm_checked(ctx, desc, &g);
+    return dnn__gemm_batched(ctx, &dnn__family_f32, desc, batch, &g);
 }
 
 DNN__API dnn_status dnn_gemm_reduce_f32(const dnn_ctx *ctx, const dnn_gemm_desc *desc, size_t count,
@@ -2024,33 +2535,21 @@ DNN__API dnn_status dnn_gemm_reduce_f32(const dnn_ctx *ctx, const dnn_gemm_desc 
                                         float beta, float *c) {
     dnn__gemm g = dnn__gemm_of(alpha, a, b, beta, c);
     g.terms = count;
-    return dnn__gemm_checked(ctx, desc, &g);
+    return dnn__gemm_checked(ctx, &dnn__family_f32, desc, &g);
 }
 
 DNN__API dnn_status dnn_gemm_workspace_size_f32(const dnn_ctx *ctx, const dnn_gemm_desc *desc,
                                                 size_t *size) {
-    dnn__gemm g = dnn__gemm_of(1, NULL, NULL, 0, NULL);
-    DNN__TRY(dnn__use_ctx(&ctx));
-    DNN__TRY(dnn__describe(&g, desc));
-    if (!size)
-        return DNN_ERR_NULL_RESULT;
-    size_t most = 0;
-    /* Plain, packed and reduced, each with and without beta. */
-    for (unsigned form = 0; form < 6 && g.m && g.n && g.k; form++) {
-        bool packed = form / 2 == 1, reduce = form / 2 == 2;
-        g.beta = (float)(form % 2), g.panel_stride = packed ? g.k * dnn__nr() : 0;
-        g.terms = reduce ? 8 : 1;
-        dnn__plan plan = dnn__plan_for_caches(ctx, &g);
-        most = dnn__max(most, dnn__scratch_bytes(&plan));
-    }
-    *size = dnn__size_add(dnn__size_mul(most, dnn__max(ctx->threads, 1)), DNN__LINE_BYTES);
-    return DNN_OK;
+    return dnn__workspace_size(ctx, &dnn__family_f32, desc, size);
 }
 
 /* ---- Packed weights (docs/packed-format.md) -------------------------------------------------- */
 
 #define DNN__PACKED_MAGIC 0x504E4E44U /* "DNNP" on a little-endian machine */
-enum { DNN__PACKED_VERSION = 1, DNN__PACKED_MATRIX = 1 };
+enum { DNN__PACKED_VERSION = 1 };
+
+/* Kinds of blob. The last two hold the weights of ops/dnn_quant.h, without and with zero points. */
+enum { DNN__PACKED_MATRIX = 1, DNN__PACKED_GROUPS, DNN__PACKED_GROUPS_ZEROS };
 
 typedef struct dnn__header {
     uint32_t magic;
@@ -2082,51 +2581,90 @@ static inline uint32_t dnn__data_checksum(const void *blob, const dnn__header *h
                          (size_t)header->size - sizeof *header);
 }
 
+static inline dnn_layout dnn__layout(dnn_type type, size_t panel, uint32_t int_group) {
+    dnn_layout layout = {(uint32_t)panel, type == DNN_BF16 ? 2U : 1U}, none = {0, 0};
+    layout.k_group = type == DNN_S8 ? int_group : layout.k_group;
+    return type >= DNN_F32 && type <= DNN_U4 && type != DNN_S32 ? layout : none;
+}
+
 DNN__API dnn_layout dnn_layout_native(dnn_type type) {
-    dnn_layout layout = {(uint32_t)dnn__nr(), 1};
-    (void)type;
-    return layout;
+    return dnn__layout(type, dnn__nr(), DNN__INT_GROUP);
+}
+DNN__API dnn_layout dnn_layout_portable(dnn_type type) { return dnn__layout(type, 4, 2); }
+
+/* Whatever a blob holds, each column is `length` elements of so many bytes, and a panel takes
+ * `group` of them from each column in turn. */
+typedef struct dnn__column {
+    size_t length, bytes, group;
+} dnn__column;
+
+/* A column of grouped weights is made of words: their codes and, for each two groups, one for the
+ * scales and perhaps one for the zero points. Their k_group is the size of a group. */
+static inline dnn__column dnn__column_of(const dnn__header *header) {
+    dnn__column column = {(size_t)header->k, dnn__type_bytes((dnn_type)header->type),
+                          header->k_group};
+    if (header->kind != DNN__PACKED_MATRIX) {
+        size_t groups = dnn__divide_up(column.length, column.group);
+        size_t others = dnn__divide_up(groups, 2) * (header->kind == DNN__PACKED_GROUPS ? 1 : 2);
+        column.length = groups * (column.group / (header->type == DNN_U4 ? 8 : 4)) + others;
+        column.bytes = sizeof(uint32_t), column.group = 1;
+    }
+    return column;
 }
 
-DNN__API dnn_layout dnn_layout_portable(dnn_type type) {
-    dnn_layout layout = {4, 1};
-    (void)type;
-    return layout;
+static inline bool dnn__known_contents(const dnn__header *header) {
+    const unsigned floats = DNN__BIT(DNN_F32) | DNN__BIT(DNN_BF16) | DNN__BIT(DNN_F16);
+    if (header->type > DNN_U4)
+        return false;
+    if (header->kind == DNN__PACKED_GROUPS || header->kind == DNN__PACKED_GROUPS_ZEROS)
+        return header->type == DNN_U4 || header->type == DNN_U8;
+    return header->kind == DNN__PACKED_MATRIX &&
+           (DNN__BIT(header->type) & (floats | DNN__BIT(DNN_S8)));
 }
 
-/* The header, less its checksums, of k x n weights in exactly this layout. */
-static inline dnn_status dnn__header_of(size_t n, size_t k, dnn_layout layout,
-                                        dnn__header *header) {
-    if (layout.panel - 1 >= 4096 || layout.k_group - 1 >= 64)
+/* An s8 matrix ends with the s32 sum of each column, for zero points; this is where they start. */
+static inline size_t dnn__panels_end(const dnn__header *header) {
+    size_t panels = dnn__divide_up((size_t)header->n, header->panel);
+    return sizeof *header + dnn__round_up(panels * (size_t)header->panel_bytes, DNN__LINE_BYTES);
+}
+
+/* Completes a header, less its checksums, from its kind, type, layout and shape. */
+static inline dnn_status dnn__complete_header(dnn__header *header) {
+    size_t n = (size_t)header->n, group = header->k_group;
+    if (header->kind != DNN__PACKED_MATRIX && group != 32 && group != 64 && group != 128)
+        return DNN_ERR_GROUP;
+    if (header->panel - 1 >= 4096 || (header->kind == DNN__PACKED_MATRIX && group - 1 >= 64))
         return DNN_ERR_LAYOUT;
-    size_t depth = dnn__size_mul(dnn__divide_up(k, layout.k_group), layout.k_group);
-    size_t panel_bytes = dnn__size_mul(depth, layout.panel * sizeof(float));
-    size_t data_bytes = dnn__size_mul(dnn__divide_up(n, layout.panel), panel_bytes);
-    if (!dnn__addressable(dnn__size_add(data_bytes, 2 * sizeof *header), 1))
+    dnn__column column = dnn__column_of(header);
+    size_t depth = dnn__size_mul(dnn__divide_up(column.length, column.group), column.group);
+    size_t panel_bytes = dnn__size_mul(depth, header->panel * column.bytes);
+    size_t data_bytes = dnn__size_mul(dnn__divide_up(n, header->panel), panel_bytes);
+    size_t sums_bytes = header->type == DNN_S8 ? dnn__size_mul(n, sizeof(int32_t)) : 0;
+    if (!dnn__addressable(dnn__size_add(dnn__size_add(data_bytes, sums_bytes), 3 * sizeof *header),
+                          1))
         return DNN_ERR_OVERFLOW_B;
-    const dnn__header made = {.magic = DNN__PACKED_MAGIC,
-                              .version = DNN__PACKED_VERSION,
-                              .kind = DNN__PACKED_MATRIX,
-                              .type = DNN_F32,
-                              .panel = layout.panel,
-                              .k_group = layout.k_group,
-                              .n = n,
-                              .k = k,
-                              .panel_bytes = panel_bytes,
-                              .data_offset = sizeof *header,
-                              .size = sizeof *header + dnn__round_up(data_bytes, DNN__LINE_BYTES)};
-    *header = made;
+    header->magic = DNN__PACKED_MAGIC, header->version = DNN__PACKED_VERSION;
+    header->n = n, header->k = (size_t)header->k; /* unchanged, unless size_t is too narrow */
+    header->panel_bytes = panel_bytes, header->data_offset = sizeof *header;
+    header->size = dnn__panels_end(header) + dnn__round_up(sums_bytes, DNN__LINE_BYTES);
     return DNN_OK;
 }
 
-/* The header for a caller's choice of layout. Left to itself, this build keeps a few columns apart,
- * in panels of one, for the dot-product kernel. */
-static inline dnn_status dnn__header_for(size_t n, size_t k, const dnn_layout *target,
-                                         dnn__header *header) {
-    dnn_layout layout = target ? *target : dnn_layout_native(DNN_F32);
-    if (!target && dnn__few_cols(n, k))
+/* The same for a caller's choice of layout. Left to itself, this build keeps a few columns of f32
+ * apart, in panels of one, for the dot-product kernel. */
+static inline dnn_status dnn__lay_out(dnn__header *header, const dnn_layout *target) {
+    dnn_layout layout = target ? *target : dnn_layout_native((dnn_type)header->type);
+    if (!target && header->type == DNN_F32 && dnn__few_cols((size_t)header->n, (size_t)header->k))
         layout.panel = 1;
-    return dnn__header_of(n, k, layout, header);
+    header->panel = layout.panel;
+    if (header->kind == DNN__PACKED_MATRIX)
+        header->k_group = layout.k_group;
+    return dnn__complete_header(header);
+}
+
+static inline bool dnn__is_native(const dnn__header *header) {
+    dnn_layout native = dnn_layout_native((dnn_type)header->type);
+    return header->panel == native.panel && dnn__column_of(header).group == native.k_group;
 }
 
 static inline dnn_status dnn__check_blob_buffer(const void *packed, size_t size, uint64_t needed) {
@@ -2147,11 +2685,10 @@ static inline dnn_status dnn__read_header(const void *packed, size_t size, dnn__
         return DNN_ERR_PACKED_HEADER;
     if (header->version > DNN__PACKED_VERSION)
         return DNN_ERR_PACKED_VERSION;
-    if (header->kind != DNN__PACKED_MATRIX || header->type != DNN_F32)
+    if (!dnn__known_contents(header))
         return DNN_ERR_PACKED_TYPE;
-    dnn__header expected;
-    dnn_layout layout = {header->panel, header->k_group};
-    if (dnn__header_of((size_t)header->n, (size_t)header->k, layout, &expected) != DNN_OK ||
+    dnn__header expected = *header;
+    if (dnn__complete_header(&expected) != DNN_OK ||
         memcmp(header, &expected, offsetof(dnn__header, data_checksum)) != 0)
         return DNN_ERR_PACKED_HEADER;
     return size < header->size ? DNN_ERR_PACKED_SIZE : DNN_OK;
@@ -2163,101 +2700,149 @@ static inline void dnn__seal(void *packed, dnn__header *header) {
     memcpy(packed, header, sizeof *header);
 }
 
-/* Where weight (p, j) lies in a blob, in bytes. */
-static inline size_t dnn__packed_offset(const dnn__header *header, size_t p, size_t j) {
-    size_t panel = header->panel, group = header->k_group;
+/* Where element p of column j lies in a blob, in bytes. */
+static inline size_t dnn__packed_offset(const dnn__header *header, dnn__column column, size_t p,
+                                        size_t j) {
+    size_t panel = header->panel, group = column.group;
     size_t within = (p / group * panel + j % panel) * group + p % group;
-    return sizeof *header + j / panel * (size_t)header->panel_bytes + within * sizeof(float);
+    return sizeof *header + j / panel * (size_t)header->panel_bytes + within * column.bytes;
 }
 
 typedef struct dnn__pack_job {
     dnn__header header;
     dnn__operand b;
+    const char *source;
+    dnn__pack_fn *pack_natively;
     char *packed;
     size_t cols; /* in one piece: a whole number of panels */
 } dnn__pack_job;
 
+/* Of a part of s8, into s32 at `to`. */
+static inline void dnn__sum_columns(char *to, const dnn__part *part) {
+    bool along_k = part->x->col_stride != 1;
+    size_t lines = along_k ? part->cols : part->rows, length = along_k ? part->rows : part->cols;
+    for (size_t line = 0; line < lines; line++) {
+        const char *from = along_k ? dnn__part_at(part, 0, line) : dnn__part_at(part, line, 0);
+        dnn__vi total = dnn__vi_set(0);
+        for (size_t at = 0; at < length; at += dnn__lanes()) {
+            size_t count = dnn__min(dnn__lanes(), length - at);
+            dnn__vi v = dnn__vi_load_s8(from + at, count);
+            if (along_k)
+                total = dnn__vi_add(total, v);
+            else
+                dnn__vi_store(to + 4 * at, dnn__vi_add(v, dnn__vi_load(to + 4 * at, count)), count);
+        }
+        if (along_k)
+            dnn__vi_store(to + 4 * line, dnn__vi_set(dnn__vi_sum(total)), 1);
+    }
+}
+
 static inline void dnn__pack_piece(const void *arg, size_t thread, size_t piece) {
     const dnn__pack_job *job = (const dnn__pack_job *)arg;
     const dnn__header *header = &job->header;
-    size_t k = (size_t)header->k, first = piece * job->cols;
-    size_t cols = dnn__min(job->cols, (size_t)header->n - first);
-    const float *b = job->b.terms[0] + first * job->b.col_stride;
-    char *to = job->packed + dnn__packed_offset(header, 0, first);
+    const dnn__column column = dnn__column_of(header);
+    dnn__part part = {&job->b, job->source, 0, piece * job->cols, column.length, 0};
+    part.cols = dnn__min(job->cols, (size_t)header->n - part.col);
+    char *to = job->packed + dnn__packed_offset(header, column, 0, part.col);
     (void)thread;
-    if (header->panel == dnn__nr() && header->k_group == 1) {
-        dnn__pack_panels((float *)(void *)to, k * dnn__nr(), b, &job->b, k, cols);
+    if (header->type == DNN_S8)
+        dnn__sum_columns(job->packed + dnn__panels_end(header) + part.col * sizeof(int32_t), &part);
+    if (dnn__is_native(header)) {
+        job->pack_natively((float *)(void *)to, (size_t)header->panel_bytes / sizeof(float), &part);
         return;
     }
-    memset(to, 0, dnn__divide_up(cols, header->panel) * (size_t)header->panel_bytes);
-    for (size_t p = 0; p < k; p++)
-        for (size_t j = 0; j < cols; j++)
-            memcpy(job->packed + dnn__packed_offset(header, p, first + j),
-                   b + p * job->b.row_stride + j * job->b.col_stride, sizeof(float));
+    memset(to, 0, dnn__divide_up(part.cols, header->panel) * (size_t)header->panel_bytes);
+    for (size_t p = 0; p < part.rows; p++)
+        for (size_t j = 0; j < part.cols; j++)
+            memcpy(job->packed + dnn__packed_offset(header, column, p, part.col + j),
+                   dnn__part_at(&part, p, j), column.bytes);
 }
 
-static inline dnn_status dnn__describe_pack(const dnn_gemm_desc *desc, const dnn_layout *layout,
-                                            dnn__pack_job *job) {
+static inline dnn_status dnn__describe_pack(dnn_type type, const dnn_gemm_desc *desc,
+                                            const dnn_layout *layout, dnn__pack_job *job) {
     memset(job, 0, sizeof *job);
     if (!desc)
         return DNN_ERR_NULL_DESC;
+    dnn__set_type(&job->b, type);
     DNN__TRY(dnn__describe_b(&job->b, desc, 1));
-    return dnn__header_for(desc->n, desc->k, layout, &job->header);
+    job->header.kind = DNN__PACKED_MATRIX, job->header.type = (uint8_t)type;
+    job->header.n = desc->n, job->header.k = desc->k;
+    return dnn__lay_out(&job->header, layout);
 }
 
-DNN__API dnn_status dnn_gemm_pack_size_f32(const dnn_gemm_desc *desc, const dnn_layout *layout,
-                                           size_t *size) {
+static inline dnn_status dnn__pack_size(dnn_type type, const dnn_gemm_desc *desc,
+                                        const dnn_layout *layout, size_t *size) {
     dnn__pack_job job;
-    DNN__TRY(dnn__describe_pack(desc, layout, &job));
+    DNN__TRY(dnn__describe_pack(type, desc, layout, &job));
     if (!size)
         return DNN_ERR_NULL_RESULT;
     *size = (size_t)job.header.size;
     return DNN_OK;
 }
 
+static inline dnn_status dnn__pack(const dnn_ctx *ctx, dnn_type type, dnn__pack_fn *pack_natively,
+                                   const dnn_gemm_desc *desc, const dnn_layout *layout,
+                                   const void *b, void *packed, size_t packed_size) {
+    dnn__pack_job job;
+    DNN__TRY(dnn__use_ctx(&ctx));
+    DNN__TRY(dnn__describe_pack(type, desc, layout, &job));
+    DNN__TRY(dnn__check_blob_buffer(packed, packed_size, job.header.size));
+    bool any = desc->n && desc->k;
+    if (any && (!b || b == packed))
+        return b ? DNN_ERR_IN_PLACE : DNN_ERR_NULL_B;
+    size_t size = (size_t)job.header.size,
+           last_line = dnn__panels_end(&job.header) - DNN__LINE_BYTES;
+    job.source = (const char *)b, job.packed = (char *)packed, job.pack_natively = pack_natively;
+    job.cols = dnn__round_up(128, job.header.panel);
+    memset(job.packed + last_line, 0, size - last_line); /* the final padding, and the sums */
+    dnn__parallel(ctx, dnn__threads_for(ctx, size / DNN__VECTOR_BYTES),
+                  any ? dnn__divide_up(desc->n, job.cols) : 0, dnn__pack_piece, &job);
+    dnn__seal(packed, &job.header);
+    return DNN_OK;
+}
+
+/* Runs g, which lacks only its B, on a blob. */
+static inline dnn_status dnn__gemm_packed(const dnn_ctx *ctx, const dnn__family *family,
+                                          const dnn_gemm_desc *desc, const void *packed,
+                                          size_t packed_size, dnn__gemm g) {
+    dnn__header header;
+    if (!desc)
+        return DNN_ERR_NULL_DESC;
+    DNN__TRY(dnn__read_header(packed, packed_size, &header));
+    if (header.type != (unsigned)family->type)
+        return DNN_ERR_PACKED_TYPE;
+    if (header.n != desc->n || header.k != desc->k)
+        return DNN_ERR_PACKED_SHAPE;
+    bool in_panels = dnn__is_native(&header);
+    bool apart = header.type == DNN_F32 && header.panel == 1 && header.k_group == 1 &&
+                 desc->n < dnn__lanes();
+    if (!in_panels && !apart)
+        return DNN_ERR_PACKED_LAYOUT;
+    if (packed == g.c)
+        return DNN_ERR_IN_PLACE;
+    const char *b = (const char *)packed + sizeof header;
+    g.packed = true, g.b.terms = &b;
+    g.b.panel_stride = in_panels ? (size_t)header.panel_bytes / sizeof(float) : 0;
+    g.b.row_stride = header.panel, g.b.col_stride = in_panels ? 1 : desc->k;
+    return dnn__gemm_checked(ctx, family, desc, &g);
+}
+
+DNN__API dnn_status dnn_gemm_pack_size_f32(const dnn_gemm_desc *desc, const dnn_layout *layout,
+                                           size_t *size) {
+    return dnn__pack_size(DNN_F32, desc, layout, size);
+}
+
 DNN__API dnn_status dnn_gemm_pack_f32(const dnn_ctx *ctx, const dnn_gemm_desc *desc,
                                       const dnn_layout *layout, const float *b, void *packed,
                                       size_t packed_size) {
-    dnn__pack_job job;
-    DNN__TRY(dnn__use_ctx(&ctx));
-    DNN__TRY(dnn__describe_pack(desc, layout, &job));
-    DNN__TRY(dnn__check_blob_buffer(packed, packed_size, job.header.size));
-    if (desc->n && desc->k) {
-        if (!b)
-            return DNN_ERR_NULL_B;
-        if ((const void *)b == packed)
-            return DNN_ERR_IN_PLACE;
-        size_t size = (size_t)job.header.size;
-        job.b.terms = &b, job.packed = (char *)packed;
-        job.cols = dnn__round_up(128, job.header.panel);
-        memset(job.packed + size - DNN__LINE_BYTES, 0, DNN__LINE_BYTES); /* the final padding */
-        dnn__parallel(ctx, dnn__threads_for(ctx, size / DNN__VECTOR_BYTES),
-                      dnn__divide_up(desc->n, job.cols), dnn__pack_piece, &job);
-    }
-    dnn__seal(packed, &job.header);
-    return DNN_OK;
+    return dnn__pack(ctx, DNN_F32, dnn__pack_panels, desc, layout, b, packed, packed_size);
 }
 
 DNN__API dnn_status dnn_gemm_packed_f32(const dnn_ctx *ctx, const dnn_gemm_desc *desc, float alpha,
                                         const float *a, const void *packed, size_t packed_size,
                                         float beta, float *c) {
-    dnn__header header;
-    if (!desc)
-        return DNN_ERR_NULL_DESC;
-    DNN__TRY(dnn__read_header(packed, packed_size, &header));
-    if (header.n != desc->n || header.k != desc->k)
-        return DNN_ERR_PACKED_SHAPE;
-    bool in_panels = header.panel == dnn__nr();
-    if (header.k_group != 1 || !(in_panels || (header.panel == 1 && desc->n < dnn__lanes())))
-        return DNN_ERR_PACKED_LAYOUT;
-    if (packed == (const void *)c)
-        return DNN_ERR_IN_PLACE;
-    const float *b = (const float *)packed + sizeof header / sizeof(float);
-    dnn__gemm g = dnn__gemm_of(alpha, &a, &b, beta, c);
-    g.packed = true;
-    g.panel_stride = in_panels ? desc->k * dnn__nr() : 0;
-    g.b.row_stride = header.panel, g.b.col_stride = in_panels ? 1 : desc->k;
-    return dnn__gemm_checked(ctx, desc, &g);
+    return dnn__gemm_packed(ctx, &dnn__family_f32, desc, packed, packed_size,
+                            dnn__gemm_of(alpha, &a, NULL, beta, c));
 }
 
 DNN__API dnn_status dnn_packed_check(const void *packed, size_t packed_size,
@@ -2268,7 +2853,9 @@ DNN__API dnn_status dnn_packed_check(const void *packed, size_t packed_size,
         return DNN_ERR_PACKED_DATA;
     if (info) {
         info->type = (dnn_type)header.type;
-        info->layout.panel = header.panel, info->layout.k_group = header.k_group;
+        info->layout.panel = header.panel,
+        info->layout.k_group = (uint32_t)dnn__column_of(&header).group;
+        info->group = header.kind == DNN__PACKED_MATRIX ? 0 : header.k_group;
         info->n = (size_t)header.n, info->k = (size_t)header.k, info->size = (size_t)header.size;
     }
     return DNN_OK;
@@ -2278,7 +2865,8 @@ static inline dnn_status dnn__describe_repack(const void *source, size_t source_
                                               const dnn_layout *layout, dnn__header *from,
                                               dnn__header *to) {
     DNN__TRY(dnn__read_header(source, source_size, from));
-    return dnn__header_for((size_t)from->n, (size_t)from->k, layout, to);
+    *to = *from;
+    return dnn__lay_out(to, layout);
 }
 
 DNN__API dnn_status dnn_repack_size(const void *source, size_t source_size,
@@ -2301,26 +2889,42 @@ DNN__API dnn_status dnn_repack(const void *source, size_t source_size, const dnn
         return DNN_ERR_IN_PLACE;
     DNN__TRY(dnn_packed_check(source, source_size, NULL));
     memset(packed, 0, (size_t)to.size);
+    const dnn__column before = dnn__column_of(&from), after = dnn__column_of(&to);
     for (size_t j = 0; j < to.n && to.k; j++)
-        for (size_t p = 0; p < to.k; p++)
-            memcpy((char *)packed + dnn__packed_offset(&to, p, j),
-                   (const char *)source + dnn__packed_offset(&from, p, j), sizeof(float));
+        for (size_t p = 0; p < after.length; p++)
+            memcpy((char *)packed + dnn__packed_offset(&to, after, p, j),
+                   (const char *)source + dnn__packed_offset(&from, before, p, j), after.bytes);
+    memcpy((char *)packed + dnn__panels_end(&to), (const char *)source + dnn__panels_end(&from),
+           (size_t)to.size - dnn__panels_end(&to));
     dnn__seal(packed, &to);
     return DNN_OK;
 }
 
 /* ---- Tiny GEMM ------------------------------------------------------------------------------- */
 
+#define DNN__DEFINE_TINY(rows, vectors, name, kind)                                                \
+    static inline void name##_##rows##x##vectors(const dnn__grid *grid, const float *a,            \
+                                                 const float *b, float *c) {                       \
+        if (DNN__TILE_EXISTS(kind, rows, vectors))                                                 \
+            dnn__grid_kernel(rows, vectors, grid, a, b, c);                                        \
+    }
+DNN__TILES(DNN__DEFINE_TINY, dnn__tiny, DNN__BY_F32)
+
+static inline dnn__tiny_fn *dnn__tiny_kernel(size_t index) {
+    static dnn__tiny_fn *const kernels[] = {DNN__TILES(DNN__LIST_KERNEL, dnn__tiny, DNN__BY_F32)};
+    return kernels[index];
+}
+
 /* When K is no more than the registers, a column of B, one vector wide, can stay in them while the
  * rows of A pass. Each row is then straight-line code, with none of a tile's addresses to set up,
  * and the core overlaps the chains of several. */
 DNN__INLINE void dnn__shallow_kernel(size_t k, const dnn__grid *grid, const float *a,
                                      const float *b, float *c) {
-    DNN__24_VECTORS(held);
+    DNN__24_VECTORS(dnn__vf, held);
     dnn__vf sum;
     dnn__vf *const sums[] = {&sum};
-    const dnn__tile column = {k, 1, grid->last_lanes, held, NULL};
-    const dnn__tile row = {1, 1, grid->last_lanes, sums, NULL};
+    const dnn__tile column = dnn__tile_of(k, 1, grid->last_lanes, held);
+    const dnn__tile row = dnn__tile_of(1, 1, grid->last_lanes, sums);
     const size_t lda = grid->lda, ldc = grid->ldc;
     const bool plain = grid->plain;
     dnn__tile_load(column, b, grid->ldb);
@@ -2392,14 +2996,20 @@ static inline void dnn__tiny_transposed(const dnn__grid *grids, const float *a, 
     dnn__tiny_with_epilogue(grids, a, turned, c);
 }
 
+/* What no resolved kernel covers goes the usual way, with scratch from the stack. */
+static inline void dnn__tiny_unresolved(const dnn_gemm_tiny *tiny, const dnn__family *family,
+                                        dnn__gemm g, void *workspace, size_t size) {
+    const dnn_ctx ctx = {.workspace = workspace, .workspace_size = size};
+    g.alpha = tiny->alpha_, g.beta = tiny->beta_;
+    dnn__gemm_checked(&ctx, family, &tiny->desc_, &g);
+}
+
 DNN__API void dnn_gemm_tiny_reduce_f32(const dnn_gemm_tiny *tiny, size_t count,
                                        const float *const *a, const float *const *b, float *c) {
     float workspace[DNN__TINY_FLOATS];
-    const dnn_ctx ctx = {.workspace = workspace, .workspace_size = sizeof workspace};
-    dnn__gemm g = dnn__gemm_of(tiny->alpha_, a, b, tiny->beta_, c);
+    dnn__gemm g = dnn__gemm_of(1, a, b, 0, c);
     g.terms = count;
-    if (dnn__describe(&g, &tiny->desc_) == DNN_OK)
-        dnn__gemm_run(&ctx, &g);
+    dnn__tiny_unresolved(tiny, &dnn__family_f32, g, workspace, sizeof workspace);
 }
 
 static inline void dnn__tiny_general(const dnn__grid *grids, const float *a, const float *b,
@@ -2448,6 +3058,12 @@ static inline dnn__tiny_fn *dnn__tiny_in_columns(dnn_gemm_tiny *tiny, dnn__grid 
     return last ? dnn__tiny_columns : tiny->kernels_[0];
 }
 
+static inline dnn__tiny_fn *dnn__tiny_product(dnn_gemm_tiny *tiny, dnn__grid grid) {
+    /* One multiply-add for each load of A is too few unless a vector is wide. */
+    bool shallow = DNN__VECTOR_BYTES >= 32 && grid.k <= DNN__ACCUMULATORS && grid.a_step == 1;
+    return shallow ? dnn__tiny_in_columns(tiny, grid) : dnn__tiny_in_tiles(tiny, grid);
+}
+
 static inline dnn__tiny_fn *dnn__tiny_resolve(dnn_gemm_tiny *tiny, const dnn__gemm *g) {
     bool turn = g->b.col_stride != 1;
     if (!g->m || !g->n || !g->k || g->alpha == 0 ||
@@ -2455,24 +3071,943 @@ static inline dnn__tiny_fn *dnn__tiny_resolve(dnn_gemm_tiny *tiny, const dnn__ge
         return dnn__tiny_general;
     dnn__grid grid = dnn__whole_grid(g);
     grid.ldb = turn ? g->n : grid.ldb;
-    /* One multiply-add for each load of A is too few unless a vector is wide. */
-    bool shallow = DNN__VECTOR_BYTES >= 32 && g->k <= DNN__ACCUMULATORS && grid.a_step == 1;
-    tiny->multiply_ = shallow ? dnn__tiny_in_columns(tiny, grid) : dnn__tiny_in_tiles(tiny, grid);
+    tiny->multiply_ = dnn__tiny_product(tiny, grid);
     if (turn)
         return dnn__tiny_transposed;
     return g->epilogue.count ? dnn__tiny_with_epilogue : tiny->multiply_;
 }
 
-DNN__API dnn_status dnn_gemm_tiny_init_f32(dnn_gemm_tiny *tiny, const dnn_gemm_desc *desc,
-                                           float alpha, float beta) {
-    dnn__gemm g = dnn__gemm_of(alpha, NULL, NULL, beta, NULL);
-    DNN__TRY(dnn__describe(&g, desc));
+static inline dnn_status dnn__tiny_start(dnn_gemm_tiny *tiny, const dnn__family *family,
+                                         const dnn_gemm_desc *desc, dnn__gemm *g) {
+    DNN__TRY(dnn__describe(g, family, desc));
     if (!tiny)
         return DNN_ERR_NULL_RESULT;
     memset(tiny, 0, sizeof *tiny);
-    tiny->desc_ = *desc, tiny->alpha_ = alpha, tiny->beta_ = beta;
+    tiny->desc_ = *desc, tiny->alpha_ = g->alpha, tiny->beta_ = g->beta;
+    return DNN_OK;
+}
+
+DNN__API dnn_status dnn_gemm_tiny_init_f32(dnn_gemm_tiny *tiny, const dnn_gemm_desc *desc,
+                                           float alpha, float beta) {
+    dnn__gemm g = dnn__gemm_of(alpha, NULL, NULL, beta, NULL);
+    DNN__TRY(dnn__tiny_start(tiny, &dnn__family_f32, desc, &g));
     tiny->run_ = dnn__tiny_resolve(tiny, &g);
     return DNN_OK;
+}
+
+/* ---- Narrow types: packing ----------------------------------------------------------------------
+ *
+ * Every type and orientation takes one road: widen a chunk into 32-bit lanes, transposing it there
+ * if need be, and then put it together in the form that the kernel wants. */
+#define DNN__CHUNK_ROWS ((size_t)16)
+#define DNN__CHUNK_COLS ((size_t)(DNN__VECTOR_BYTES > 4 ? 64 : 8))
+
+/* Floats keep their value. DNN_U8 and DNN__S16 stand for any 8 or 16 bits, which are only moved. */
+DNN__INLINE void dnn__widen_vector(dnn_type type, float *to, const char *from, size_t count) {
+    if (type == DNN_U8)
+        dnn__vi_store(to, dnn__vi_load_u8(from, count), count);
+    else if (type == DNN__S16)
+        dnn__vi_store(to, dnn__vi_load_u16(from, count), count);
+    else
+        dnn__vf_store_first(to, dnn__vf_load_as(type, from, count), count);
+}
+
+DNN__INLINE void dnn__widen(dnn_type type, float *to, size_t ld_to, const char *from, size_t ld,
+                            size_t rows, size_t cols) {
+    size_t bytes = dnn__type_bytes(type), full = cols - cols % dnn__lanes();
+    for (size_t i = 0; i < rows; i++) {
+        DNN__ROLLED
+        for (size_t j = 0; j < full; j += dnn__lanes())
+            dnn__widen_vector(type, to + i * ld_to + j, from + (i * ld + j) * bytes, dnn__lanes());
+        if (full < cols)
+            dnn__widen_vector(type, to + i * ld_to + full, from + (i * ld + full) * bytes,
+                              cols - full);
+    }
+}
+
+#define DNN__DEFINE_WIDEN(name, type)                                                              \
+    DNN__NOINLINE void name(float *to, size_t ld_to, const char *from, size_t ld, size_t rows,     \
+                            size_t cols) {                                                         \
+        dnn__widen(type, to, ld_to, from, ld, rows, cols);                                         \
+    }
+DNN__DEFINE_WIDEN(dnn__widen_f32, DNN_F32)
+DNN__DEFINE_WIDEN(dnn__widen_bf16, DNN_BF16)
+DNN__DEFINE_WIDEN(dnn__widen_f16, DNN_F16)
+DNN__DEFINE_WIDEN(dnn__widen_8_bits, DNN_U8)
+DNN__DEFINE_WIDEN(dnn__widen_16_bits, DNN__S16)
+
+/* The piece of `whole` that starts at its (i, j), up to rows x cols. */
+static inline dnn__part dnn__piece_of(const dnn__part *whole, size_t i, size_t j, size_t rows,
+                                      size_t cols) {
+    dnn__part piece = *whole;
+    piece.row += i, piece.rows = dnn__min(rows, whole->rows - dnn__min(i, whole->rows));
+    piece.col += j, piece.cols = dnn__min(cols, whole->cols - dnn__min(j, whole->cols));
+    return piece;
+}
+
+/* to(i, j) = part(i, j), widened. */
+DNN__NOINLINE void dnn__gather(dnn__widen_fn *widen, float *to, size_t ld_to,
+                               const dnn__part *part) {
+    if (part->x->col_stride == 1) {
+        widen(to, ld_to, dnn__part_at(part, 0, 0), part->x->row_stride, part->rows, part->cols);
+        return;
+    }
+    float lines[DNN__CHUNK_ROWS * DNN__CHUNK_COLS];
+    for (size_t j = 0; j < part->cols; j += DNN__CHUNK_ROWS) {
+        for (size_t i = 0; i < part->rows; i += DNN__CHUNK_COLS) {
+            dnn__part piece = dnn__piece_of(part, i, j, DNN__CHUNK_COLS, DNN__CHUNK_ROWS);
+            widen(lines, DNN__CHUNK_COLS, dnn__part_at(&piece, 0, 0), part->x->col_stride,
+                  piece.cols, piece.rows);
+            dnn__transpose(to + i * ld_to + j, ld_to, lines, DNN__CHUNK_COLS, piece.cols,
+                           piece.rows);
+        }
+    }
+}
+
+/* The chunks of B, in the order that reads it in long runs. Each is within one panel, and
+ * together they cover the last panel's padding too. */
+typedef struct dnn__chunks {
+    size_t width, down, across;
+    bool along_k;
+} dnn__chunks;
+
+static inline dnn__chunks dnn__chunks_of(const dnn__part *part) {
+    dnn__chunks chunks = {dnn__nr(), dnn__divide_up(part->rows, DNN__CHUNK_ROWS), 0,
+                          part->x->col_stride != 1};
+    while (chunks.width > DNN__CHUNK_COLS) /* down to a vector, or to an even part of one */
+        chunks.width /= 2;
+    chunks.across = dnn__round_up(part->cols, dnn__nr()) / chunks.width;
+    return chunks;
+}
+
+/* Widens chunk `index` into to[DNN__CHUNK_ROWS][width], padded with zeros, and returns it. */
+static inline dnn__part dnn__gather_chunk(dnn__widen_fn *widen, float *to, const dnn__part *part,
+                                          dnn__chunks chunks, size_t index) {
+    size_t i = chunks.along_k ? index % chunks.down : index / chunks.across;
+    size_t j = chunks.along_k ? index / chunks.down : index % chunks.across;
+    dnn__part chunk =
+        dnn__piece_of(part, i * DNN__CHUNK_ROWS, j * chunks.width, DNN__CHUNK_ROWS, chunks.width);
+    if (chunk.rows < DNN__CHUNK_ROWS || chunk.cols < chunks.width)
+        memset(to, 0, DNN__CHUNK_ROWS * chunks.width * sizeof(float));
+    if (chunk.cols)
+        dnn__gather(widen, to, chunks.width, &chunk);
+    return chunk;
+}
+
+/* `count` rows, `ld` apart, side by side in each lane. */
+DNN__INLINE dnn__vi dnn__join_rows(const float *rows, size_t ld, size_t count, size_t bits,
+                                   size_t lanes) {
+    dnn__vi joined = dnn__vi_set(0);
+    DNN__UNROLL
+    for (size_t i = 0; i < count; i++)
+        joined = dnn__vi_or(joined, dnn__vi_left(dnn__vi_load(rows + i * ld, lanes),
+                                                 dnn__shift_of(i, count, bits)));
+    return joined;
+}
+
+DNN__INLINE void dnn__store_groups(size_t bytes, size_t group, char *to, const float *rows,
+                                   size_t ld, size_t lanes) {
+#if DNN__INT_GROUP == 8
+    if (group == 8) {
+        dnn__vi_store_zipped(to, dnn__join_rows(rows, ld, 4, 8, lanes),
+                             dnn__join_rows(rows + 4 * ld, ld, 4, 8, lanes), lanes);
+        return;
+    }
+#endif
+    dnn__vi joined = dnn__join_rows(rows, ld, group, 8 * bytes, lanes);
+    if (bytes * group == 2)
+        dnn__vi_store_16(to, joined, lanes);
+    else
+        dnn__vi_store(to, joined, lanes);
+}
+
+/* dnn__pack_panels for elements of so many bytes, `group` of them together along K. */
+DNN__INLINE void dnn__pack_groups(size_t bytes, size_t group, float *to, size_t panel_stride,
+                                  const dnn__part *part) {
+    float lanes[DNN__CHUNK_ROWS * DNN__CHUNK_COLS];
+    dnn__widen_fn *raw = bytes == 2 ? dnn__widen_16_bits : dnn__widen_8_bits;
+    dnn__widen_fn *widen = bytes == 4 ? part->x->widen : raw;
+    const dnn__chunks chunks = dnn__chunks_of(part);
+    const size_t nr = dnn__nr(), width = chunks.width, step = dnn__min(dnn__lanes(), width);
+    for (size_t index = 0; index < chunks.down * chunks.across; index++) {
+        dnn__part chunk = dnn__gather_chunk(widen, lanes, part, chunks, index);
+        size_t p = chunk.row - part->row, col = chunk.col - part->col;
+        char *at = (char *)(to + col / nr * panel_stride) + (p * nr + col % nr * group) * bytes;
+        for (size_t i = 0; i < chunk.rows; i += group) {
+            DNN__ROLLED
+            for (size_t j = 0; j < width; j += step)
+                dnn__store_groups(bytes, group, at + (i * nr + j * group) * bytes,
+                                  lanes + i * width + j, width, step);
+        }
+    }
+}
+
+static inline void dnn__pack_as_f32(float *to, size_t panel_stride, const dnn__part *part) {
+    dnn__pack_groups(4, 1, to, panel_stride, part);
+}
+
+static inline void dnn__pack_as_f16(float *to, size_t panel_stride, const dnn__part *part) {
+    dnn__pack_groups(2, 1, to, panel_stride, part);
+}
+
+static inline void dnn__pack_as_bf16(float *to, size_t panel_stride, const dnn__part *part) {
+    dnn__pack_groups(2, 2, to, panel_stride, part);
+}
+
+static inline void dnn__pack_as_s8(float *to, size_t panel_stride, const dnn__part *part) {
+    dnn__pack_groups(1, DNN__INT_GROUP, to, panel_stride, part);
+}
+
+static inline void dnn__pack_rows_as_f32(float *to, size_t ld_to, const dnn__part *part) {
+    dnn__gather(part->x->widen, to, ld_to, part);
+}
+
+/* A run of A in the type that a dot product takes. Where that has the other sign, flipping the top
+ * bit adds or takes off 128, which the zero point then makes good. */
+DNN__INLINE void dnn__copy_run(dnn_type to_type, char *to, dnn_type type, const char *from,
+                               size_t count) {
+    if (to_type == DNN_BF16 || to_type == type) {
+        memcpy(to, from, count * dnn__type_bytes(to_type));
+    } else if (to_type == DNN__S16) {
+        for (size_t at = 0; at < count; at += dnn__lanes()) {
+            size_t lanes = dnn__min(dnn__lanes(), count - at);
+            dnn__vi_store_16(to + 2 * at,
+                             type == DNN_S8 ? dnn__vi_load_s8(from + at, lanes)
+                                            : dnn__vi_load_u8(from + at, lanes),
+                             lanes);
+        }
+    } else {
+        size_t at = 0;
+        for (size_t lanes; (lanes = dnn__min(dnn__lanes(), (count - at) / 4)) != 0; at += 4 * lanes)
+            dnn__vi_store(to + at,
+                          dnn__vi_xor(dnn__vi_load(from + at, lanes), dnn__vi_set(~0x7F7F7F7F)),
+                          lanes);
+        for (; at < count; at++)
+            to[at] = (char)(from[at] ^ 0x80);
+    }
+}
+
+/* The rows of a transposed A, in chunks: gathered, narrowed again, and copied like any others. */
+DNN__INLINE void dnn__copy_transposed(dnn_type to_type, float *to, size_t ld_to,
+                                      const dnn__part *part) {
+    float lanes[DNN__CHUNK_COLS * DNN__CHUNK_COLS / 4];
+    char run[2 * DNN__CHUNK_COLS / 4];
+    const size_t height = DNN__CHUNK_COLS, length = DNN__CHUNK_COLS / 4;
+    for (size_t j = 0; j < part->cols; j += length) {
+        for (size_t first = 0; first < part->rows; first += height) {
+            dnn__part chunk = dnn__piece_of(part, first, j, height, length);
+            dnn__gather(to_type == DNN_BF16 ? dnn__widen_16_bits : dnn__widen_8_bits, lanes, length,
+                        &chunk);
+            for (size_t i = 0; i < chunk.rows; i++) {
+                for (size_t at = 0; at < chunk.cols; at += dnn__lanes()) {
+                    size_t count = dnn__min(dnn__lanes(), chunk.cols - at);
+                    dnn__vi v = dnn__vi_load(lanes + i * length + at, count);
+                    if (to_type == DNN_BF16)
+                        dnn__vi_store_16(run + 2 * at, v, count);
+                    else
+                        dnn__vi_store_8(run + at, v, count);
+                }
+                dnn__copy_run(to_type,
+                              (char *)(to + (first + i) * ld_to) + j * dnn__type_bytes(to_type),
+                              part->x->type, run, chunk.cols);
+            }
+        }
+    }
+}
+
+/* dnn__pack_rows for dot products: each row is padded with zeros to a whole group. */
+DNN__INLINE void dnn__pack_words(dnn_type to_type, size_t group, float *to, size_t ld_to,
+                                 const dnn__part *part) {
+    size_t bytes = dnn__type_bytes(to_type), last_group = (part->cols - 1) / group * group;
+    for (size_t i = 0; i < part->rows; i++) {
+        char *row = (char *)(to + i * ld_to);
+        memset(row + last_group * bytes, 0, group * bytes);
+        if (part->x->col_stride == 1)
+            dnn__copy_run(to_type, row, part->x->type, dnn__part_at(part, i, 0), part->cols);
+    }
+    if (part->x->col_stride != 1)
+        dnn__copy_transposed(to_type, to, ld_to, part);
+}
+
+/* ---- Narrow types: running ------------------------------------------------------------------- */
+
+/* With nothing to multiply, tiles of zeros are finished. */
+static inline void dnn__empty_staged(const dnn__gemm *g, size_t batch, size_t row, size_t rows) {
+    static const float zeros[DNN__CHUNK_COLS] = {0};
+    float sums[DNN__CHUNK_COLS];
+    for (size_t i = row; i < row + rows; i++) {
+        for (size_t j = 0; j < g->n; j += DNN__CHUNK_COLS) {
+            const dnn__staged tile = {
+                {sums, DNN__CHUNK_COLS, 1, dnn__min(DNN__CHUNK_COLS, g->n - j), batch, i, j},
+                zeros,
+                zeros};
+            memset(sums, 0, sizeof sums);
+            g->finish(g, &tile);
+        }
+    }
+}
+
+static inline dnn_status dnn__run_narrow(const dnn_ctx *ctx, const dnn__gemm *g) {
+    if (dnn__depth(g) && g->alpha != 0)
+        return dnn__gemm_blocked(ctx, g);
+    dnn__runs work = {.gemm = g,
+                      .compute = g->finish ? dnn__empty_staged : dnn__empty_rows,
+                      .total = g->m,
+                      .length = 8};
+    dnn__in_runs(ctx, work, 1);
+    return DNN_OK;
+}
+
+/* ---- bf16 and f16 ---------------------------------------------------------------------------- */
+
+/* C = post_ops(tile + beta * C), rounded as the kernels would have. */
+DNN__INLINE void dnn__finish_floats(dnn_type c_type, const dnn__gemm *g, const dnn_block *tile) {
+    size_t bytes = dnn__type_bytes(c_type);
+    char *c = dnn__c_at(g, tile->batch, tile->row, tile->col);
+    for (size_t i = 0; i < tile->rows && g->beta != 0; i++) {
+        DNN__ROLLED
+        for (size_t j = 0; j < tile->cols; j += dnn__lanes()) {
+            size_t count = dnn__min(dnn__lanes(), tile->cols - j);
+            float *sum = tile->data + i * tile->ld + j;
+            dnn__vf old = dnn__vf_load_as(c_type, c + (i * g->ldc + j) * bytes, count);
+            dnn__vf_store_first(sum, dnn__vf_fma_n(g->beta, old, dnn__vf_load_first(sum, count)),
+                                count);
+        }
+    }
+    dnn__epilogue_apply(g->epilogue, tile);
+    for (size_t i = 0; i < tile->rows; i++)
+        dnn__convert_run(c_type, c + i * g->ldc * bytes, DNN_F32, tile->data + i * tile->ld,
+                         tile->cols);
+}
+
+static inline void dnn__finish_f32(const dnn__gemm *g, const dnn__staged *tile) {
+    dnn__finish_floats(DNN_F32, g, &tile->block);
+}
+static inline void dnn__finish_bf16(const dnn__gemm *g, const dnn__staged *tile) {
+    dnn__finish_floats(DNN_BF16, g, &tile->block);
+}
+static inline void dnn__finish_f16(const dnn__gemm *g, const dnn__staged *tile) {
+    dnn__finish_floats(DNN_F16, g, &tile->block);
+}
+
+/* Packed 16-bit panels become f32 ones, by the very loads of the widening kernels. */
+DNN__INLINE void dnn__expand_panels(dnn__kind kind, float *to, size_t panel_stride,
+                                    const dnn__part *part) {
+    const dnn__tile tile = {kind, 1, DNN__PANEL_VECTORS, dnn__lanes(), NULL, NULL, NULL};
+    const size_t nr = dnn__nr(), rows = part->rows;
+    for (size_t j = 0; j < part->cols; j += nr, to += panel_stride) {
+        const float *panel = dnn__words(part->data) + (part->col + j) / nr * part->x->panel_stride;
+        dnn__step step = {true, NULL, 0, 0, panel + part->row * dnn__step_words(kind), 0};
+        DNN__ROLLED
+        for (; step.index < rows; step.index++, step.b += dnn__step_words(kind)) {
+            DNN__UNROLL
+            for (size_t v = 0; v < DNN__PANEL_VECTORS; v++)
+                dnn__vf_store(to + step.index * nr + v * dnn__lanes(),
+                              dnn__step_load(tile, step, v));
+        }
+    }
+}
+
+static inline void dnn__expand_bf16(float *to, size_t panel_stride, const dnn__part *part) {
+    dnn__expand_panels(DNN__BY_BF16, to, panel_stride, part);
+}
+
+static inline void dnn__expand_f16(float *to, size_t panel_stride, const dnn__part *part) {
+    dnn__expand_panels(DNN__BY_F16, to, panel_stride, part);
+}
+
+DNN__KERNELS(dnn__by_bf16, DNN__BY_BF16);
+DNN__KERNELS(dnn__by_f16, DNN__BY_F16);
+
+/* Three ways to one chain of f32 multiply-adds, and so to the same bits. A few rows widen packed
+ * weights in the kernel, at the speed of memory. More rows share panels that were widened once. */
+#define DNN__WIDENING(kind_, kernels_, pack_b_)                                                    \
+    {                                                                                              \
+        .kind = (kind_), .kernels = (kernels_), .a_type = DNN_F32, .per_word = 1, .k_group = 1,    \
+        .least_kc = 2, .expands_b = (kind_) == DNN__BY_F32, .pack_a = dnn__pack_rows_as_f32,       \
+        .pack_b = (pack_b_)                                                                        \
+    }
+static const dnn__method dnn__method_widened =
+    DNN__WIDENING(DNN__BY_F32, dnn__block_kernels, dnn__pack_as_f32);
+
+typedef struct dnn__half {
+    dnn__method few_rows, many_rows;
+    dnn__widen_fn *widen;
+    void (*finish)(const dnn__gemm *g, const dnn__staged *tile);
+} dnn__half;
+
+static const dnn__half dnn__half_bf16 = {
+    DNN__WIDENING(DNN__BY_BF16, dnn__by_bf16_kernels, NULL),
+    DNN__WIDENING(DNN__BY_F32, dnn__block_kernels, dnn__expand_bf16), dnn__widen_bf16,
+    dnn__finish_bf16};
+static const dnn__half dnn__half_f16 = {
+    DNN__WIDENING(DNN__BY_F16, dnn__by_f16_kernels, NULL),
+    DNN__WIDENING(DNN__BY_F32, dnn__block_kernels, dnn__expand_f16), dnn__widen_f16,
+    dnn__finish_f16};
+
+static inline dnn_status dnn__choose_widening(dnn__gemm *g, const dnn__half *half) {
+    const dnn__method *packed =
+        g->m <= 4 * dnn__mr(DNN__PANEL_VECTORS) ? &half->few_rows : &half->many_rows;
+    dnn__use_method(g, g->b.panel_stride ? packed : &dnn__method_widened);
+    g->a.widen = g->a.type == DNN_F32 ? dnn__widen_f32 : half->widen, g->b.widen = half->widen;
+    g->finish = g->method == &half->few_rows ? dnn__finish_f32 : NULL;
+    g->finish = g->c_type == DNN_F32 ? g->finish : half->finish;
+    return DNN_OK;
+}
+
+#ifdef DNN__BF16_KERNEL
+DNN__KERNELS(dnn__dot_bf16, DNN__DOT_BF16);
+
+static inline void dnn__pack_rows_as_bf16(float *to, size_t ld_to, const dnn__part *part) {
+    dnn__pack_words(DNN_BF16, 2, to, ld_to, part);
+}
+
+static const dnn__method dnn__method_bf16 = {.kind = DNN__DOT_BF16,
+                                             .kernels = dnn__dot_bf16_kernels,
+                                             .a_type = DNN_BF16,
+                                             .per_word = 2,
+                                             .k_group = 2,
+                                             .least_kc = 1,
+                                             .pack_a = dnn__pack_rows_as_bf16,
+                                             .pack_b = dnn__pack_as_bf16};
+#endif
+
+static inline dnn_status dnn__choose_bf16(dnn__gemm *g) {
+#ifdef DNN__BF16_KERNEL
+    if (g->a.type == DNN_BF16) {
+        dnn__use_method(g, &dnn__method_bf16);
+        g->finish = g->c_type == DNN_F32 ? NULL : dnn__finish_bf16;
+        return DNN_OK;
+    }
+#endif
+    return dnn__choose_widening(g, &dnn__half_bf16);
+}
+
+static inline dnn_status dnn__choose_f16(dnn__gemm *g) {
+    return dnn__choose_widening(g, &dnn__half_f16);
+}
+
+#define DNN__OR_F32(type) (DNN__BIT(type) | DNN__BIT(DNN_F32))
+static const dnn__family dnn__family_bf16 = {DNN_BF16, DNN__OR_F32(DNN_BF16), DNN__OR_F32(DNN_BF16),
+                                             dnn__choose_bf16, dnn__run_narrow};
+static const dnn__family dnn__family_f16 = {DNN_F16, DNN__OR_F32(DNN_F16), DNN__OR_F32(DNN_F16),
+                                            dnn__choose_f16, dnn__run_narrow};
+
+/* A tiny 16-bit GEMM widens A and B onto the stack, and runs the f32 kernels there. */
+#define DNN__TINY_HALF_FLOATS (2 * DNN__TINY_FLOATS)
+
+static inline dnn_status dnn__tiny_init_half(dnn_gemm_tiny *tiny, const dnn__family *family,
+                                             const dnn_gemm_desc *desc, float alpha, float beta) {
+    dnn__gemm g = dnn__gemm_of(alpha, NULL, NULL, beta, NULL);
+    DNN__TRY(dnn__tiny_start(tiny, family, desc, &g));
+    bool staged = g.c_type != DNN_F32;
+    tiny->desc_.a_type = g.a.type, tiny->desc_.c_type = g.c_type, tiny->desc_.ldc = g.ldc;
+    tiny->desc_.lda = dnn__or_default(desc->lda, desc->trans_a ? g.m : g.k);
+    tiny->desc_.ldb = dnn__or_default(desc->ldb, desc->trans_b ? g.k : g.n);
+    if (((g.m - 1) | (g.n - 1) | (g.k - 1)) >= 4096 || alpha == 0 ||
+        (g.m + g.n) * g.k + (staged ? g.m * g.n : 0) > DNN__TINY_HALF_FLOATS)
+        return DNN_OK;
+    const dnn__grid grid = {.k = g.k,
+                            .lda = g.k,
+                            .a_step = 1,
+                            .ldb = g.n,
+                            .panel_stride = dnn__nr(),
+                            .ldc = staged ? g.n : g.ldc,
+                            .alpha = alpha,
+                            .beta = staged ? 0 : beta};
+    tiny->multiply_ = dnn__tiny_product(tiny, grid);
+    return DNN_OK;
+}
+
+/* rows x cols of op(X), as dense f32. */
+static inline void dnn__tiny_widen(dnn__widen_fn *widen, float *to, dnn_type type, dnn_trans trans,
+                                   const void *from, size_t ld, size_t rows, size_t cols) {
+    if (!trans) { /* dense rows are one run */
+        widen(to, cols, (const char *)from, ld, ld == cols ? 1 : rows,
+              ld == cols ? rows * cols : cols);
+        return;
+    }
+    const dnn__operand x = {
+        .row_stride = 1, .col_stride = ld, .type = type, .bytes = dnn__type_bytes(type)};
+    const dnn__part whole = {&x, (const char *)from, 0, 0, rows, cols};
+    dnn__gather(widen, to, cols, &whole);
+}
+
+DNN__INLINE void dnn__tiny_half(const dnn_gemm_tiny *tiny, const dnn__family *family,
+                                const dnn__half *half, const void *a, const void *b, void *c) {
+    float wide[DNN__TINY_HALF_FLOATS];
+    const dnn_gemm_desc *d = &tiny->desc_;
+    if (!tiny->multiply_) {
+        dnn__tiny_unresolved(tiny, family, dnn__gemm_of(1, &a, &b, 0, c), wide, sizeof wide);
+        return;
+    }
+    float *wide_a = wide + d->k * d->n, *wide_c = wide_a + d->m * d->k;
+    dnn__tiny_widen(half->widen, wide, family->type, d->trans_b, b, d->ldb, d->k, d->n);
+    dnn__tiny_widen(d->a_type == DNN_F32 ? dnn__widen_f32 : half->widen, wide_a, d->a_type,
+                    d->trans_a, a, d->lda, d->m, d->k);
+    if (d->c_type == DNN_F32) {
+        dnn__tiny_with_epilogue(tiny->grids_, wide_a, wide, (float *)c);
+        return;
+    }
+    const dnn__staged tile = {{wide_c, d->n, d->m, d->n, 0, 0, 0}, NULL, NULL};
+    dnn__gemm g; /* only what finishing reads */
+    g.c = c, g.c_type = d->c_type, g.ldc = d->ldc, g.stride_c = 0, g.beta = tiny->beta_;
+    g.epilogue.ops = d->post_ops, g.epilogue.count = d->post_op_count;
+    tiny->multiply_(tiny->grids_, wide_a, wide, wide_c);
+    half->finish(&g, &tile);
+}
+
+DNN__API dnn_status dnn_gemm_bf16(const dnn_ctx *ctx, const dnn_gemm_desc *desc, float alpha,
+                                  const void *a, const dnn_bf16 *b, float beta, void *c) {
+    dnn__gemm g = dnn__gemm_of(alpha, &a, &b, beta, c);
+    return dnn__gemm_checked(ctx, &dnn__family_bf16, desc, &g);
+}
+
+DNN__API dnn_status dnn_gemm_batch_bf16(const dnn_ctx *ctx, const dnn_gemm_desc *desc,
+                                        const dnn_batch *batch, float alpha, const void *a,
+                                        const dnn_bf16 *b, float beta, void *c) {
+    dnn__gemm g = dnn__gemm_of(alpha, &a, &b, beta, c);
+    return dnn__gemm_batched(ctx, &dnn__family_bf16, desc, batch, &g);
+}
+
+DNN__API dnn_status dnn_gemm_reduce_bf16(const dnn_ctx *ctx, const dnn_gemm_desc *desc,
+                                         size_t count, float alpha, const void *const *a,
+                                         const dnn_bf16 *const *b, float beta, void *c) {
+    dnn__gemm g = dnn__gemm_of(alpha, a, b, beta, c);
+    g.terms = count;
+    return dnn__gemm_checked(ctx, &dnn__family_bf16, desc, &g);
+}
+
+DNN__API dnn_status dnn_gemm_workspace_size_bf16(const dnn_ctx *ctx, const dnn_gemm_desc *desc,
+                                                 size_t *size) {
+    return dnn__workspace_size(ctx, &dnn__family_bf16, desc, size);
+}
+
+DNN__API dnn_status dnn_gemm_pack_size_bf16(const dnn_gemm_desc *desc, const dnn_layout *layout,
+                                            size_t *size) {
+    return dnn__pack_size(DNN_BF16, desc, layout, size);
+}
+
+DNN__API dnn_status dnn_gemm_pack_bf16(const dnn_ctx *ctx, const dnn_gemm_desc *desc,
+                                       const dnn_layout *layout, const dnn_bf16 *b, void *packed,
+                                       size_t packed_size) {
+    return dnn__pack(ctx, DNN_BF16, dnn__pack_as_bf16, desc, layout, b, packed, packed_size);
+}
+
+DNN__API dnn_status dnn_gemm_packed_bf16(const dnn_ctx *ctx, const dnn_gemm_desc *desc, float alpha,
+                                         const void *a, const void *packed, size_t packed_size,
+                                         float beta, void *c) {
+    return dnn__gemm_packed(ctx, &dnn__family_bf16, desc, packed, packed_size,
+                            dnn__gemm_of(alpha, &a, NULL, beta, c));
+}
+
+DNN__API dnn_status dnn_gemm_tiny_init_bf16(dnn_gemm_tiny *tiny, const dnn_gemm_desc *desc,
+                                            float alpha, float beta) {
+    return dnn__tiny_init_half(tiny, &dnn__family_bf16, desc, alpha, beta);
+}
+
+DNN__API void dnn_gemm_tiny_bf16(const dnn_gemm_tiny *tiny, const void *a, const dnn_bf16 *b,
+                                 void *c) {
+    dnn__tiny_half(tiny, &dnn__family_bf16, &dnn__half_bf16, a, b, c);
+}
+
+DNN__API dnn_status dnn_gemm_f16(const dnn_ctx *ctx, const dnn_gemm_desc *desc, float alpha,
+                                 const void *a, const dnn_f16 *b, float beta, void *c) {
+    dnn__gemm g = dnn__gemm_of(alpha, &a, &b, beta, c);
+    return dnn__gemm_checked(ctx, &dnn__family_f16, desc, &g);
+}
+
+DNN__API dnn_status dnn_gemm_batch_f16(const dnn_ctx *ctx, const dnn_gemm_desc *desc,
+                                       const dnn_batch *batch, float alpha, const void *a,
+                                       const dnn_f16 *b, float beta, void *c) {
+    dnn__gemm g = dnn__gemm_of(alpha, &a, &b, beta, c);
+    return dnn__gemm_batched(ctx, &dnn__family_f16, desc, batch, &g);
+}
+
+DNN__API dnn_status dnn_gemm_reduce_f16(const dnn_ctx *ctx, const dnn_gemm_desc *desc, size_t count,
+                                        float alpha, const void *const *a, const dnn_f16 *const *b,
+                                        float beta, void *c) {
+    dnn__gemm g = dnn__gemm_of(alpha, a, b, beta, c);
+    g.terms = count;
+    return dnn__gemm_checked(ctx, &dnn__family_f16, desc, &g);
+}
+
+DNN__API dnn_status dnn_gemm_workspace_size_f16(const dnn_ctx *ctx, const dnn_gemm_desc *desc,
+                                                size_t *size) {
+    return dnn__workspace_size(ctx, &dnn__family_f16, desc, size);
+}
+
+DNN__API dnn_status dnn_gemm_pack_size_f16(const dnn_gemm_desc *desc, const dnn_layout *layout,
+                                           size_t *size) {
+    return dnn__pack_size(DNN_F16, desc, layout, size);
+}
+
+DNN__API dnn_status dnn_gemm_pack_f16(const dnn_ctx *ctx, const dnn_gemm_desc *desc,
+                                      const dnn_layout *layout, const dnn_f16 *b, void *packed,
+                                      size_t packed_size) {
+    return dnn__pack(ctx, DNN_F16, dnn__pack_as_f16, desc, layout, b, packed, packed_size);
+}
+
+DNN__API dnn_status dnn_gemm_packed_f16(const dnn_ctx *ctx, const dnn_gemm_desc *desc, float alpha,
+                                        const void *a, const void *packed, size_t packed_size,
+                                        float beta, void *c) {
+    return dnn__gemm_packed(ctx, &dnn__family_f16, desc, packed, packed_size,
+                            dnn__gemm_of(alpha, &a, NULL, beta, c));
+}
+
+DNN__API dnn_status dnn_gemm_tiny_init_f16(dnn_gemm_tiny *tiny, const dnn_gemm_desc *desc,
+                                           float alpha, float beta) {
+    return dnn__tiny_init_half(tiny, &dnn__family_f16, desc, alpha, beta);
+}
+
+DNN__API void dnn_gemm_tiny_f16(const dnn_gemm_tiny *tiny, const void *a, const dnn_f16 *b,
+                                void *c) {
+    dnn__tiny_half(tiny, &dnn__family_f16, &dnn__half_f16, a, b, c);
+}
+
+/* ---- int8 ---------------------------------------------------------------------------------------
+ *
+ * The kernels multiply the bytes as they are. With za and zb for the zero points,
+ *
+ *     sum((a - za) * (b - zb)) = sum(a * b) - za * sum(b) - zb * (sum(a) - k * za)
+ *
+ * so the rest needs only the sums of B's columns and of A's rows, the tallies. */
+DNN__KERNELS(dnn__dot_int, DNN__DOT_INT);
+
+#define DNN__INT_PER_WORD ((size_t)(DNN__INT_GROUP == 2 ? 2 : 4))
+
+/* The zero point of A as the kernels see it; see dnn__copy_run. */
+static inline int32_t dnn__kernel_zero_point(const dnn__gemm *g) {
+    if (DNN__INT_A == DNN__S16 || DNN__INT_A == g->a.type)
+        return g->quant->a_zero_point;
+    return g->quant->a_zero_point + (g->a.type == DNN_S8 ? 128 : -128);
+}
+
+static inline bool dnn__b_has_zero_point(const dnn_quant *quant) {
+    return quant->b_zero_point || quant->b_zero_points;
+}
+
+static inline int32_t dnn__sum_row(const float *words, size_t count) {
+    const int bits = (int)(32 / DNN__INT_PER_WORD);
+    dnn__vi sum = dnn__vi_set(0);
+    for (size_t p = 0; p < count; p += dnn__lanes()) {
+        dnn__vi v = dnn__vi_load(words + p, dnn__min(dnn__lanes(), count - p));
+        DNN__UNROLL
+        for (int above = 0; above < 32; above += bits) {
+            dnn__vi top = dnn__vi_left(v, above);
+            sum = dnn__vi_add(sum, DNN__INT_A == DNN_U8 ? dnn__vi_right_unsigned(top, 32 - bits)
+                                                        : dnn__vi_right(top, 32 - bits));
+        }
+    }
+    return dnn__vi_sum(sum);
+}
+
+/* The sums of a block's columns are its product with a row of ones. */
+static inline void dnn__tally_columns(const dnn__task *task, size_t j) {
+    const int32_t one = DNN__INT_PER_WORD == 2 ? 0x00010001 : 0x01010101, ones[2] = {one, one};
+    dnn__call call = {.grid = {.k = task->depth}, .a = dnn__words((const char *)ones)};
+    for (size_t at = 0; at < task->x.cols; at += dnn__nr()) {
+        call.b = task->x.b + at / dnn__nr() * task->x.call.grid.panel_stride;
+        call.c = task->col_sums + j + at, call.sums = task->p ? call.c : NULL;
+        dnn__multiply_tile(dnn__dot_int_kernels, &call, 1, dnn__min(dnn__nr(), task->x.cols - at));
+    }
+}
+
+static inline void dnn__tally_ints(const dnn__task *task, size_t j) {
+    const dnn__gemm *g = task->gemm;
+    for (size_t i = 0; j == 0 && dnn__b_has_zero_point(g->quant) && i < task->c.rows; i++) {
+        uint32_t sum = (uint32_t)dnn__sum_row(task->x.a + i * task->x.call.grid.lda, task->depth);
+        sum += task->p ? (uint32_t)dnn__word(task->row_sums + i) : 0;
+        memcpy(task->row_sums + i, &sum, sizeof sum);
+    }
+    if (!dnn__kernel_zero_point(g))
+        return;
+    if (!g->packed) {
+        dnn__tally_columns(task, j);
+    } else if (j == 0 && task->p == 0) {
+        size_t panels = dnn__divide_up(g->n, dnn__nr()) * g->b.panel_stride * sizeof(float);
+        const char *sums = dnn__term(&g->b, 0, 0) + dnn__round_up(panels, DNN__LINE_BYTES);
+        memcpy(task->col_sums, sums + task->c.col * sizeof(int32_t),
+               task->c.cols * sizeof(int32_t));
+    }
+}
+
+/* What one vector of a tile's columns shares. */
+typedef struct dnn__int_columns {
+    const dnn__gemm *gemm;
+    size_t col, count, rows;
+    float *sums; /* of the first row */
+    size_t ld;
+    char *c;
+    size_t c_row_bytes;
+    int32_t low, high; /* of an 8-bit C, less its zero point */
+} dnn__int_columns;
+
+DNN__INLINE dnn__vi dnn__per_column(const dnn__int_columns *at, const void *values) {
+    const char *bytes = (const char *)values;
+    return at->gemm->quant->per_column ? dnn__vi_load(bytes + 4 * at->col, at->count)
+                                       : dnn__vi_set(dnn__word(bytes));
+}
+
+/* bias - za * sum(b) */
+DNN__INLINE dnn__vi dnn__column_offsets(const dnn__int_columns *at, const float *col_sums) {
+    const int32_t *bias = at->gemm->quant->bias;
+    int32_t za = dnn__kernel_zero_point(at->gemm);
+    dnn__vi offsets = bias ? dnn__vi_load(bias + at->col, at->count) : dnn__vi_set(0);
+    return za ? dnn__vi_sub(offsets,
+                            dnn__vi_mul(dnn__vi_set(za), dnn__vi_load(col_sums, at->count)))
+              : offsets;
+}
+
+DNN__NOINLINE void dnn__remove_b_zero_points(const dnn__int_columns *at, const float *row_sums) {
+    const dnn_quant *quant = at->gemm->quant;
+    uint32_t all_zeros = (uint32_t)at->gemm->k * (uint32_t)dnn__kernel_zero_point(at->gemm);
+    dnn__vi zb = quant->b_zero_points ? dnn__vi_load(quant->b_zero_points + at->col, at->count)
+                                      : dnn__vi_set(quant->b_zero_point);
+    for (size_t i = 0; i < at->rows; i++) {
+        float *sums = at->sums + i * at->ld;
+        dnn__vi row = dnn__vi_set((int32_t)((uint32_t)dnn__word(row_sums + i) - all_zeros));
+        dnn__vi_store(sums, dnn__vi_sub(dnn__vi_load(sums, at->count), dnn__vi_mul(zb, row)),
+                      at->count);
+    }
+}
+
+/* x * multiplier / 2^(31 + right). Rounding twice takes ties upwards and then away from zero. */
+DNN__INLINE dnn__vi dnn__vi_requantize(dnn__vi x, dnn__vi multiplier, dnn__vi right, bool once) {
+    dnn__vi zero = dnn__vi_set(0), one = dnn__vi_set(1), low = dnn__vi_mul(x, multiplier);
+    dnn__vi floor = dnn__vi_or(dnn__vi_left(dnn__vi_mul_high(x, multiplier), 1),
+                               dnn__vi_right_unsigned(low, 31));
+    dnn__vi rounded = dnn__vi_add(floor, dnn__vi_mask(dnn__vi_right_unsigned(low, 30), 1));
+    dnn__vi rest = once ? floor : dnn__vi_add(rounded, dnn__vi_right(rounded, 31));
+    dnn__vi doubled = dnn__vi_right_each(rest, dnn__vi_max(dnn__vi_sub(right, one), zero));
+    return dnn__vi_if_less(zero, right, dnn__vi_right(dnn__vi_add(doubled, one), 1), rounded);
+}
+
+DNN__NOINLINE void dnn__finish_by_multiplier(const dnn__int_columns *at, const float *col_sums) {
+    const dnn_quant *quant = at->gemm->quant;
+    dnn__vi offsets = dnn__column_offsets(at, col_sums), shift = dnn__per_column(at, quant->shifts);
+    dnn__vi multiplier = dnn__per_column(at, quant->multipliers);
+    dnn__vi left = dnn__vi_max(shift, dnn__vi_set(0)), right = dnn__vi_sub(left, shift);
+    dnn__vi most = dnn__vi_right_each(dnn__vi_set(INT32_MAX), left),
+            least = dnn__vi_xor(most, dnn__vi_set(-1));
+    for (size_t i = 0; i < at->rows; i++) {
+        dnn__vi x = dnn__vi_add(dnn__vi_load(at->sums + i * at->ld, at->count), offsets);
+        x = dnn__vi_left_each(dnn__vi_min(dnn__vi_max(x, least), most), left);
+        x = dnn__vi_requantize(x, multiplier, right, quant->rounding == DNN_ROUND_ONCE);
+        if (at->gemm->c_type == DNN_S32) {
+            dnn__vi_store(at->c + i * at->c_row_bytes, x, at->count);
+        } else {
+            x = dnn__vi_min(dnn__vi_max(x, dnn__vi_set(at->low)), dnn__vi_set(at->high));
+            dnn__vi_store_8(at->c + i * at->c_row_bytes, dnn__vi_plus(x, quant->c_zero_point),
+                            at->count);
+        }
+    }
+}
+
+/* Stores x as an f32, s32 or 8-bit C. */
+DNN__INLINE void dnn__store_scaled(dnn_type c_type, const dnn__int_columns *at, int32_t zero_point,
+                                   char *c, dnn__vf x) {
+    const float top = 2147483520.0F; /* the last float below 2^31 */
+    if (c_type == DNN_F32) {
+        dnn__vi_store(c, dnn__vi_bits(x), at->count);
+        return;
+    }
+    dnn__vf held = c_type == DNN_S32 ? dnn__vf_within(x, -2147483648.0F, top)
+                                     : dnn__vf_within(x, (float)at->low, (float)at->high);
+    dnn__vi rounded =
+        dnn__vi_from_float(dnn__vf_if_less(held, dnn__vf_set(FLT_MAX), held, dnn__vf_set(0)));
+    if (c_type == DNN_S32) {
+        dnn__vf over = dnn__vf_if_less(dnn__vf_set(top), x, dnn__vf_set(127), dnn__vf_set(0));
+        dnn__vi_store(c, dnn__vi_add(rounded, dnn__vi_from_float(over)), at->count);
+    } else {
+        dnn__vi_store_8(c, dnn__vi_plus(rounded, zero_point), at->count);
+    }
+}
+
+/* Without `col_sums`, the sums have been scaled already. */
+DNN__INLINE void dnn__scale_columns(dnn_type c_type, dnn__int_columns at, const float *col_sums) {
+    const dnn_quant *quant = at.gemm->quant;
+    const int32_t zero_point = quant->c_zero_point;
+    dnn__vi offsets = col_sums ? dnn__column_offsets(&at, col_sums) : dnn__vi_set(0);
+    dnn__vf scales =
+        quant->scales ? dnn__vf_from_bits(dnn__per_column(&at, quant->scales)) : dnn__vf_set(1);
+    DNN__ROLLED
+    for (; at.rows; at.rows--, at.sums += at.ld, at.c += at.c_row_bytes) {
+        dnn__vi sums = dnn__vi_load(at.sums, at.count);
+        dnn__vf x = col_sums ? dnn__vf_mul(dnn__vf_from_int(dnn__vi_add(sums, offsets)), scales)
+                             : dnn__vf_from_bits(sums);
+        dnn__store_scaled(c_type, &at, zero_point, at.c, x);
+    }
+}
+
+DNN__INLINE void dnn__finish_by_scale(dnn_type c_type, const dnn__int_columns *at,
+                                      const float *col_sums) {
+    if (c_type == DNN_F32)
+        dnn__scale_columns(DNN_F32, *at, col_sums);
+    else if (c_type == DNN_S32)
+        dnn__scale_columns(DNN_S32, *at, col_sums);
+    else
+        dnn__scale_columns(DNN_S8, *at, col_sums);
+}
+
+DNN__INLINE void dnn__finish_exactly(dnn__int_columns at, const float *col_sums) {
+    dnn__vi offsets = dnn__column_offsets(&at, col_sums);
+    DNN__ROLLED
+    for (; at.rows; at.rows--, at.sums += at.ld, at.c += at.c_row_bytes)
+        dnn__vi_store(at.c, dnn__vi_add(dnn__vi_load(at.sums, at.count), offsets), at.count);
+}
+
+/* Takes a vector of columns to C, or with post-ops only as far as f32 in their own place. */
+DNN__INLINE void dnn__finish_columns(dnn__int_columns at, const float *row_sums,
+                                     const float *col_sums) {
+    const dnn__gemm *g = at.gemm;
+    if (dnn__b_has_zero_point(g->quant))
+        dnn__remove_b_zero_points(&at, row_sums);
+    if (g->epilogue.count)
+        at.c = (char *)at.sums, at.c_row_bytes = at.ld * sizeof(float);
+    if (g->quant->multipliers)
+        dnn__finish_by_multiplier(&at, col_sums);
+    else if (g->c_type == DNN_S32 && !g->quant->scales && !g->epilogue.count)
+        dnn__finish_exactly(at, col_sums);
+    else
+        dnn__finish_by_scale(g->epilogue.count ? DNN_F32 : g->c_type, &at, col_sums);
+}
+
+static inline int32_t dnn__least_of(dnn_type type) { return type == DNN_S8 ? -128 : 0; }
+
+static inline void dnn__finish_ints(const dnn__gemm *g, const dnn__staged *tile) {
+    const dnn_block *block = &tile->block;
+    const dnn_quant *quant = g->quant;
+    const size_t bytes = dnn__type_bytes(g->c_type);
+    char *c = dnn__c_at(g, block->batch, block->row, block->col);
+    dnn__int_columns at = {
+        .gemm = g, .rows = block->rows, .ld = block->ld, .c_row_bytes = g->ldc * bytes};
+    at.low = (quant->clamp ? quant->clamp[0] : dnn__least_of(g->c_type)) - quant->c_zero_point;
+    at.high =
+        (quant->clamp ? quant->clamp[1] : dnn__least_of(g->c_type) + 255) - quant->c_zero_point;
+    for (size_t j = 0; j < block->cols; j += dnn__lanes()) {
+        at.col = block->col + j, at.count = dnn__min(dnn__lanes(), block->cols - j);
+        at.sums = block->data + j, at.c = c + j * bytes;
+        dnn__finish_columns(at, tile->row_sums, tile->col_sums + j);
+    }
+    if (!g->epilogue.count)
+        return;
+    dnn__epilogue_apply(g->epilogue, block);
+    for (size_t j = 0; j < block->cols; j += dnn__lanes()) {
+        at.col = block->col + j, at.count = dnn__min(dnn__lanes(), block->cols - j);
+        at.sums = block->data + j, at.c = c + j * bytes;
+        dnn__finish_by_scale(g->c_type, &at, NULL);
+    }
+}
+
+static inline void dnn__pack_rows_as_ints(float *to, size_t ld_to, const dnn__part *part) {
+    dnn__pack_words(DNN__INT_A, DNN__INT_GROUP, to, ld_to, part);
+}
+
+static const dnn__method dnn__method_int = {.kind = DNN__DOT_INT,
+                                            .kernels = dnn__dot_int_kernels,
+                                            .a_type = DNN__INT_A,
+                                            .per_word = DNN__INT_PER_WORD,
+                                            .k_group = DNN__INT_GROUP,
+                                            .least_kc = DNN__INT_GROUP / DNN__INT_PER_WORD,
+                                            .pack_a = dnn__pack_rows_as_ints,
+                                            .pack_b = dnn__pack_as_s8,
+                                            .tally = dnn__tally_ints};
+
+static inline bool dnn__all_within(const int32_t *values, size_t count, int32_t least,
+                                   int32_t most) {
+    bool within = true;
+    for (size_t i = 0; i < count; i++)
+        within &= values[i] >= least && values[i] <= most;
+    return within;
+}
+
+static inline bool dnn__all_fit(const int32_t *values, size_t count, dnn_type type) {
+    return dnn__all_within(values, count, dnn__least_of(type), dnn__least_of(type) + 255);
+}
+
+static inline dnn_status dnn__check_ranges(const dnn__gemm *g, const dnn_quant *quant) {
+    bool bytes = dnn__type_bytes(g->c_type) == 1;
+    if (!dnn__all_fit(&quant->a_zero_point, 1, g->a.type) ||
+        !dnn__all_fit(&quant->b_zero_point, 1, DNN_S8) ||
+        !dnn__all_fit(quant->b_zero_points, quant->b_zero_points ? g->n : 0, DNN_S8) ||
+        (bytes ? !dnn__all_fit(&quant->c_zero_point, 1, g->c_type) : quant->c_zero_point != 0))
+        return DNN_ERR_ZERO_POINT;
+    if (quant->clamp &&
+        !(bytes && dnn__all_fit(quant->clamp, 2, g->c_type) && quant->clamp[0] <= quant->clamp[1]))
+        return DNN_ERR_CLAMP;
+    return DNN_OK;
+}
+
+static inline dnn_status dnn__check_multipliers(const dnn__gemm *g, const dnn_quant *quant) {
+    size_t count = quant->per_column ? g->n : 1;
+    if (quant->rounding != DNN_ROUND_TWICE && quant->rounding != DNN_ROUND_ONCE)
+        return DNN_ERR_ROUNDING;
+    if (!quant->multipliers && !quant->shifts)
+        return DNN_OK;
+    if (!quant->multipliers || !quant->shifts ||
+        !dnn__all_within(quant->multipliers, count, 0, INT32_MAX) ||
+        !dnn__all_within(quant->shifts, count, -31, 30))
+        return DNN_ERR_MULTIPLIER;
+    return quant->scales || g->epilogue.count || g->c_type == DNN_F32 ? DNN_ERR_MULTIPLIER_MIX
+                                                                      : DNN_OK;
+}
+
+static inline dnn_status dnn__choose_s8(dnn__gemm *g) {
+    static const dnn_quant none = {0};
+    g->quant = g->quant ? g->quant : &none;
+    DNN__TRY(dnn__check_ranges(g, g->quant));
+    DNN__TRY(dnn__check_multipliers(g, g->quant));
+    dnn__use_method(g, &dnn__method_int);
+    g->finish = dnn__finish_ints;
+    return DNN_OK;
+}
+
+#define DNN__8_BITS (DNN__BIT(DNN_S8) | DNN__BIT(DNN_U8))
+static const dnn__family dnn__family_s8 = {DNN_S8, DNN__8_BITS, DNN__8_BITS | DNN__OR_F32(DNN_S32),
+                                           dnn__choose_s8, dnn__run_narrow};
+
+DNN__INLINE dnn__gemm dnn__int_gemm_of(const dnn_quant *quant, const void *a, const void *b,
+                                       void *c) {
+    dnn__gemm g = dnn__gemm_of(1, a, b, 0, c);
+    g.quant = quant;
+    return g;
+}
+
+DNN__API dnn_status dnn_gemm_s8(const dnn_ctx *ctx, const dnn_gemm_desc *desc,
+                                const dnn_quant *quant, const void *a, const int8_t *b, void *c) {
+    dnn__gemm g = dnn__int_gemm_of(quant, &a, &b, c);
+    return dnn__gemm_checked(ctx, &dnn__family_s8, desc, &g);
+}
+
+DNN__API dnn_status dnn_gemm_batch_s8(const dnn_ctx *ctx, const dnn_gemm_desc *desc,
+                                      const dnn_batch *batch, const dnn_quant *quant, const void *a,
+                                      const int8_t *b, void *c) {
+    dnn__gemm g = dnn__int_gemm_of(quant, &a, &b, c);
+    return dnn__gemm_batched(ctx, &dnn__family_s8, desc, batch, &g);
+}
+
+DNN__API dnn_status dnn_gemm_workspace_size_s8(const dnn_ctx *ctx, const dnn_gemm_desc *desc,
+                                               size_t *size) {
+    return dnn__workspace_size(ctx, &dnn__family_s8, desc, size);
+}
+
+DNN__API dnn_status dnn_gemm_pack_size_s8(const dnn_gemm_desc *desc, const dnn_layout *layout,
+                                          size_t *size) {
+    return dnn__pack_size(DNN_S8, desc, layout, size);
+}
+
+DNN__API dnn_status dnn_gemm_pack_s8(const dnn_ctx *ctx, const dnn_gemm_desc *desc,
+                                     const dnn_layout *layout, const int8_t *b, void *packed,
+                                     size_t packed_size) {
+    return dnn__pack(ctx, DNN_S8, dnn__pack_as_s8, desc, layout, b, packed, packed_size);
+}
+
+DNN__API dnn_status dnn_gemm_packed_s8(const dnn_ctx *ctx, const dnn_gemm_desc *desc,
+                                       const dnn_quant *quant, const void *a, const void *packed,
+                                       size_t packed_size, void *c) {
+    return dnn__gemm_packed(ctx, &dnn__family_s8, desc, packed, packed_size,
+                            dnn__int_gemm_of(quant, &a, NULL, c));
 }
 
 #endif /* DNN_IMPLEMENTATION */

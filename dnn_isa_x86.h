@@ -178,13 +178,19 @@ DNN__INLINE dnn__vf dnn__vf_fma_n(float a, dnn__vf b, dnn__vf c) {
     return dnn__vf_fma(dnn__vf_set(a), b, c);
 }
 
+/* sum += a * b, by the name of the instruction. */
+#define DNN__X86_MULTIPLY_ADD(instruction, registers, sum, a, b)                                   \
+    __asm__(instruction " {%2, %1, %0|%0, %1, %2}"                                                 \
+            : "+" registers(sum)                                                                   \
+            : registers(a), registers(b))
+
 /* Unless told that a and b outlive the instruction, gcc loads them again for each use, or writes
  * the sum over one of them and copies it back. */
 #ifndef __clang__
 #define DNN__ISA_HAS_ACCUMULATE
 DNN__INLINE dnn__vf dnn__vf_accumulate(dnn__vf a, dnn__vf b, dnn__vf sum) {
 #if defined(__AVX512F__) || defined(__FMA__)
-    __asm__("vfmadd231ps {%2, %1, %0|%0, %1, %2}" : "+v"(sum) : "v"(a), "v"(b));
+    DNN__X86_MULTIPLY_ADD("vfmadd231ps", "v", sum, a, b);
 #else
     sum = dnn__vf_fma(a, b, sum);
     __asm__("" : "+v"(sum) : "v"(a), "v"(b));
@@ -243,6 +249,357 @@ DNN__INLINE void dnn__x86_transpose_8x4(float *to, size_t ld_to, const float *fr
 DNN__INLINE void dnn__transpose_square(float *to, size_t ld_to, const float *from, size_t ld) {
     dnn__x86_transpose_8x4(to, ld_to, from, ld);
     dnn__x86_transpose_8x4(to + 4 * ld_to, ld_to, from + 4, ld);
+}
+#endif
+
+/* ---- Integers -------------------------------------------------------------------------------- */
+
+/* With lanes of the right size, the compiler's own operators serve at every width. */
+typedef int32_t dnn__vi __attribute__((vector_size(DNN__VECTOR_BYTES)));
+typedef uint32_t dnn__x86_unsigned __attribute__((vector_size(DNN__VECTOR_BYTES)));
+typedef int16_t dnn__x86_halves __attribute__((vector_size(DNN__VECTOR_BYTES)));
+typedef long long dnn__x86_int
+    __attribute__((vector_size(DNN__VECTOR_BYTES))); /* as intrinsics take */
+#define DNN__X86_INT(name, a, b) ((dnn__vi)DNN__X86(name)((dnn__x86_int)(a), (dnn__x86_int)(b)))
+#define DNN__X86_WRAPPING(a, op, b) ((dnn__vi)((dnn__x86_unsigned)(a)op(dnn__x86_unsigned)(b)))
+
+DNN__INLINE dnn__vi dnn__vi_set(int32_t x) { return (dnn__vi)DNN__X86(set1_epi32)(x); }
+DNN__INLINE dnn__vi dnn__vi_add(dnn__vi a, dnn__vi b) { return DNN__X86_WRAPPING(a, +, b); }
+DNN__INLINE dnn__vi dnn__vi_sub(dnn__vi a, dnn__vi b) { return DNN__X86_WRAPPING(a, -, b); }
+DNN__INLINE dnn__vi dnn__vi_mul(dnn__vi a, dnn__vi b) { return DNN__X86_WRAPPING(a, *, b); }
+DNN__INLINE dnn__vi dnn__vi_and(dnn__vi a, dnn__vi b) { return a & b; }
+DNN__INLINE dnn__vi dnn__vi_or(dnn__vi a, dnn__vi b) { return a | b; }
+DNN__INLINE dnn__vi dnn__vi_xor(dnn__vi a, dnn__vi b) { return a ^ b; }
+DNN__INLINE dnn__vi dnn__vi_left(dnn__vi v, int n) { return (dnn__vi)((dnn__x86_unsigned)v << n); }
+DNN__INLINE dnn__vi dnn__vi_right(dnn__vi v, int n) { return v >> n; }
+DNN__INLINE dnn__vi dnn__vi_right_unsigned(dnn__vi v, int n) {
+    return (dnn__vi)((dnn__x86_unsigned)v >> n);
+}
+DNN__INLINE dnn__vi dnn__vi_bits(dnn__vf f) { return (dnn__vi)f; }
+DNN__INLINE dnn__vf dnn__vf_from_bits(dnn__vi v) { return (dnn__vf)v; }
+DNN__INLINE dnn__vf dnn__vf_from_int(dnn__vi v) { return DNN__X86(cvtepi32_ps)((dnn__x86_int)v); }
+DNN__INLINE dnn__vi dnn__vi_from_float(dnn__vf f) { return (dnn__vi)DNN__X86(cvtps_epi32)(f); }
+
+DNN__INLINE dnn__vi dnn__vi_if_less(dnn__vi a, dnn__vi b, dnn__vi then, dnn__vi otherwise) {
+#if DNN__VECTOR_BYTES == 64
+    __mmask16 less = _mm512_cmplt_epi32_mask((__m512i)a, (__m512i)b);
+    return (dnn__vi)_mm512_mask_blend_epi32(less, (__m512i)otherwise, (__m512i)then);
+#else
+    dnn__vi less = a < b;
+    return (less & then) | (~less & otherwise);
+#endif
+}
+
+DNN__INLINE int32_t dnn__vi_sum(dnn__vi v) {
+    uint32_t sum = 0;
+    for (size_t i = 0; i < dnn__lanes(); i++)
+        sum += (uint32_t)v[i];
+    return (int32_t)sum;
+}
+
+/* The unsigned product, of even lanes and then of odd, less what the signs added to it. */
+DNN__INLINE dnn__vi dnn__vi_mul_high(dnn__vi a, dnn__vi b) {
+    dnn__x86_int even = (dnn__x86_int)DNN__X86_INT(mul_epu32, a, b);
+    dnn__x86_int odd = DNN__X86(mul_epu32)(DNN__X86(srli_epi64)((dnn__x86_int)a, 32),
+                                           DNN__X86(srli_epi64)((dnn__x86_int)b, 32));
+    dnn__vi high = (dnn__vi)(DNN__X86(srli_epi64)(even, 32) | (odd & -4294967296LL));
+    return dnn__vi_sub(high, dnn__vi_add(a >> 31 & b, b >> 31 & a));
+}
+
+#if DNN__VECTOR_BYTES > 16
+DNN__INLINE dnn__vi dnn__vi_min(dnn__vi a, dnn__vi b) { return DNN__X86_INT(min_epi32, a, b); }
+DNN__INLINE dnn__vi dnn__vi_max(dnn__vi a, dnn__vi b) { return DNN__X86_INT(max_epi32, a, b); }
+DNN__INLINE dnn__vi dnn__vi_left_each(dnn__vi v, dnn__vi n) {
+    return DNN__X86_INT(sllv_epi32, v, n);
+}
+DNN__INLINE dnn__vi dnn__vi_right_each(dnn__vi v, dnn__vi n) {
+    return DNN__X86_INT(srav_epi32, v, n);
+}
+#else
+DNN__INLINE dnn__vi dnn__vi_min(dnn__vi a, dnn__vi b) { return dnn__vi_if_less(a, b, a, b); }
+DNN__INLINE dnn__vi dnn__vi_max(dnn__vi a, dnn__vi b) { return dnn__vi_if_less(a, b, b, a); }
+
+/* SSE2 shifts all lanes alike, so this shifts four times and keeps a lane of each. */
+DNN__INLINE dnn__vi dnn__x86_shift_each(dnn__vi v, dnn__vi n, bool left) {
+    dnn__vi shifted = v;
+    DNN__UNROLL
+    for (int i = 0; i < 4; i++) {
+        const dnn__vi lane = {0, 1, 2, 3};
+        shifted = dnn__vi_if_less(lane, dnn__vi_set(i), shifted,
+                                  left ? dnn__vi_left(v, n[i]) : v >> n[i]);
+    }
+    return shifted;
+}
+
+DNN__INLINE dnn__vi dnn__vi_left_each(dnn__vi v, dnn__vi n) {
+    return dnn__x86_shift_each(v, n, true);
+}
+DNN__INLINE dnn__vi dnn__vi_right_each(dnn__vi v, dnn__vi n) {
+    return dnn__x86_shift_each(v, n, false);
+}
+#endif
+
+/* ---- Narrow loads and stores ----------------------------------------------------------------- */
+
+/* Fills a register of `size` bytes from `bytes` of memory, or the reverse. Only the end of a row is
+ * partial, and without byte masks it goes by way of the stack. */
+DNN__INLINE void dnn__x86_read(void *vector, size_t size, const void *p, size_t bytes) {
+    if (DNN__LIKELY(bytes == size)) {
+        memcpy(vector, p, size);
+        return;
+    }
+#if DNN__VECTOR_BYTES == 64 && defined(__AVX512BW__)
+    __m512i part = _mm512_maskz_loadu_epi8(((__mmask64)1 << bytes) - 1, p);
+    memcpy(vector, &part, size);
+#else
+    char part[DNN__VECTOR_BYTES] = {0};
+    memcpy(part, p, bytes < size ? bytes : 0);
+    memcpy(vector, part, size);
+#endif
+}
+
+DNN__INLINE void dnn__x86_write(void *p, size_t bytes, const void *vector, size_t size) {
+    if (DNN__LIKELY(bytes == size)) {
+        memcpy(p, vector, size);
+        return;
+    }
+    dnn__x86_int part = {0};
+    memcpy(&part, vector, size);
+#if DNN__VECTOR_BYTES == 64 && defined(__AVX512BW__)
+    _mm512_mask_storeu_epi8(p, ((__mmask64)1 << bytes) - 1, part);
+#else
+    memcpy(p, &part, bytes < size ? bytes : 0);
+#endif
+}
+
+/* A vector's lanes at 16 bits each. */
+#if DNN__VECTOR_BYTES == 64
+typedef __m256i dnn__x86_half;
+#else
+typedef __m128i dnn__x86_half;
+#endif
+
+DNN__INLINE dnn__x86_half dnn__x86_load_16(const void *p, size_t count) {
+#if DNN__VECTOR_BYTES == 16
+    long long low;
+    dnn__x86_read(&low, sizeof low, p, 2 * count);
+    return _mm_set_epi64x(0, low);
+#else
+    dnn__x86_half x;
+    dnn__x86_read(&x, sizeof x, p, 2 * count);
+    return x;
+#endif
+}
+
+DNN__INLINE dnn__vi dnn__x86_widen_8(const void *p, size_t count, bool is_signed) {
+#if DNN__VECTOR_BYTES == 64
+    __m128i x;
+    dnn__x86_read(&x, sizeof x, p, count);
+    return (dnn__vi)(is_signed ? _mm512_cvtepi8_epi32(x) : _mm512_cvtepu8_epi32(x));
+#elif DNN__VECTOR_BYTES == 32
+    long long low;
+    dnn__x86_read(&low, sizeof low, p, count);
+    __m128i x = _mm_set_epi64x(0, low);
+    return (dnn__vi)(is_signed ? _mm256_cvtepi8_epi32(x) : _mm256_cvtepu8_epi32(x));
+#else
+    int low;
+    dnn__x86_read(&low, sizeof low, p, count);
+    __m128i twice = _mm_unpacklo_epi8(_mm_cvtsi32_si128(low), _mm_cvtsi32_si128(low));
+    dnn__vi x = (dnn__vi)_mm_unpacklo_epi16(twice, twice);
+    return is_signed ? x >> 24 : dnn__vi_right_unsigned(x, 24);
+#endif
+}
+
+DNN__INLINE dnn__vi dnn__vi_load_u8(const void *p, size_t count) {
+    return dnn__x86_widen_8(p, count, false);
+}
+DNN__INLINE dnn__vi dnn__vi_load_s8(const void *p, size_t count) {
+    return dnn__x86_widen_8(p, count, true);
+}
+
+DNN__INLINE dnn__vi dnn__vi_load_u16(const void *p, size_t count) {
+#if DNN__VECTOR_BYTES == 16
+    return (dnn__vi)_mm_unpacklo_epi16(dnn__x86_load_16(p, count), _mm_setzero_si128());
+#else
+    return (dnn__vi)DNN__X86(cvtepu16_epi32)(dnn__x86_load_16(p, count));
+#endif
+}
+
+DNN__INLINE dnn__vi dnn__vi_load(const void *p, size_t count) {
+    dnn__vi v;
+    dnn__x86_read(&v, sizeof v, p, 4 * count);
+    return v;
+}
+
+DNN__INLINE void dnn__vi_store(void *p, dnn__vi v, size_t count) {
+    dnn__x86_write(p, 4 * count, &v, sizeof v);
+}
+
+#if DNN__VECTOR_BYTES == 64
+DNN__INLINE void dnn__vi_store_16(void *p, dnn__vi v, size_t count) {
+    __m256i x = _mm512_cvtepi32_epi16((__m512i)v);
+    dnn__x86_write(p, 2 * count, &x, sizeof x);
+}
+
+DNN__INLINE void dnn__vi_store_8(void *p, dnn__vi v, size_t count) {
+    __m128i x = _mm512_cvtepi32_epi8((__m512i)v);
+    dnn__x86_write(p, count, &x, sizeof x);
+}
+#else
+/* Packing saturates, so the lanes must first fit. */
+DNN__INLINE __m128i dnn__x86_pack_16(dnn__vi v) {
+#if DNN__VECTOR_BYTES == 32
+    return _mm_packs_epi32(_mm256_castsi256_si128((__m256i)v),
+                           _mm256_extracti128_si256((__m256i)v, 1));
+#else
+    return _mm_packs_epi32((__m128i)v, (__m128i)v);
+#endif
+}
+
+DNN__INLINE void dnn__vi_store_16(void *p, dnn__vi v, size_t count) {
+    __m128i x = dnn__x86_pack_16(dnn__vi_left(v, 16) >> 16);
+    dnn__x86_write(p, 2 * count, &x, 2 * dnn__lanes());
+}
+
+DNN__INLINE void dnn__vi_store_8(void *p, dnn__vi v, size_t count) {
+    __m128i halves = dnn__x86_pack_16(v & 255), x = _mm_packus_epi16(halves, halves);
+    dnn__x86_write(p, count, &x, dnn__lanes());
+}
+#endif
+
+#if DNN__VECTOR_BYTES == 64 || defined(__F16C__)
+#include <immintrin.h>
+#define DNN__F16_KERNEL "f16c"
+
+DNN__INLINE dnn__vf dnn__vf_load_f16(const void *p, size_t count) {
+    return DNN__X86(cvtph_ps)(dnn__x86_load_16(p, count));
+}
+
+DNN__INLINE void dnn__vf_store_f16(void *p, dnn__vf v, size_t count) {
+#if DNN__VECTOR_BYTES == 64 /* the plain form is a macro that some compilers warn about */
+    dnn__x86_half x = _mm512_maskz_cvtps_ph((__mmask16)0xFFFF, v, _MM_FROUND_TO_NEAREST_INT);
+#else
+    dnn__x86_half x = DNN__X86(cvtps_ph)(v, _MM_FROUND_TO_NEAREST_INT);
+#endif
+    dnn__x86_write(p, 2 * count, &x, 2 * dnn__lanes());
+}
+#endif
+
+/* ---- Dot products ---------------------------------------------------------------------------- */
+
+/* The sum of each lane's two products of s16. */
+DNN__INLINE dnn__vi dnn__x86_dot_16(dnn__vi a, dnn__vi b) {
+#if DNN__VECTOR_BYTES == 64 && !defined(__AVX512BW__)
+    dnn__vi low = dnn__vi_mul(dnn__vi_left(a, 16) >> 16, dnn__vi_left(b, 16) >> 16);
+    return dnn__vi_add(low, dnn__vi_mul(a >> 16, b >> 16));
+#else
+    return DNN__X86_INT(madd_epi16, a, b);
+#endif
+}
+
+#if DNN__VECTOR_BYTES == 64 ? defined(__AVX512VNNI__)                                              \
+                            : DNN__VECTOR_BYTES == 32 && defined(__AVXVNNI__)
+#define DNN__INT_KERNEL (DNN__VECTOR_BYTES == 64 ? "avx512-vnni" : "avx-vnni")
+#define DNN__INT_A DNN_U8
+#define DNN__INT_GROUP 4
+
+DNN__INLINE dnn__vi dnn__x86_dot_8(dnn__vi unsigned_bytes, dnn__vi signed_bytes, dnn__vi sum) {
+#if defined(__clang__) && DNN__VECTOR_BYTES == 64
+    sum =
+        (dnn__vi)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)unsigned_bytes, (__m512i)signed_bytes);
+#elif defined(__clang__)
+    sum = (dnn__vi)_mm256_dpbusd_avx_epi32((__m256i)sum, (__m256i)unsigned_bytes,
+                                           (__m256i)signed_bytes);
+#elif DNN__VECTOR_BYTES == 64
+    DNN__X86_MULTIPLY_ADD("vpdpbusd", "v", sum, unsigned_bytes, signed_bytes);
+#else
+    DNN__X86_MULTIPLY_ADD("%{vex%} vpdpbusd", "x", sum, unsigned_bytes, signed_bytes);
+#endif
+    return sum;
+}
+
+DNN__INLINE dnn__vi dnn__vi_load_weights(const void *p) { return dnn__vi_load(p, dnn__lanes()); }
+
+DNN__INLINE dnn__vi dnn__vi_dot(const float *words, size_t i, bool four, dnn__vi b, dnn__vi sum) {
+    (void)four;
+    return dnn__x86_dot_8(dnn__vi_set(dnn__word(words + i)), b, sum);
+}
+
+DNN__INLINE dnn__vi dnn__vi_dot_codes(const void *word, bool nibbles, dnn__vi codes, dnn__vi sum) {
+    (void)nibbles;
+    return dnn__x86_dot_8(codes, dnn__vi_set(dnn__word(word)), sum);
+}
+
+#else
+/* pmaddubsw would take bytes as they are, but it saturates. Both sides are widened instead. */
+#define DNN__INT_KERNEL "pmaddwd"
+#define DNN__INT_A DNN__S16
+#define DNN__INT_GROUP 2
+
+DNN__INLINE dnn__vi dnn__vi_load_weights(const void *p) {
+    dnn__x86_half bytes = dnn__x86_load_16(p, dnn__lanes());
+#if DNN__VECTOR_BYTES == 16
+    return (dnn__vi)_mm_srai_epi16(_mm_unpacklo_epi8(bytes, bytes), 8);
+#elif DNN__VECTOR_BYTES == 64 && !defined(__AVX512BW__)
+    __m512i low = _mm512_castsi256_si512(_mm256_cvtepi8_epi16(_mm256_castsi256_si128(bytes)));
+    return (dnn__vi)_mm512_inserti64x4(low,
+                                       _mm256_cvtepi8_epi16(_mm256_extracti128_si256(bytes, 1)), 1);
+#else
+    return (dnn__vi)DNN__X86(cvtepi8_epi16)(bytes);
+#endif
+}
+
+/* Left alone, gcc gathers many products before it adds any, and has no registers for them. */
+DNN__INLINE dnn__vi dnn__vi_dot(const float *words, size_t i, bool four, dnn__vi b, dnn__vi sum) {
+    dnn__vi a = dnn__vi_set(dnn__word(words + i));
+    (void)four;
+#if !defined(__clang__) && (DNN__VECTOR_BYTES == 32 || defined(__AVX512BW__))
+    dnn__vi product;
+    __asm__("vpmaddwd {%3, %2, %1|%1, %2, %3}\n\tvpaddd {%1, %0, %0|%0, %0, %1}"
+            : "+v"(sum), "=&v"(product)
+            : "v"(a), "v"(b));
+#else
+    sum = dnn__vi_add(sum, dnn__x86_dot_16(a, b));
+#if DNN__VECTOR_BYTES < 64
+    __asm__ volatile("" : "+x"(sum));
+#endif
+#endif
+    return sum;
+}
+
+DNN__INLINE dnn__vi dnn__vi_dot_codes(const void *word, bool nibbles, dnn__vi codes, dnn__vi sum) {
+    dnn__vi a = dnn__vi_set(dnn__word(word));
+#if DNN__VECTOR_BYTES == 32 || defined(__AVX512BW__)
+    if (nibbles) /* too small to saturate */
+        return dnn__vi_add(
+            sum, dnn__x86_dot_16(DNN__X86_INT(maddubs_epi16, codes, a), dnn__vi_set(0x10001)));
+#endif
+    dnn__x86_halves even = (dnn__x86_halves)dnn__vi_left(a, 8) >> 8, odd = (dnn__x86_halves)a >> 8;
+    (void)nibbles;
+    sum = dnn__vi_add(sum, dnn__x86_dot_16((dnn__vi)even, codes & 0x00FF00FF));
+    return dnn__vi_add(sum, dnn__x86_dot_16((dnn__vi)odd, codes >> 8 & 0x00FF00FF));
+}
+#endif
+#define DNN__CODE_OFFSET 0
+
+#if DNN__VECTOR_BYTES == 64 && defined(__AVX512BF16__)
+#define DNN__BF16_KERNEL "avx512-bf16"
+
+DNN__INLINE dnn__vf dnn__vf_dot_bf16(const float *words, size_t i, bool four, dnn__vi b,
+                                     dnn__vf sum) {
+    dnn__vi a = dnn__vi_set(dnn__word(words + i));
+    (void)four;
+    DNN__X86_MULTIPLY_ADD("vdpbf16ps", "v", sum, a, b);
+    return sum;
+}
+#endif
+
+#if DNN__VECTOR_BYTES == 64
+/* A permutation looks at only the low four bits of each index. */
+#define DNN__ISA_HAS_NIBBLE
+DNN__INLINE dnn__vf dnn__vf_nibble(dnn__vi v, int i) {
+    const dnn__vf numbers = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return _mm512_permutexvar_ps((__m512i)dnn__vi_right_unsigned(v, 4 * i), numbers);
 }
 #endif
 

@@ -24,6 +24,8 @@ HOST_MACROS := $(filter __x86_64__ __AVX2__ __AVX512VL__,$(call compiler_macros,
 host_has = $(filter $(1),$(HOST_MACROS))
 unless_host_has = $(if $(call host_has,$(1)),,--cpu-lacks-isa)
 expect = --isa=$(1) --vector-bytes=$(2)
+# $(call kernels,BF16,F16,S8): what dnn_kernel_name must give for those types.
+kernels = --kernels=$(1),$(2),$(3)
 
 ISA_TIERS := $(if $(call host_has,__x86_64__),avx512 avx2 sse2) portable
 BEST_ISA := $(firstword $(if $(call host_has,__AVX512VL__),avx512) \

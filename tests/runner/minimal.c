@@ -12,7 +12,7 @@
 typedef enum outcome { PASSED, FAILED, SKIPPED, OUTCOMES } outcome;
 
 typedef struct options {
-    const char *isa, *only, *except, *full;
+    const char *isa, *kernels, *only, *except, *full;
     unsigned long vector_bytes;
     bool short_sweeps, cpu_lacks_isa, must_refuse, emulated, verbose;
 } options;
@@ -60,6 +60,8 @@ static bool parse_option(options *o, const char *word) {
         o->isa = strchr(word, '=') + 1;
     else if (after(word, "--vector-bytes="))
         o->vector_bytes = strtoul(strchr(word, '=') + 1, NULL, 10);
+    else if (after(word, "--kernels="))
+        o->kernels = strchr(word, '=') + 1;
     else if (after(word, "--only="))
         o->only = strchr(word, '=') + 1;
     else if (after(word, "--except="))
@@ -81,6 +83,17 @@ static bool parse_option(options *o, const char *word) {
     return true;
 }
 
+static bool has_the_expected_kernels(const options *o) {
+    char kernels[128];
+    snprintf(kernels, sizeof kernels, "%s,%s,%s", dnn_kernel_name(DNN_BF16),
+             dnn_kernel_name(DNN_F16), dnn_kernel_name(DNN_S8));
+    printf("kernels for bf16, f16 and s8: %s\n", kernels);
+    if (!o->kernels || strcmp(kernels, o->kernels) == 0)
+        return true;
+    printf("FAIL expected --kernels=%s\n", o->kernels);
+    return false;
+}
+
 /* A run on another ISA or vector width than was meant would pass and prove nothing. */
 static bool is_the_expected_build(const options *o) {
     if (!o->emulated && dnn_cpu_supported() == o->cpu_lacks_isa) {
@@ -97,7 +110,7 @@ static bool is_the_expected_build(const options *o) {
            o->short_sweeps ? "short" : "full", o->full ? ", full for " : "",
            o->full ? o->full : "");
     if (after(dnn_isa_name(), o->isa) && bytes == o->vector_bytes)
-        return true;
+        return has_the_expected_kernels(o);
     printf("FAIL expected --isa=%s --vector-bytes=%lu\n", o->isa, o->vector_bytes);
     return false;
 }

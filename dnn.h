@@ -344,9 +344,10 @@ DNN__INLINE dnn__vf dnn__vf_if_less(dnn__vf a, dnn__vf b, dnn__vf then, dnn__vf 
     return a < b ? then : otherwise;
 }
 
-/* The range checks keep NaN from a conversion that C leaves undefined. */
+/* The range checks keep NaN from a conversion that C leaves undefined. Adding a whole half would
+ * carry the float just below 0.5 up to 1. */
 DNN__INLINE dnn__vf dnn__vf_round(dnn__vf x) {
-    return fabsf(x) < 4194304.0F ? (float)(int32_t)(x + (x < 0 ? -0.5F : 0.5F)) : x;
+    return fabsf(x) < 4194304.0F ? (float)(int32_t)(x + (x < 0 ? -0.49999997F : 0.49999997F)) : x;
 }
 
 DNN__INLINE dnn__vf dnn__vf_pow2(dnn__vf n) {

@@ -1752,7 +1752,8 @@ DNN__NOINLINE void dnn__dot_finish(const dnn__gemm *g, const float *sums, size_t
                                    size_t stride) {
     DNN__ROLLED
     for (size_t j = 0; j < count; j++) {
-        float old = g->beta != 0 ? g->beta * c[j * stride] : 0;
+        /* Volatile, or -Ofast rounds this sum in more than one way. */
+        volatile float old = g->beta != 0 ? g->beta * c[j * stride] : 0;
         c[j * stride] = g->alpha * sums[j] + old;
     }
 }

@@ -122,7 +122,7 @@ static void compute_once(void *arg, size_t index) {
 
 Test(concurrency, every_form_runs_on_a_64_kib_stack) {
     const size_t stack_bytes = 64 << 10;
-    run_on_threads(0, stack_bytes, compute_once, NULL); /* may skip, so before anything is open */
+    require_threads();
     dnn_ctx ctx = plain_ctx();
     rng r = {1};
     for (unsigned i = 0; i < 4 * FORMS; i += full_or_short(1, 3)) {

@@ -51,8 +51,7 @@ Test(harness, guarded_buffers_start_as_nan_and_notice_stray_writes) {
 static void read_byte(void *address) { (void)*(volatile char *)address; }
 static void write_byte(void *address) { *(volatile char *)address = 0; }
 
-Test(harness, guard_pages_fault) {
-    require_threads();
+static void check_guard_pages(void) {
     guarded end = guarded_new(10, GUARD_END), start = guarded_new(10, GUARD_START);
     EXPECT(!access_faults(write_byte, (char *)end.data + 9));
     EXPECT(access_faults(read_byte, (char *)end.data + 10));
@@ -62,4 +61,10 @@ Test(harness, guard_pages_fault) {
     EXPECT(access_faults(write_byte, start.data));
     guarded_free(&end);
     guarded_free(&start);
+}
+
+Test(harness, guard_pages_fault_when_new_and_when_used_again) {
+    require_threads();
+    check_guard_pages();
+    check_guard_pages();
 }

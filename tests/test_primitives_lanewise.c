@@ -39,7 +39,7 @@ static lane draw_exact_or_nonfinite(rng *r) {
 
 /* Of every size below 2^22: whole, halfway, or anywhere between. */
 static lane draw_roundable(rng *r) {
-    const float fractions[] = {0, 0.5f, fabsf(random_float(r)) / 2, 0.75f};
+    const float fractions[] = {0, 0.49999997f, 0.5f, fabsf(random_float(r)) / 2, 0.75f};
     size_t limit = ((size_t)2 << random_below(r, 22)) - 1;
     float size = (float)random_below(r, limit);
     size += RANDOM_ITEM(r, fractions);

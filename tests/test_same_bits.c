@@ -35,14 +35,19 @@ static gemm_spec reshaped(gemm_spec spec, size_t m, size_t n) {
     return spec;
 }
 
-/* Squarish, few-row and few-column shapes each have their own kernels and partitions. */
+/* Squarish, few-row and few-column shapes each have their own kernels and partitions. The work that
+ * threads need grows with the vector, so a short sweep of very wide ones gives each form one shape.
+ */
 static void for_each_problem(variations_fn *vary) {
+    const bool one_shape = short_sweeps && dnn_hardware_probe().vector_bytes > 64;
     for (form f = 0; f < CONTEXT_FORMS; f++) {
         for (unsigned i = 0; i < full_or_short(4, 1); i++) {
             gemm_spec spec = parallel_spec(f, (f + i) % 4, full_or_short(7, 3));
-            check_spec(spec, vary);
-            check_spec(reshaped(spec, 1 + (f + i) % 5, 9 * spec.n), vary);
-            check_spec(reshaped(spec, 9 * spec.m, 1 + i), vary);
+            const gemm_spec shapes[] = {spec, reshaped(spec, 1 + (f + i) % 5, 9 * spec.n),
+                                        reshaped(spec, 9 * spec.m, 1 + i)};
+            for (size_t shape = 0; shape < COUNT(shapes); shape++)
+                if (!one_shape || shape == f % COUNT(shapes))
+                    check_spec(shapes[shape], vary);
         }
     }
     if (!short_sweeps)

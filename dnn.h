@@ -101,6 +101,7 @@ extern "C" {
     X(DNN_ERR_ZERO_POINT,                                                                          \
       "a zero point is outside its type's range, or set for a type without one")                   \
     X(DNN_ERR_CLAMP, "quant.clamp is not an ascending pair within an 8-bit c_type")                \
+    X(DNN_ERR_SCALE, "a scale is not finite")                                                      \
     X(DNN_ERR_ROUNDING, "quant.rounding is neither DNN_ROUND_TWICE nor DNN_ROUND_ONCE")            \
     X(DNN_ERR_MULTIPLIER, "quant needs both multipliers, from 0 up, and shifts, from -31 to 30")   \
     X(DNN_ERR_MULTIPLIER_MIX, "quant.multipliers rule out scales, post-ops and f32 output")        \
@@ -315,6 +316,7 @@ DNN__API dnn_status dnn_parallel_for(const dnn_ctx *ctx, size_t count, dnn_task_
  *   DNN__ISA_HAS_FMA_LANE    dnn__vf_fma_lane(four, i, b, c): fma_n of four[i], by one vector load
  *   DNN__F16_KERNEL          dnn__vf_load_f16(p, count), dnn__vf_store_f16(p, v, count), natively
  *   DNN__BF16_KERNEL         dnn__vf_dot_bf16(words, i, four, b, sum), as _dot, on pairs of bf16
+ *   DNN__ISA_HAS_BF16_STORE  dnn__vf_store_normal_bf16(p, v), which may flush subnormals
  *   DNN__INT_ACCUMULATORS    for integer tiles, where they differ from DNN__ACCUMULATORS
  *   DNN__CODE_OFFSET         dnn__vi_dot_codes, below, natively
  *   DNN__ISA_HAS_NIBBLE      dnn__vf_nibble, below, natively
@@ -656,6 +658,12 @@ DNN__INLINE void dnn__vf_store_as(dnn_type type, void *p, dnn__vf v, size_t coun
     else
         dnn__vf_store_first((float *)p, v, count);
 }
+
+#ifndef DNN__ISA_HAS_BF16_STORE
+DNN__INLINE void dnn__vf_store_normal_bf16(void *p, dnn__vf v) {
+    dnn__vf_store_as(DNN_BF16, p, v, dnn__lanes());
+}
+#endif
 
 DNN__INLINE size_t dnn__type_bytes(dnn_type type) {
     if (type == DNN_F32 || type == DNN_S32)

@@ -301,7 +301,7 @@ typedef struct dnn_quant {
     const int32_t *b_zero_points; /* one for each column, in place of b_zero_point */
     const int32_t *bias;          /* one for each column */
     bool per_column;              /* the next three have one value for each column, not just one */
-    const float *scales;          /* usually a_scale * b_scale / c_scale; NULL: 1 */
+    const float *scales;          /* finite, usually a_scale * b_scale / c_scale; NULL: 1 */
     const int32_t *multipliers;   /* from 0 up */
     const int32_t *shifts;        /* from -31 to 30; a positive one shifts left, and saturates */
     dnn_rounding rounding;
@@ -367,10 +367,13 @@ DNN__API dnn_status dnn_gemm_packed_s8(const dnn_ctx *ctx, const dnn_gemm_desc *
 /* NR: the columns in a panel of B, and in a full tile. */
 DNN__INLINE size_t dnn__nr(void) { return DNN__PANEL_VECTORS * dnn__lanes(); }
 
-/* MR for tiles of this width. Narrow tiles are taller, to keep the multiply-add pipes full. */
-DNN__INLINE size_t dnn__mr(size_t vectors) {
-    return dnn__min(DNN__MAX_ROWS, DNN__ACCUMULATORS / vectors);
-}
+/* MR for tiles of this width. Narrow tiles are taller, to keep the multiply-add pipes full; three
+ * vectors do that already at the height of four. */
+#define DNN__MR(accumulators, vectors)                                                             \
+    ((accumulators) / ((vectors) + ((vectors) == 3)) < DNN__MAX_ROWS                               \
+         ? (accumulators) / ((vectors) + ((vectors) == 3))                                         \
+         : DNN__MAX_ROWS)
+DNN__INLINE size_t dnn__mr(size_t vectors) { return DNN__MR(DNN__ACCUMULATORS, vectors); }
 
 /* Sizeless vectors cannot form an array, but pointers to them can, and once every index is a
  * literal the compiler sees through the pointers. */
@@ -1055,12 +1058,12 @@ static inline dnn_status dnn__epilogue_check(dnn__epilogue epilogue, size_t batc
     (DNN__VECTOR_BYTES > 4 ? (DNN__ACCUMULATORS < 12 ? 2 : 4) / DNN__PANEL_VECTORS : 0)
 /* The widening kernels serve only a few rows, which need no edge tiles. */
 #define DNN__ROOM(kind) ((kind) == DNN__DOT_INT ? DNN__INT_ACCUMULATORS : DNN__ACCUMULATORS)
+#define DNN__FULL_ROWS(kind) ((size_t)DNN__ROOM(kind) / DNN__PANEL_VECTORS)
 #define DNN__LEAST_VECTORS(kind)                                                                   \
     ((kind) == DNN__BY_F16 || (kind) == DNN__BY_BF16 ? DNN__PANEL_VECTORS : 1)
 #define DNN__TILE_EXISTS(kind, rows, vectors)                                                      \
     ((vectors) <= DNN__PANEL_VECTORS                                                               \
-         ? (rows) <= DNN__MAX_ROWS && (rows) * (vectors) <= DNN__ROOM(kind) &&                     \
-               (vectors) >= DNN__LEAST_VECTORS(kind)                                               \
+         ? (rows) <= DNN__MR(DNN__ROOM(kind), vectors) && (vectors) >= DNN__LEAST_VECTORS(kind)    \
          : (vectors) == DNN__WIDE_VECTORS && (rows) <= DNN__WIDE_ROWS)
 
 /* X(rows, vectors, name, kind) for every tile of any ISA; those that do not exist are never
@@ -1114,6 +1117,16 @@ DNN__INLINE const dnn__call *dnn__tile_multiply_terms(dnn__tile tile, const dnn_
     return call;
 }
 
+/* tile = sums + A * B */
+DNN__INLINE const dnn__call *dnn__float_product(dnn__tile tile, dnn__tile of_sums,
+                                                const dnn__call *call) {
+    if (call->sums)
+        dnn__tile_load(of_sums, call->sums, call->ld_sums);
+    else
+        dnn__tile_zero(tile);
+    return dnn__tile_multiply_terms(tile, call);
+}
+
 /* Partial vectors of C take much code without masks, so there they are left to the caller. */
 DNN__INLINE void dnn__float_kernel(dnn__kind kind, size_t rows, size_t vectors,
                                    const dnn__call *call, float **copy) {
@@ -1122,11 +1135,7 @@ DNN__INLINE void dnn__float_kernel(dnn__kind kind, size_t rows, size_t vectors,
     const dnn__tile tile = {kind, rows, vectors, whole ? dnn__lanes() : call->grid.last_lanes,
                             sums, NULL, copy};
     const dnn__tile of_c = DNN__MASKS ? tile : dnn__whole_vectors(tile);
-    if (call->sums)
-        dnn__tile_load(of_c, call->sums, call->ld_sums);
-    else
-        dnn__tile_zero(tile);
-    call = dnn__tile_multiply_terms(tile, call);
+    call = dnn__float_product(tile, of_c, call);
     if (!DNN__LIKELY(call->grid.alpha == 1))
         dnn__tile_scale(tile, call->grid.alpha);
     /* C and then the bias, in a loop to save the code. */
@@ -1137,30 +1146,36 @@ DNN__INLINE void dnn__float_kernel(dnn__kind kind, size_t rows, size_t vectors,
     dnn__tile_store(of_c, call->c, call->grid.ldc);
 }
 
-/* C = sums + A * B in s32, on whole vectors. The order cannot matter, so the sums come last. */
-DNN__INLINE void dnn__int_kernel(size_t rows, size_t vectors, const dnn__call *call) {
-    DNN__24_VECTORS(dnn__vi, ints);
-    const dnn__tile tile = {DNN__DOT_INT, rows, vectors, dnn__lanes(), NULL, ints, NULL};
+/* tile = sums + A * B in s32, on whole vectors. The order cannot matter, so the sums come last. */
+DNN__INLINE const dnn__call *dnn__int_product(dnn__tile tile, const dnn__call *call) {
+    const size_t rows = tile.rows, vectors = tile.vectors;
     DNN__UNROLL
     for (size_t at = 0; at < (rows + (DNN__INT_GROUP == 8 ? rows % 2 : 0)) * vectors; at++)
-        *ints[at] = dnn__vi_set(0);
+        *tile.ints[at] = dnn__vi_set(0);
     call = dnn__tile_multiply_terms(tile, call);
 #if DNN__INT_GROUP == 8
     DNN__UNROLL
     for (size_t at = 0; at < rows * vectors; at++)
         if (at / vectors % 2 == 0)
-            dnn__vi_untangle(ints[at], ints[at + vectors]);
+            dnn__vi_untangle(tile.ints[at], tile.ints[at + vectors]);
 #endif
-    const float *sums = call->sums;
-    float *c = call->c;
-    size_t ldc = call->grid.ldc, ld_sums = call->ld_sums;
-    if (sums) {
+    if (call->sums) {
         DNN__UNROLL
         for (size_t at = 0; at < rows * vectors; at++) {
-            const float *from = sums + at / vectors * ld_sums + at % vectors * dnn__lanes();
-            *ints[at] = dnn__vi_add(*ints[at], dnn__vi_load(from, dnn__lanes()));
+            const float *from =
+                call->sums + at / vectors * call->ld_sums + at % vectors * dnn__lanes();
+            *tile.ints[at] = dnn__vi_add(*tile.ints[at], dnn__vi_load(from, dnn__lanes()));
         }
     }
+    return call;
+}
+
+DNN__INLINE void dnn__int_kernel(size_t rows, size_t vectors, const dnn__call *call) {
+    DNN__24_VECTORS(dnn__vi, ints);
+    const dnn__tile tile = {DNN__DOT_INT, rows, vectors, dnn__lanes(), NULL, ints, NULL};
+    call = dnn__int_product(tile, call);
+    float *c = call->c;
+    size_t ldc = call->grid.ldc;
     DNN__UNROLL
     for (size_t at = 0; at < rows * vectors; at++)
         dnn__vi_store(c + at / vectors * ldc + at % vectors * dnn__lanes(), *ints[at],
@@ -1185,9 +1200,13 @@ typedef void dnn__block_fn(const dnn__call *call);
 DNN__KERNELS(dnn__block, DNN__BY_F32);
 
 /* The full tile, which also packs B as it goes: the stores hide behind the multiply-adds. */
-static inline void dnn__block_packing(const dnn__call *call) {
+DNN__INLINE void dnn__packing_kernel(dnn__kind kind, const dnn__call *call) {
     float *panel = call->panel;
-    dnn__float_kernel(DNN__BY_F32, dnn__mr(DNN__PANEL_VECTORS), DNN__PANEL_VECTORS, call, &panel);
+    dnn__float_kernel(kind, dnn__mr(DNN__PANEL_VECTORS), DNN__PANEL_VECTORS, call, &panel);
+}
+
+static inline void dnn__block_packing(const dnn__call *call) {
+    dnn__packing_kernel(DNN__BY_F32, call);
 }
 
 /* ---- A checked problem ----------------------------------------------------------------------- */
@@ -1248,7 +1267,7 @@ typedef struct dnn__method {
     size_t least_kc; /* and blocks of it are multiples of this many words */
     bool expands_b;  /* packed weights go through pack_b too */
     dnn__pack_fn *pack_a, *pack_b;
-    /* Optional: quicker ways for an f32 B as it lies, and a look at each pair of blocks. */
+    /* Optional: the full tile doing pack_b's work too; a way for few rows; a look at each block. */
     dnn__block_fn *packing_kernel;
     void (*stream_rows_of_b)(dnn__product *x);
     void (*tally)(const dnn__task *task, size_t j);
@@ -1274,6 +1293,8 @@ struct dnn__gemm {
     const dnn__method *method;
     size_t steps;                                                /* along the K of one term */
     void (*finish)(const dnn__gemm *g, const dnn__staged *tile); /* NULL if the kernels write C */
+    /* Optional: the full tile's kernel and `finish` in one, which spares it the stage. */
+    void (*finishing_kernel)(const dnn__call *call, const dnn__gemm *g, const dnn__staged *tile);
 };
 
 /* The terms of a batch-reduce follow one another along K. */
@@ -1307,7 +1328,8 @@ static inline size_t dnn__gemm_threads(const dnn_ctx *ctx, const dnn__gemm *g) {
 
 /* MR for a method's tiles of this width. */
 static inline size_t dnn__method_mr(const dnn__method *method, size_t vectors) {
-    return dnn__min(DNN__MAX_ROWS, (unsigned)DNN__ROOM(method->kind) / (unsigned)vectors);
+    const unsigned room = DNN__ROOM(method->kind), width = (unsigned)vectors;
+    return DNN__MR(room, width);
 }
 
 /* ---- The two loops round the kernel ---------------------------------------------------------- */
@@ -1321,8 +1343,8 @@ struct dnn__product {
     float *c;
     dnn__staged
         staged; /* if c is NULL, each tile passes through here; placed at the block's corner */
-    const float *unpacked; /* unless NULL, the first strip packs it into `panels`, where b points */
-    size_t ld_unpacked;
+    dnn__part
+        source; /* unless its data is NULL, the first strip packs it into `panels`, which is b */
     float *panels;
     size_t tiles_ahead; /* that are still to follow call.ahead; 0 for all */
 
@@ -1418,33 +1440,47 @@ DNN__INLINE void dnn__multiply_tile(dnn__block_fn *const *kernels, const dnn__ca
     kernel(call);
 }
 
-/* The first tile to use a panel, which it fills from B as it lies. */
-static inline void dnn__multiply_and_pack(dnn__product *x, size_t j, size_t rows, size_t cols) {
+/* Runs the tile that x->call describes. The first to use a panel may have to fill it. */
+DNN__NOINLINE void dnn__multiply_or_pack(dnn__product *x, size_t j, size_t rows, size_t cols) {
     const dnn__method *method = x->gemm->method;
+    const size_t nr = dnn__nr();
     dnn__call *call = &x->call;
-    call->panel = x->panels + j * call->grid.k;
-    if (method->packing_kernel && rows == dnn__mr(DNN__PANEL_VECTORS) && cols == dnn__nr()) {
-        call->b = x->unpacked + j, call->grid.ldb = x->ld_unpacked;
-        method->packing_kernel(call);
-        call->grid.ldb = dnn__nr();
-    } else {
-        dnn__copy_padded(call->panel, x->unpacked + j, x->ld_unpacked, call->grid.k, cols,
-                         dnn__nr());
-        dnn__multiply_tile(method->kernels, call, rows, cols);
+    if (x->source.data) {
+        const dnn__operand *b = x->source.x;
+        dnn__part part = x->source;
+        part.col += j, part.cols = dnn__min(nr, part.cols - j);
+        call->panel = x->panels + j * call->grid.k;
+        if (method->packing_kernel && rows == dnn__mr(DNN__PANEL_VECTORS) && part.cols == nr) {
+            size_t within =
+                part.col / nr * b->panel_stride + part.row * nr * b->bytes / sizeof(float);
+            call->b = b->panel_stride ? dnn__words(part.data) + within
+                                      : dnn__words(dnn__part_at(&part, 0, 0));
+            call->grid.ldb = b->row_stride;
+            method->packing_kernel(call);
+            call->grid.ldb = nr;
+            return;
+        }
+        method->pack_b(call->panel, 0, &part);
     }
+    dnn__multiply_tile(method->kernels, call, rows, cols);
 }
 
-/* `cols` is a whole number of vectors, which may reach past the end of C. */
+/* The same, and then on to C. `cols` may reach past the end of C. */
 static inline void dnn__multiply_staged(dnn__product *x, size_t i, size_t j, size_t rows,
                                         size_t cols) {
     const dnn__gemm *g = x->gemm;
     dnn__staged tile = x->staged;
-    x->call.c = tile.block.data, x->call.grid.ldc = tile.block.ld = cols;
-    dnn__multiply_tile(g->method->kernels, &x->call, rows, cols);
-    tile.block.row += i, tile.block.rows = rows;
+    tile.block.ld = cols, tile.block.row += i, tile.block.rows = rows;
     tile.block.col += j, tile.block.cols = dnn__min(cols, g->n - tile.block.col);
     if (g->method->tally)
         tile.row_sums += i, tile.col_sums += j;
+    if (g->finishing_kernel && rows == DNN__FULL_ROWS(g->method->kind) &&
+        tile.block.cols == dnn__nr()) {
+        g->finishing_kernel(&x->call, g, &tile);
+        return;
+    }
+    x->call.c = tile.block.data, x->call.grid.ldc = cols;
+    dnn__multiply_or_pack(x, j, rows, cols);
     g->finish(g, &tile);
 }
 
@@ -1456,8 +1492,8 @@ static inline void dnn__multiply_strip(dnn__product *x, size_t i, size_t height)
     dnn__grid_set_cols(&call->grid, 0, nr, x->padded);
     for (size_t j = 0, width; j < x->cols; j += width) {
         size_t left = x->cols - j;
-        width = height <= DNN__WIDE_ROWS && left >= 2 * nr && !x->unpacked ? 2 * nr
-                                                                           : dnn__min(nr, left);
+        width = height <= DNN__WIDE_ROWS && left >= 2 * nr && !x->source.data ? 2 * nr
+                                                                              : dnn__min(nr, left);
         if (width < nr)
             dnn__grid_set_cols(&call->grid, j, x->cols, x->padded);
         dnn__look_ahead(x, i, j, height, width);
@@ -1465,17 +1501,15 @@ static inline void dnn__multiply_strip(dnn__product *x, size_t i, size_t height)
         call->bias = x->bias ? x->bias + j : NULL;
         call->b = x->b + j / nr * call->grid.panel_stride;
         call->c = x->c ? x->c + i * call->grid.ldc + j : NULL;
-        if (!x->c)
-            dnn__multiply_staged(x, i, j, height, width);
-        else if (x->unpacked)
-            dnn__multiply_and_pack(x, j, height, width);
+        if (x->c)
+            dnn__multiply_or_pack(x, j, height, width);
         else
-            dnn__multiply_tile(x->gemm->method->kernels, call, height, width);
+            dnn__multiply_staged(x, i, j, height, width);
         call->ahead.address += call->ahead.step * (call->grid.k / DNN__K_UNROLL);
         if (--x->tiles_ahead == 0)
             call->ahead.step = 0;
     }
-    x->unpacked = NULL;
+    x->source.data = NULL;
 }
 
 /* The next tile's height. The last two share what is left, as a very low one would be slow. */
@@ -1724,8 +1758,7 @@ static inline const float *dnn__task_b(dnn__task *task, const dnn__plan *plan, s
     }
     grid->panel_stride = task->depth * grid->ldb;
     if (plan->pack_in_kernel)
-        task->x.unpacked = dnn__words(dnn__part_at(&part, task->p, 0)),
-        task->x.ld_unpacked = g->b.row_stride;
+        part.row = task->p, part.rows = task->depth, task->x.source = part;
     else
         dnn__task_pack(task, part, task->x.panels, grid->panel_stride);
     return task->x.panels;
@@ -1891,16 +1924,24 @@ static inline void dnn__plan_for_reuse(dnn__plan *plan, size_t l1, size_t l2) {
     plan->fetch_a = plan->fetch_c && (plan->pack_a || g->a.col_stride == 1);
 }
 
+/* Whether to fetch the next packed panel. Too few tiles can fetch only pieces of it, and the gaps
+ * upset the core's own prefetcher; that still pays where a line is a whole row of the panel. */
+static inline bool dnn__worth_fetching(const dnn__gemm *g) {
+    size_t row_bytes = dnn__step_words(g->method->kind) * sizeof(float);
+    size_t tiles = dnn__divide_up(g->m, dnn__mr(DNN__PANEL_VECTORS));
+    if (row_bytes <= DNN__LINE_BYTES)
+        return dnn__needs_prefetch(g->m);
+    return tiles * DNN__STREAMS * DNN__LINE_BYTES >= DNN__K_UNROLL * row_bytes;
+}
+
 /* A B from far away that few rows use cannot repay the wait for a whole block. Instead all of A
  * stays in level 2, and panels pass by, each arriving while the one before is at work. */
 static inline void dnn__plan_for_panels(dnn__plan *plan, size_t l2) {
     const dnn__gemm *g = plan->gemm;
     size_t nr = dnn__nr(), kc = l2 / 2 / (g->m + 2 * nr);
-    size_t uses = g->m * (dnn__step_words(g->method->kind) < nr ? 2 : 1); /* of a word of B */
-    plan->fetch_b = plan->pack_b || dnn__needs_prefetch(uses),
-    plan->pack_in_kernel = !g->b.panel_stride;
-    if (plan->pack_in_kernel) { /* as wide as a round of the kernel fetches; each row is another
-                                   page */
+    plan->fetch_b = plan->pack_b || dnn__worth_fetching(g), plan->pack_in_kernel = plan->pack_b;
+    if (!g->b.panel_stride) { /* as wide as a round of the kernel fetches; each row is another
+                                       page */
         plan->nc = dnn__round_up(DNN__STREAMS * DNN__LINE_BYTES / sizeof(float), nr);
         kc = dnn__min(kc, 256);
     } else { /* memory is fastest in long runs, and two at a time */
@@ -1944,7 +1985,8 @@ DNN__NOINLINE dnn__plan dnn__plan_for_caches(const dnn_ctx *ctx, const dnn__gemm
     dnn__plan plan = {.gemm = g,
                       .pack_a = !dnn__a_is_ready(g, l2),
                       .pack_b = !g->b.panel_stride || g->method->expands_b,
-                      .pack_in_kernel = plain_b && b_floats <= (float)l2,
+                      .pack_in_kernel = g->b.panel_stride ? g->method->expands_b
+                                                          : plain_b && b_floats <= (float)l2,
                       .fetch_c = far};
     if (plain_b && g->m <= (dnn__aliases(&g->b) ? 8 : 16))
         dnn__plan_for_rows_of_b(&plan, l2);
@@ -2485,8 +2527,8 @@ DNN__INLINE void dnn__multiply_straight(const dnn_gemm_desc *d, float alpha, con
     call.ahead.address = (uintptr_t)c, call.ahead.gap = call.ahead.step = 0;
     for (size_t j = 0; j < d->n; j += dnn__nr()) {
         size_t width = dnn__min(dnn__nr(), d->n - j);
-        size_t most = width + dnn__lanes() > dnn__nr() ? dnn__mr(DNN__PANEL_VECTORS)
-                                                       : dnn__mr(DNN__PANEL_VECTORS - 1);
+        size_t most =
+            width > dnn__nr() / 2 ? dnn__mr(DNN__PANEL_VECTORS) : dnn__mr(DNN__PANEL_VECTORS / 2);
         dnn__grid_set_cols(&call.grid, j, j + width, false);
         call.b = b + j;
         for (size_t i = 0, height; i < d->m; i += height) {
@@ -3417,19 +3459,26 @@ static inline void dnn__expand_f16(float *to, size_t panel_stride, const dnn__pa
     dnn__expand_panels(DNN__BY_F16, to, panel_stride, part);
 }
 
+static inline void dnn__expanding_bf16(const dnn__call *call) {
+    dnn__packing_kernel(DNN__BY_BF16, call);
+}
+static inline void dnn__expanding_f16(const dnn__call *call) {
+    dnn__packing_kernel(DNN__BY_F16, call);
+}
+
 DNN__KERNELS(dnn__by_bf16, DNN__BY_BF16);
 DNN__KERNELS(dnn__by_f16, DNN__BY_F16);
 
 /* Three ways to one chain of f32 multiply-adds, and so to the same bits. A few rows widen packed
  * weights in the kernel, at the speed of memory. More rows share panels that were widened once. */
-#define DNN__WIDENING(kind_, kernels_, pack_b_)                                                    \
+#define DNN__WIDENING(kind_, kernels_, pack_b_, packing_)                                          \
     {                                                                                              \
         .kind = (kind_), .kernels = (kernels_), .a_type = DNN_F32, .per_word = 1, .k_group = 1,    \
         .least_kc = 2, .expands_b = (kind_) == DNN__BY_F32, .pack_a = dnn__pack_rows_as_f32,       \
-        .pack_b = (pack_b_)                                                                        \
+        .pack_b = (pack_b_), .packing_kernel = (packing_)                                          \
     }
 static const dnn__method dnn__method_widened =
-    DNN__WIDENING(DNN__BY_F32, dnn__block_kernels, dnn__pack_as_f32);
+    DNN__WIDENING(DNN__BY_F32, dnn__block_kernels, dnn__pack_as_f32, NULL);
 
 typedef struct dnn__half {
     dnn__method few_rows, many_rows;
@@ -3438,17 +3487,17 @@ typedef struct dnn__half {
 } dnn__half;
 
 static const dnn__half dnn__half_bf16 = {
-    DNN__WIDENING(DNN__BY_BF16, dnn__by_bf16_kernels, NULL),
-    DNN__WIDENING(DNN__BY_F32, dnn__block_kernels, dnn__expand_bf16), dnn__widen_bf16,
-    dnn__finish_bf16};
+    DNN__WIDENING(DNN__BY_BF16, dnn__by_bf16_kernels, NULL, NULL),
+    DNN__WIDENING(DNN__BY_F32, dnn__block_kernels, dnn__expand_bf16, dnn__expanding_bf16),
+    dnn__widen_bf16, dnn__finish_bf16};
 static const dnn__half dnn__half_f16 = {
-    DNN__WIDENING(DNN__BY_F16, dnn__by_f16_kernels, NULL),
-    DNN__WIDENING(DNN__BY_F32, dnn__block_kernels, dnn__expand_f16), dnn__widen_f16,
-    dnn__finish_f16};
+    DNN__WIDENING(DNN__BY_F16, dnn__by_f16_kernels, NULL, NULL),
+    DNN__WIDENING(DNN__BY_F32, dnn__block_kernels, dnn__expand_f16, dnn__expanding_f16),
+    dnn__widen_f16, dnn__finish_f16};
 
 static inline dnn_status dnn__choose_widening(dnn__gemm *g, const dnn__half *half) {
     const dnn__method *packed =
-        g->m <= 4 * dnn__mr(DNN__PANEL_VECTORS) ? &half->few_rows : &half->many_rows;
+        g->m <= 3 * dnn__mr(DNN__PANEL_VECTORS) ? &half->few_rows : &half->many_rows;
     dnn__use_method(g, g->b.panel_stride ? packed : &dnn__method_widened);
     g->a.widen = g->a.type == DNN_F32 ? dnn__widen_f32 : half->widen, g->b.widen = half->widen;
     g->finish = g->method == &half->few_rows ? dnn__finish_f32 : NULL;
@@ -3461,6 +3510,22 @@ DNN__KERNELS(dnn__dot_bf16, DNN__DOT_BF16);
 
 static inline void dnn__pack_rows_as_bf16(float *to, size_t ld_to, const dnn__part *part) {
     dnn__pack_words(DNN_BF16, 2, to, ld_to, part);
+}
+
+/* The full tile, stored as bf16 from its registers. These dot products leave no subnormals. */
+static inline void dnn__finishing_in_bf16(const dnn__call *call, const dnn__gemm *g,
+                                          const dnn__staged *staged) {
+    DNN__24_VECTORS(dnn__vf, sums);
+    const dnn__tile tile = {
+        DNN__DOT_BF16, DNN__FULL_ROWS(DNN__DOT_BF16), DNN__PANEL_VECTORS, dnn__lanes(), sums, NULL,
+        NULL};
+    dnn__float_product(tile, tile, call);
+    char *c = dnn__c_at(g, staged->block.batch, staged->block.row, staged->block.col);
+    const size_t ldc = g->ldc;
+    DNN__UNROLL
+    for (size_t at = 0; at < tile.rows * tile.vectors; at++)
+        dnn__vf_store_normal_bf16(
+            c + 2 * (at / tile.vectors * ldc + at % tile.vectors * dnn__lanes()), *sums[at]);
 }
 
 static const dnn__method dnn__method_bf16 = {.kind = DNN__DOT_BF16,
@@ -3478,6 +3543,8 @@ static inline dnn_status dnn__choose_bf16(dnn__gemm *g) {
     if (g->a.type == DNN_BF16) {
         dnn__use_method(g, &dnn__method_bf16);
         g->finish = g->c_type == DNN_F32 ? NULL : dnn__finish_bf16;
+        if (g->finish && g->alpha == 1 && g->beta == 0 && !g->epilogue.count)
+            g->finishing_kernel = dnn__finishing_in_bf16;
         return DNN_OK;
     }
 #endif
@@ -3741,7 +3808,7 @@ typedef struct dnn__int_columns {
     size_t ld;
     char *c;
     size_t c_row_bytes;
-    int32_t low, high; /* of an 8-bit C, less its zero point */
+    int32_t zero_point, low, high; /* of an 8-bit C; its bounds are less its zero point */
 } dnn__int_columns;
 
 DNN__INLINE dnn__vi dnn__per_column(const dnn__int_columns *at, const void *values) {
@@ -3799,63 +3866,70 @@ DNN__NOINLINE void dnn__finish_by_multiplier(const dnn__int_columns *at, const f
             dnn__vi_store(at->c + i * at->c_row_bytes, x, at->count);
         } else {
             x = dnn__vi_min(dnn__vi_max(x, dnn__vi_set(at->low)), dnn__vi_set(at->high));
-            dnn__vi_store_8(at->c + i * at->c_row_bytes, dnn__vi_plus(x, quant->c_zero_point),
+            dnn__vi_store_8(at->c + i * at->c_row_bytes, dnn__vi_plus(x, at->zero_point),
                             at->count);
         }
     }
 }
 
-/* Stores x as an f32, s32 or 8-bit C. */
-DNN__INLINE void dnn__store_scaled(dnn_type c_type, const dnn__int_columns *at, int32_t zero_point,
-                                   char *c, dnn__vf x) {
+/* Stores x, which is not NaN, as an f32, s32 or 8-bit C. */
+DNN__INLINE void dnn__store_scaled(dnn_type c_type, const dnn__int_columns *at, char *c,
+                                   dnn__vf x) {
     const float top = 2147483520.0F; /* the last float below 2^31 */
     if (c_type == DNN_F32) {
         dnn__vi_store(c, dnn__vi_bits(x), at->count);
-        return;
-    }
-    dnn__vf held = c_type == DNN_S32 ? dnn__vf_within(x, -2147483648.0F, top)
-                                     : dnn__vf_within(x, (float)at->low, (float)at->high);
-    dnn__vi rounded =
-        dnn__vi_from_float(dnn__vf_if_less(held, dnn__vf_set(FLT_MAX), held, dnn__vf_set(0)));
-    if (c_type == DNN_S32) {
-        dnn__vf over = dnn__vf_if_less(dnn__vf_set(top), x, dnn__vf_set(127), dnn__vf_set(0));
-        dnn__vi_store(c, dnn__vi_add(rounded, dnn__vi_from_float(over)), at->count);
+    } else if (c_type == DNN_S32) {
+        dnn__vi held = dnn__vi_from_float(dnn__vf_within(x, -2147483648.0F, top));
+        dnn__vi_store(c,
+                      dnn__vi_if_less(dnn__vi_bits(dnn__vf_set(top)), dnn__vi_bits(x),
+                                      dnn__vi_set(INT32_MAX), held),
+                      at->count);
     } else {
-        dnn__vi_store_8(c, dnn__vi_plus(rounded, zero_point), at->count);
+        dnn__vi held = dnn__vi_from_float(dnn__vf_within(x, (float)at->low, (float)at->high));
+        dnn__vi_store_8(c, dnn__vi_plus(held, at->zero_point), at->count);
     }
 }
 
-/* Without `col_sums`, the sums have been scaled already. */
-DNN__INLINE void dnn__scale_columns(dnn_type c_type, dnn__int_columns at, const float *col_sums) {
-    const dnn_quant *quant = at.gemm->quant;
-    const int32_t zero_point = quant->c_zero_point;
-    dnn__vi offsets = col_sums ? dnn__column_offsets(&at, col_sums) : dnn__vi_set(0);
-    dnn__vf scales =
-        quant->scales ? dnn__vf_from_bits(dnn__per_column(&at, quant->scales)) : dnn__vf_set(1);
-    DNN__ROLLED
-    for (; at.rows; at.rows--, at.sums += at.ld, at.c += at.c_row_bytes) {
-        dnn__vi sums = dnn__vi_load(at.sums, at.count);
-        dnn__vf x = col_sums ? dnn__vf_mul(dnn__vf_from_int(dnn__vi_add(sums, offsets)), scales)
-                             : dnn__vf_from_bits(sums);
-        dnn__store_scaled(c_type, &at, zero_point, at.c, x);
-    }
+DNN__INLINE dnn__vf dnn__column_scales(const dnn__int_columns *at) {
+    const float *scales = at->gemm->quant->scales;
+    return scales ? dnn__vf_from_bits(dnn__per_column(at, scales)) : dnn__vf_set(1);
 }
 
-DNN__INLINE void dnn__finish_by_scale(dnn_type c_type, const dnn__int_columns *at,
-                                      const float *col_sums) {
-    if (c_type == DNN_F32)
-        dnn__scale_columns(DNN_F32, *at, col_sums);
-    else if (c_type == DNN_S32)
-        dnn__scale_columns(DNN_S32, *at, col_sums);
+/* The way from sums to C: as they are, or scaled to one of three types. */
+#define DNN__EXACTLY DNN_TYPE_DEFAULT
+
+static inline dnn_type dnn__route(const dnn__gemm *g) {
+    if (g->c_type == DNN_S32 && !g->quant->scales && !g->epilogue.count)
+        return DNN__EXACTLY;
+    return g->epilogue.count ? DNN_F32 : g->c_type;
+}
+
+DNN__INLINE void dnn__store_sums(dnn_type route, const dnn__int_columns *at, char *c, dnn__vi sums,
+                                 dnn__vf scales) {
+    if (route == DNN__EXACTLY)
+        dnn__vi_store(c, sums, at->count);
     else
-        dnn__scale_columns(DNN_S8, *at, col_sums);
+        dnn__store_scaled(route, at, c, dnn__vf_mul(dnn__vf_from_int(sums), scales));
 }
 
-DNN__INLINE void dnn__finish_exactly(dnn__int_columns at, const float *col_sums) {
+DNN__INLINE void dnn__store_columns(dnn_type route, dnn__int_columns at, const float *col_sums) {
     dnn__vi offsets = dnn__column_offsets(&at, col_sums);
+    dnn__vf scales = dnn__column_scales(&at);
     DNN__ROLLED
     for (; at.rows; at.rows--, at.sums += at.ld, at.c += at.c_row_bytes)
-        dnn__vi_store(at.c, dnn__vi_add(dnn__vi_load(at.sums, at.count), offsets), at.count);
+        dnn__store_sums(route, &at, at.c, dnn__vi_add(dnn__vi_load(at.sums, at.count), offsets),
+                        scales);
+}
+
+/* What post-ops have made of the scaled sums, which may now be NaN. */
+DNN__INLINE void dnn__store_after_post_ops(dnn__int_columns at) {
+    const dnn_type c_type = at.gemm->c_type;
+    DNN__ROLLED
+    for (; at.rows; at.rows--, at.sums += at.ld, at.c += at.c_row_bytes) {
+        dnn__vi bits = dnn__vi_load(at.sums, at.count);
+        bits = c_type == DNN_F32 ? bits : dnn__vi_if_nan(bits, dnn__vi_set(0), bits);
+        dnn__store_scaled(c_type, &at, at.c, dnn__vf_from_bits(bits));
+    }
 }
 
 /* Takes a vector of columns to C, or with post-ops only as far as f32 in their own place. */
@@ -3868,37 +3942,81 @@ DNN__INLINE void dnn__finish_columns(dnn__int_columns at, const float *row_sums,
         at.c = (char *)at.sums, at.c_row_bytes = at.ld * sizeof(float);
     if (g->quant->multipliers)
         dnn__finish_by_multiplier(&at, col_sums);
-    else if (g->c_type == DNN_S32 && !g->quant->scales && !g->epilogue.count)
-        dnn__finish_exactly(at, col_sums);
     else
-        dnn__finish_by_scale(g->epilogue.count ? DNN_F32 : g->c_type, &at, col_sums);
+        dnn__store_columns(dnn__route(g), at, col_sums);
 }
 
 static inline int32_t dnn__least_of(dnn_type type) { return type == DNN_S8 ? -128 : 0; }
 
-static inline void dnn__finish_ints(const dnn__gemm *g, const dnn__staged *tile) {
-    const dnn_block *block = &tile->block;
+/* All that a tile's columns have in common; dnn__columns_at then picks a vector of them. */
+DNN__INLINE dnn__int_columns dnn__columns_of(const dnn__gemm *g, const dnn_block *tile) {
     const dnn_quant *quant = g->quant;
-    const size_t bytes = dnn__type_bytes(g->c_type);
-    char *c = dnn__c_at(g, block->batch, block->row, block->col);
-    dnn__int_columns at = {
-        .gemm = g, .rows = block->rows, .ld = block->ld, .c_row_bytes = g->ldc * bytes};
-    at.low = (quant->clamp ? quant->clamp[0] : dnn__least_of(g->c_type)) - quant->c_zero_point;
-    at.high =
-        (quant->clamp ? quant->clamp[1] : dnn__least_of(g->c_type) + 255) - quant->c_zero_point;
-    for (size_t j = 0; j < block->cols; j += dnn__lanes()) {
-        at.col = block->col + j, at.count = dnn__min(dnn__lanes(), block->cols - j);
-        at.sums = block->data + j, at.c = c + j * bytes;
-        dnn__finish_columns(at, tile->row_sums, tile->col_sums + j);
+    int32_t least = dnn__least_of(g->c_type), zero_point = quant->c_zero_point;
+    dnn__int_columns at = {g,
+                           tile->col,
+                           0,
+                           tile->rows,
+                           tile->data,
+                           tile->ld,
+                           dnn__c_at(g, tile->batch, tile->row, tile->col),
+                           g->ldc * dnn__type_bytes(g->c_type),
+                           zero_point,
+                           (quant->clamp ? quant->clamp[0] : least) - zero_point,
+                           (quant->clamp ? quant->clamp[1] : least + 255) - zero_point};
+    return at;
+}
+
+DNN__INLINE dnn__int_columns dnn__columns_at(dnn__int_columns at, size_t j, size_t count,
+                                             size_t c_bytes) {
+    at.col += j, at.count = count, at.sums += j, at.c += j * c_bytes;
+    return at;
+}
+
+static inline void dnn__finish_ints(const dnn__gemm *g, const dnn__staged *tile) {
+    const dnn__int_columns first = dnn__columns_of(g, &tile->block);
+    const size_t cols = tile->block.cols, bytes = dnn__type_bytes(g->c_type);
+    for (size_t j = 0; j < cols; j += dnn__lanes())
+        dnn__finish_columns(dnn__columns_at(first, j, dnn__min(dnn__lanes(), cols - j), bytes),
+                            tile->row_sums, tile->col_sums + j);
+    dnn__epilogue_apply(g->epilogue, &tile->block);
+    for (size_t j = 0; j < cols && g->epilogue.count; j += dnn__lanes())
+        dnn__store_after_post_ops(
+            dnn__columns_at(first, j, dnn__min(dnn__lanes(), cols - j), bytes));
+}
+
+/* The full tile, stored from its registers. */
+DNN__INLINE void dnn__int_finishing(dnn_type route, const dnn__call *call, const dnn__gemm *g,
+                                    const dnn__staged *staged) {
+    DNN__24_VECTORS(dnn__vi, ints);
+    const dnn__tile tile = {
+        DNN__DOT_INT, DNN__FULL_ROWS(DNN__DOT_INT), DNN__PANEL_VECTORS, dnn__lanes(), NULL, ints,
+        NULL};
+    dnn__int_product(tile, call);
+    const dnn__int_columns first = dnn__columns_of(g, &staged->block);
+    DNN__UNROLL
+    for (size_t v = 0; v < tile.vectors; v++) {
+        const dnn__int_columns at =
+            dnn__columns_at(first, v * dnn__lanes(), dnn__lanes(), route == DNN_S8 ? 1 : 4);
+        dnn__vi offsets = dnn__column_offsets(&at, staged->col_sums + v * dnn__lanes());
+        dnn__vf scales = dnn__column_scales(&at);
+        DNN__UNROLL
+        for (size_t i = 0; i < tile.rows; i++)
+            dnn__store_sums(route, &at, at.c + i * at.c_row_bytes,
+                            dnn__vi_add(*ints[i * tile.vectors + v], offsets), scales);
     }
-    if (!g->epilogue.count)
-        return;
-    dnn__epilogue_apply(g->epilogue, block);
-    for (size_t j = 0; j < block->cols; j += dnn__lanes()) {
-        at.col = block->col + j, at.count = dnn__min(dnn__lanes(), block->cols - j);
-        at.sums = block->data + j, at.c = c + j * bytes;
-        dnn__finish_by_scale(g->c_type, &at, NULL);
-    }
+}
+
+static inline void dnn__finishing_exactly(const dnn__call *call, const dnn__gemm *g,
+                                          const dnn__staged *tile) {
+    dnn__int_finishing(DNN__EXACTLY, call, g, tile);
+}
+static inline void dnn__finishing_in_f32(const dnn__call *call, const dnn__gemm *g,
+                                         const dnn__staged *tile) {
+    dnn__int_finishing(DNN_F32, call, g, tile);
+}
+static inline void dnn__finishing_in_8_bits(const dnn__call *call, const dnn__gemm *g,
+                                            const dnn__staged *tile) {
+    dnn__int_finishing(DNN_S8, call, g, tile);
 }
 
 static inline void dnn__pack_rows_as_ints(float *to, size_t ld_to, const dnn__part *part) {
@@ -3915,16 +4033,24 @@ static const dnn__method dnn__method_int = {.kind = DNN__DOT_INT,
                                             .pack_b = dnn__pack_as_s8,
                                             .tally = dnn__tally_ints};
 
-static inline bool dnn__all_within(const int32_t *values, size_t count, int32_t least,
+/* Whether each of `count` words, masked, lies in a range that holds 0. */
+DNN__NOINLINE bool dnn__all_within(const void *words, size_t count, int32_t mask, int32_t least,
                                    int32_t most) {
-    bool within = true;
-    for (size_t i = 0; i < count; i++)
-        within &= values[i] >= least && values[i] <= most;
-    return within;
+    dnn__vi one = dnn__vi_set(1), outside = dnn__vi_set(0);
+    for (size_t i = 0; i < count; i += dnn__lanes()) {
+        dnn__vi v = dnn__vi_mask(
+            dnn__vi_load((const char *)words + 4 * i, dnn__min(dnn__lanes(), count - i)), mask);
+        outside = dnn__vi_if_less(v, dnn__vi_set(least), one,
+                                  dnn__vi_if_less(dnn__vi_set(most), v, one, outside));
+    }
+    return dnn__vi_sum(outside) == 0;
 }
 
 static inline bool dnn__all_fit(const int32_t *values, size_t count, dnn_type type) {
-    return dnn__all_within(values, count, dnn__least_of(type), dnn__least_of(type) + 255);
+    int32_t least = dnn__least_of(type);
+    if (count == 1)
+        return *values >= least && *values <= least + 255;
+    return dnn__all_within(values, count, -1, least, least + 255);
 }
 
 static inline dnn_status dnn__check_ranges(const dnn__gemm *g, const dnn_quant *quant) {
@@ -3940,15 +4066,17 @@ static inline dnn_status dnn__check_ranges(const dnn__gemm *g, const dnn_quant *
     return DNN_OK;
 }
 
-static inline dnn_status dnn__check_multipliers(const dnn__gemm *g, const dnn_quant *quant) {
+static inline dnn_status dnn__check_scaling(const dnn__gemm *g, const dnn_quant *quant) {
     size_t count = quant->per_column ? g->n : 1;
     if (quant->rounding != DNN_ROUND_TWICE && quant->rounding != DNN_ROUND_ONCE)
         return DNN_ERR_ROUNDING;
+    if (quant->scales && !dnn__all_within(quant->scales, count, INT32_MAX, 0, 0x7F7FFFFF))
+        return DNN_ERR_SCALE;
     if (!quant->multipliers && !quant->shifts)
         return DNN_OK;
     if (!quant->multipliers || !quant->shifts ||
-        !dnn__all_within(quant->multipliers, count, 0, INT32_MAX) ||
-        !dnn__all_within(quant->shifts, count, -31, 30))
+        !dnn__all_within(quant->multipliers, count, -1, 0, INT32_MAX) ||
+        !dnn__all_within(quant->shifts, count, -1, -31, 30))
         return DNN_ERR_MULTIPLIER;
     return quant->scales || g->epilogue.count || g->c_type == DNN_F32 ? DNN_ERR_MULTIPLIER_MIX
                                                                       : DNN_OK;
@@ -3958,9 +4086,17 @@ static inline dnn_status dnn__choose_s8(dnn__gemm *g) {
     static const dnn_quant none = {0};
     g->quant = g->quant ? g->quant : &none;
     DNN__TRY(dnn__check_ranges(g, g->quant));
-    DNN__TRY(dnn__check_multipliers(g, g->quant));
+    DNN__TRY(dnn__check_scaling(g, g->quant));
     dnn__use_method(g, &dnn__method_int);
     g->finish = dnn__finish_ints;
+    if (DNN__SAVE_FLASH || g->epilogue.count || g->quant->multipliers ||
+        dnn__b_has_zero_point(g->quant))
+        return DNN_OK;
+    if (dnn__route(g) == DNN__EXACTLY)
+        g->finishing_kernel = dnn__finishing_exactly;
+    else if (g->c_type != DNN_S32)
+        g->finishing_kernel =
+            g->c_type == DNN_F32 ? dnn__finishing_in_f32 : dnn__finishing_in_8_bits;
     return DNN_OK;
 }
 

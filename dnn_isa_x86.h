@@ -592,6 +592,11 @@ DNN__INLINE dnn__vf dnn__vf_dot_bf16(const float *words, size_t i, bool four, dn
     DNN__X86_MULTIPLY_ADD("vdpbf16ps", "v", sum, a, b);
     return sum;
 }
+
+#define DNN__ISA_HAS_BF16_STORE
+DNN__INLINE void dnn__vf_store_normal_bf16(void *p, dnn__vf v) {
+    _mm256_storeu_si256((__m256i *)p, (__m256i)_mm512_cvtneps_pbh(v));
+}
 #endif
 
 #if DNN__VECTOR_BYTES == 64

@@ -410,10 +410,6 @@ DNN__INLINE dnn__tile dnn__tile_of(size_t rows, size_t vectors, size_t last_lane
     return tile;
 }
 
-DNN__INLINE dnn__vf *dnn__tile_at(dnn__tile tile, size_t i, size_t j) {
-    return tile.sums[i * tile.vectors + j];
-}
-
 DNN__INLINE dnn__tile dnn__whole_vectors(dnn__tile tile) {
     tile.last_lanes = dnn__lanes();
     return tile;
@@ -437,36 +433,33 @@ DNN__INLINE void dnn__tile_scale(dnn__tile tile, float factor) {
         *tile.sums[i] = dnn__vf_mul(*tile.sums[i], dnn__vf_set(factor));
 }
 
+/* These walk a tile in one loop, not two: clang does not see through a loop of a single row. */
 DNN__INLINE void dnn__tile_load(dnn__tile tile, const float *from, size_t ld) {
     DNN__UNROLL
-    for (size_t i = 0; i < tile.rows; i++, from += ld) {
-        DNN__UNROLL
-        for (size_t j = 0; j < tile.vectors; j++)
-            *dnn__tile_at(tile, i, j) = dnn__tile_read(tile, from, j);
+    for (size_t at = 0; at < tile.rows * tile.vectors; at++) {
+        *tile.sums[at] = dnn__tile_read(tile, from, at % tile.vectors);
+        from += (at + 1) % tile.vectors ? 0 : ld;
     }
 }
 
 /* tile += factor * from */
 DNN__INLINE void dnn__tile_add(dnn__tile tile, float factor, const float *from, size_t ld) {
     DNN__UNROLL
-    for (size_t i = 0; i < tile.rows; i++, from += ld) {
-        DNN__UNROLL
-        for (size_t j = 0; j < tile.vectors; j++) {
-            dnn__vf *sum = dnn__tile_at(tile, i, j);
-            *sum = dnn__vf_fma_n(factor, dnn__tile_read(tile, from, j), *sum);
-        }
+    for (size_t at = 0; at < tile.rows * tile.vectors; at++) {
+        *tile.sums[at] =
+            dnn__vf_fma_n(factor, dnn__tile_read(tile, from, at % tile.vectors), *tile.sums[at]);
+        from += (at + 1) % tile.vectors ? 0 : ld;
     }
 }
 
 DNN__INLINE void dnn__tile_store(dnn__tile tile, float *to, size_t ld) {
-    size_t last = tile.vectors - 1;
     DNN__UNROLL
-    for (size_t i = 0; i < tile.rows; i++, to += ld) {
-        DNN__UNROLL
-        for (size_t j = 0; j < last; j++)
-            dnn__vf_store(to + j * dnn__lanes(), *dnn__tile_at(tile, i, j));
-        dnn__vf_store_first(to + last * dnn__lanes(), *dnn__tile_at(tile, i, last),
-                            tile.last_lanes);
+    for (size_t at = 0; at < tile.rows * tile.vectors; at++) {
+        size_t j = at % tile.vectors;
+        if (j + 1 < tile.vectors)
+            dnn__vf_store(to + j * dnn__lanes(), *tile.sums[at]);
+        else
+            dnn__vf_store_first(to + j * dnn__lanes(), *tile.sums[at], tile.last_lanes), to += ld;
     }
 }
 
@@ -528,13 +521,10 @@ DNN__INLINE void dnn__step_floats(dnn__tile tile, dnn__step step) {
             dnn__vf_store(*tile.copy, *row[j]), *tile.copy += dnn__lanes();
     }
     DNN__UNROLL
-    for (size_t i = 0; i < tile.rows; i++) {
-        DNN__UNROLL
-        for (size_t j = 0; j < tile.vectors; j++) {
-            dnn__vf *sum = dnn__tile_at(tile, i, j);
-            *sum = step.fast ? dnn__vf_fma_lane(step.a[i] + step.p, step.index, *row[j], *sum)
-                             : dnn__vf_fma_n(step.a[i][step.p], *row[j], *sum);
-        }
+    for (size_t at = 0; at < tile.rows * tile.vectors; at++) {
+        const float *a = step.a[at / tile.vectors] + step.p;
+        dnn__vf *sum = tile.sums[at], *b = row[at % tile.vectors];
+        *sum = step.fast ? dnn__vf_fma_lane(a, step.index, *b, *sum) : dnn__vf_fma_n(*a, *b, *sum);
     }
 }
 
@@ -719,6 +709,7 @@ DNN__INLINE void dnn__grid_set_cols(dnn__grid *grid, size_t col, size_t col_end,
 DNN__INLINE void dnn__transpose_inline(float *to, size_t ld_to, const float *from, size_t ld,
                                        size_t rows, size_t cols) {
     if (rows < DNN__SQUARE || cols < DNN__SQUARE) {
+        DNN__ROLLED
         for (size_t i = 0; i < rows; i++) {
             DNN__ROLLED
             for (size_t j = 0; j < cols; j++)
@@ -726,7 +717,9 @@ DNN__INLINE void dnn__transpose_inline(float *to, size_t ld_to, const float *fro
         }
         return;
     }
+    DNN__ROLLED
     for (size_t row = 0; row < rows; row += DNN__SQUARE) {
+        DNN__ROLLED
         for (size_t col = 0; col < cols; col += DNN__SQUARE) {
             size_t i = dnn__min(row, rows - DNN__SQUARE), j = dnn__min(col, cols - DNN__SQUARE);
             dnn__transpose_square(to + j * ld_to + i, ld_to, from + i * ld + j, ld);
@@ -768,6 +761,7 @@ DNN__INLINE void dnn__inline_block(dnn__grid *grid, size_t m, size_t n, const fl
 }
 
 DNN__INLINE void dnn__scale_output(size_t m, size_t n, float beta, float *c, size_t ldc) {
+    DNN__ROLLED
     for (size_t i = 0; i < m && beta != 1; i++) {
         DNN__ROLLED
         for (size_t j = 0; j < n; j += dnn__lanes()) {
@@ -1356,6 +1350,7 @@ struct dnn__product {
  */
 DNN__NOINLINE void dnn__copy_padded(float *to, const float *from, size_t ld, size_t rows,
                                     size_t count, size_t padded) {
+    DNN__ROLLED
     for (size_t i = 0; i < rows; i++, to += padded, from += ld) {
         DNN__ROLLED
         for (size_t j = 0; j < padded; j += dnn__lanes())
@@ -1545,6 +1540,7 @@ DNN__NOINLINE void dnn__stream_rows_of_b(dnn__product *x) {
                  ldc = x->call.grid.ldc;
     const size_t rows = x->rows, full = x->cols - x->cols % dnn__nr();
     const bool fetch = dnn__needs_prefetch(rows);
+    DNN__ROLLED
     for (size_t j = 0; j < full; j += dnn__nr()) {
         const float *a = x->a;
         float *c = x->c + j;
@@ -1557,11 +1553,9 @@ DNN__NOINLINE void dnn__stream_rows_of_b(dnn__product *x) {
         for (size_t i = 0; i < rows; i++, a += lda, c += ldc) {
             dnn__tile_load(sum, c, 0);
             DNN__UNROLL
-            for (size_t p = 0; p < piece.rows; p++) {
-                DNN__UNROLL
-                for (size_t v = 0; v < piece.vectors; v++)
-                    *row[v] = dnn__vf_accumulate(dnn__vf_set(a[p * a_step]),
-                                                 *dnn__tile_at(piece, p, v), *row[v]);
+            for (size_t at = 0; at < piece.rows * piece.vectors; at++) {
+                dnn__vf *v = row[at % piece.vectors];
+                *v = dnn__vf_accumulate(dnn__vf_set(a[at / piece.vectors * a_step]), *held[at], *v);
             }
             dnn__tile_store(sum, c, 0);
         }
@@ -1601,6 +1595,7 @@ DNN__NOINLINE void dnn__pack_panels(float *to, size_t panel_stride, const dnn__p
     for (size_t first = 0; first < depth; first += band) {
         size_t end = dnn__min(depth, first + band);
         float *panel = to;
+        DNN__ROLLED
         for (size_t j = 0; j < full; j += nr, panel += panel_stride) {
             DNN__ROLLED
             for (size_t p = first; p < end; p++) {
@@ -2192,12 +2187,9 @@ DNN__INLINE void dnn__dot_step(dnn__tile tile, const dnn__dots *dots, size_t p) 
     for (size_t j = 0; j < tile.vectors; j++)
         *many[j] = dnn__vf_load_first(dots->many[j] + p, tile.last_lanes);
     DNN__UNROLL
-    for (size_t i = 0; i < tile.rows; i++) {
-        dnn__vf few = dnn__vf_load_first(dots->few[i] + p, tile.last_lanes);
-        DNN__UNROLL
-        for (size_t j = 0; j < tile.vectors; j++)
-            *dnn__tile_at(tile, i, j) =
-                dnn__vf_accumulate(few, *many[j], *dnn__tile_at(tile, i, j));
+    for (size_t at = 0; at < tile.rows * tile.vectors; at++) {
+        dnn__vf few = dnn__vf_load_first(dots->few[at / tile.vectors] + p, tile.last_lanes);
+        *tile.sums[at] = dnn__vf_accumulate(few, *many[at % tile.vectors], *tile.sums[at]);
     }
 }
 

@@ -212,14 +212,17 @@ DNN__INLINE dnn__vf dnn__vf_fma_n(float a, dnn__vf b, dnn__vf c) {
 }
 
 /* The lane is part of the instruction. The compiler merges the loads of the same four values. */
+#define DNN__ARM_BY_LANE(instruction, sum, b, four, i)                                             \
+    switch (i) {                                                                                   \
+    case 0: instruction(sum, b, four, 0); break;                                                   \
+    case 1: instruction(sum, b, four, 1); break;                                                   \
+    case 2: instruction(sum, b, four, 2); break;                                                   \
+    default: instruction(sum, b, four, 3); break;                                                  \
+    }
+
 DNN__INLINE dnn__vf dnn__vf_fma_lane(const float *four, size_t i, dnn__vf b, dnn__vf c) {
     dnn__vf a = dnn__arm_load_four(four);
-    switch (i) {
-    case 0: DNN__ARM_FMA_LANE(c, b, a, 0); break;
-    case 1: DNN__ARM_FMA_LANE(c, b, a, 1); break;
-    case 2: DNN__ARM_FMA_LANE(c, b, a, 2); break;
-    default: DNN__ARM_FMA_LANE(c, b, a, 3); break;
-    }
+    DNN__ARM_BY_LANE(DNN__ARM_FMA_LANE, c, b, a, i)
     return c;
 }
 
@@ -236,6 +239,399 @@ DNN__INLINE void dnn__transpose_square(float *to, size_t ld_to, const float *fro
     vst1q_f32(to + 2 * ld_to, cols23.val[0]);
     vst1q_f32(to + 3 * ld_to, cols23.val[1]);
 }
+
+#ifdef __ARM_FEATURE_SVE
+/* ---- Integers and f16 on SVE ----------------------------------------------------------------- */
+#define DNN__SVE(name, ...) sv##name##_x(dnn__sve_all(), __VA_ARGS__)
+typedef svint32_t dnn__vi;
+
+DNN__INLINE dnn__vi dnn__vi_set(int32_t x) { return svdup_n_s32(x); }
+DNN__INLINE dnn__vi dnn__vi_add(dnn__vi a, dnn__vi b) { return DNN__SVE(add, a, b); }
+DNN__INLINE dnn__vi dnn__vi_sub(dnn__vi a, dnn__vi b) { return DNN__SVE(sub, a, b); }
+DNN__INLINE dnn__vi dnn__vi_mul(dnn__vi a, dnn__vi b) { return DNN__SVE(mul, a, b); }
+DNN__INLINE dnn__vi dnn__vi_mul_high(dnn__vi a, dnn__vi b) { return DNN__SVE(mulh, a, b); }
+DNN__INLINE dnn__vi dnn__vi_and(dnn__vi a, dnn__vi b) { return DNN__SVE(and, a, b); }
+DNN__INLINE dnn__vi dnn__vi_or(dnn__vi a, dnn__vi b) { return DNN__SVE(orr, a, b); }
+DNN__INLINE dnn__vi dnn__vi_xor(dnn__vi a, dnn__vi b) { return DNN__SVE(eor, a, b); }
+DNN__INLINE dnn__vi dnn__vi_min(dnn__vi a, dnn__vi b) { return DNN__SVE(min, a, b); }
+DNN__INLINE dnn__vi dnn__vi_max(dnn__vi a, dnn__vi b) { return DNN__SVE(max, a, b); }
+DNN__INLINE dnn__vi dnn__vi_left(dnn__vi v, int n) { return DNN__SVE(lsl, v, (uint32_t)n); }
+DNN__INLINE dnn__vi dnn__vi_right(dnn__vi v, int n) { return DNN__SVE(asr, v, (uint32_t)n); }
+DNN__INLINE int32_t dnn__vi_sum(dnn__vi v) { return (int32_t)svaddv_s32(dnn__sve_all(), v); }
+DNN__INLINE dnn__vi dnn__vi_bits(dnn__vf f) { return svreinterpret_s32(f); }
+DNN__INLINE dnn__vf dnn__vf_from_bits(dnn__vi v) { return svreinterpret_f32(v); }
+DNN__INLINE dnn__vf dnn__vf_from_int(dnn__vi v) { return DNN__SVE(cvt_f32, v); }
+DNN__INLINE dnn__vi dnn__vi_from_float(dnn__vf f) { return DNN__SVE(cvt_s32, dnn__vf_round(f)); }
+
+DNN__INLINE dnn__vi dnn__vi_right_unsigned(dnn__vi v, int n) {
+    return svreinterpret_s32(DNN__SVE(lsr, svreinterpret_u32(v), (uint32_t)n));
+}
+DNN__INLINE dnn__vi dnn__vi_left_each(dnn__vi v, dnn__vi n) {
+    return DNN__SVE(lsl, v, svreinterpret_u32(n));
+}
+DNN__INLINE dnn__vi dnn__vi_right_each(dnn__vi v, dnn__vi n) {
+    return DNN__SVE(asr, v, svreinterpret_u32(n));
+}
+
+DNN__INLINE dnn__vi dnn__vi_if_less(dnn__vi a, dnn__vi b, dnn__vi then, dnn__vi otherwise) {
+    return svsel_s32(svcmplt_s32(dnn__sve_all(), a, b), then, otherwise);
+}
+
+/* As bytes, which may alias anything and lie anywhere. */
+DNN__INLINE svbool_t dnn__sve_bytes_of(size_t count) {
+    bool whole = DNN__IS_LITERAL(count == dnn__lanes()) && count == dnn__lanes();
+    return whole ? svptrue_b8() : svwhilelt_b8_u64(0, 4 * count);
+}
+
+DNN__INLINE dnn__vi dnn__vi_load(const void *p, size_t count) {
+    return svreinterpret_s32(svld1_u8(dnn__sve_bytes_of(count), (const uint8_t *)p));
+}
+DNN__INLINE dnn__vi dnn__vi_load_u8(const void *p, size_t count) {
+    return svld1ub_s32(dnn__sve_first(count), (const uint8_t *)p);
+}
+DNN__INLINE dnn__vi dnn__vi_load_s8(const void *p, size_t count) {
+    return svld1sb_s32(dnn__sve_first(count), (const int8_t *)p);
+}
+DNN__INLINE dnn__vi dnn__vi_load_u16(const void *p, size_t count) {
+    return svld1uh_s32(dnn__sve_first(count), (const uint16_t *)p);
+}
+
+DNN__INLINE void dnn__vi_store(void *p, dnn__vi v, size_t count) {
+    svst1_u8(dnn__sve_bytes_of(count), (uint8_t *)p, svreinterpret_u8(v));
+}
+DNN__INLINE void dnn__vi_store_8(void *p, dnn__vi v, size_t count) {
+    svst1b_s32(dnn__sve_first(count), (int8_t *)p, v);
+}
+DNN__INLINE void dnn__vi_store_16(void *p, dnn__vi v, size_t count) {
+    svst1h_s32(dnn__sve_first(count), (int16_t *)p, v);
+}
+
+#define DNN__F16_KERNEL "fcvt"
+
+DNN__INLINE dnn__vf dnn__vf_load_f16(const void *p, size_t count) {
+    return DNN__SVE(cvt_f32, svreinterpret_f16(dnn__vi_load_u16(p, count)));
+}
+
+DNN__INLINE void dnn__vf_store_f16(void *p, dnn__vf v, size_t count) {
+    dnn__vi_store_16(p, svreinterpret_s32(DNN__SVE(cvt_f16, v)), count);
+}
+
+/* dnn__arm_load_four for words of any type. */
+DNN__INLINE dnn__vi dnn__arm_load_words(const void *p) {
+#ifdef __clang__
+    int32_t words[4];
+    memcpy(words, p, sizeof words);
+    return svdupq_n_s32(words[0], words[1], words[2], words[3]);
+#else
+    return svreinterpret_s32(svld1rq_u8(svptrue_b8(), (const uint8_t *)p));
+#endif
+}
+
+#else
+/* ---- Integers and f16 on NEON ---------------------------------------------------------------- */
+
+/* To gcc the signed intrinsics are C's operators, which must not overflow. */
+#define DNN__NEON_WRAPPING(a, op, b) ((dnn__vi)((uint32x4_t)(a)op(uint32x4_t)(b)))
+typedef int32x4_t dnn__vi;
+
+DNN__INLINE dnn__vi dnn__vi_set(int32_t x) { return vdupq_n_s32(x); }
+DNN__INLINE dnn__vi dnn__vi_add(dnn__vi a, dnn__vi b) { return DNN__NEON_WRAPPING(a, +, b); }
+DNN__INLINE dnn__vi dnn__vi_sub(dnn__vi a, dnn__vi b) { return DNN__NEON_WRAPPING(a, -, b); }
+DNN__INLINE dnn__vi dnn__vi_mul(dnn__vi a, dnn__vi b) { return DNN__NEON_WRAPPING(a, *, b); }
+DNN__INLINE dnn__vi dnn__vi_and(dnn__vi a, dnn__vi b) { return a & b; }
+DNN__INLINE dnn__vi dnn__vi_or(dnn__vi a, dnn__vi b) { return a | b; }
+DNN__INLINE dnn__vi dnn__vi_xor(dnn__vi a, dnn__vi b) { return a ^ b; }
+DNN__INLINE dnn__vi dnn__vi_min(dnn__vi a, dnn__vi b) { return vminq_s32(a, b); }
+DNN__INLINE dnn__vi dnn__vi_max(dnn__vi a, dnn__vi b) { return vmaxq_s32(a, b); }
+DNN__INLINE dnn__vi dnn__vi_left(dnn__vi v, int n) { return (dnn__vi)((uint32x4_t)v << n); }
+DNN__INLINE dnn__vi dnn__vi_right(dnn__vi v, int n) { return v >> n; }
+DNN__INLINE dnn__vi dnn__vi_left_each(dnn__vi v, dnn__vi n) { return vshlq_s32(v, n); }
+DNN__INLINE dnn__vi dnn__vi_right_each(dnn__vi v, dnn__vi n) { return vshlq_s32(v, -n); }
+DNN__INLINE dnn__vi dnn__vi_bits(dnn__vf f) { return (dnn__vi)f; }
+DNN__INLINE dnn__vf dnn__vf_from_bits(dnn__vi v) { return (dnn__vf)v; }
+DNN__INLINE dnn__vf dnn__vf_from_int(dnn__vi v) { return vcvtq_f32_s32(v); }
+
+DNN__INLINE dnn__vi dnn__vi_right_unsigned(dnn__vi v, int n) {
+    return (dnn__vi)((uint32x4_t)v >> n);
+}
+
+DNN__INLINE dnn__vi dnn__vi_mul_high(dnn__vi a, dnn__vi b) {
+    int64x2_t low = vmull_s32(vget_low_s32(a), vget_low_s32(b));
+    int64x2_t high = vmull_s32(vget_high_s32(a), vget_high_s32(b));
+    return vuzpq_s32((dnn__vi)low, (dnn__vi)high).val[1];
+}
+
+DNN__INLINE dnn__vi dnn__vi_if_less(dnn__vi a, dnn__vi b, dnn__vi then, dnn__vi otherwise) {
+    return vbslq_s32(vcltq_s32(a, b), then, otherwise);
+}
+
+DNN__INLINE int32_t dnn__vi_sum(dnn__vi v) {
+    int32x2_t two = vpadd_s32(vget_low_s32(v), vget_high_s32(v));
+    return vget_lane_s32(vpadd_s32(two, two), 0);
+}
+
+#ifdef __aarch64__
+DNN__INLINE dnn__vi dnn__vi_from_float(dnn__vf f) { return vcvtnq_s32_f32(f); }
+#else
+/* ARMv7 only truncates. From 2^23 up a float has no fraction, so adding that much rounds it. */
+DNN__INLINE dnn__vi dnn__vi_from_float(dnn__vf f) {
+    dnn__vf whole = dnn__vf_set(8388608.0F);
+    dnn__vi size = dnn__vi_sub((dnn__vi)dnn__vf_add(dnn__vf_abs(f), whole), (dnn__vi)whole);
+    dnn__vi rounded = dnn__vi_if_less((dnn__vi)f, dnn__vi_set(0), -size, size);
+    return vbslq_s32(vcaltq_f32(f, whole), rounded, vcvtq_s32_f32(f));
+}
+#endif
+
+/* `count` lanes of so many bytes each, side by side from the start of a register. Only the end of a
+ * row is partial, and it goes by way of the stack. */
+DNN__INLINE uint8x16_t dnn__neon_read(const void *p, size_t count, size_t bytes) {
+    uint8_t part[16];
+    if (!DNN__LIKELY(count >= 4)) {
+        memset(part, 0, sizeof part);
+        p = memcpy(part, p, count * bytes);
+    }
+    if (bytes == 1)
+        return (uint8x16_t)dnn__vi_set(dnn__word(p));
+    return bytes == 2 ? vcombine_u8(vld1_u8((const uint8_t *)p), vdup_n_u8(0))
+                      : vld1q_u8((const uint8_t *)p);
+}
+
+DNN__INLINE void dnn__neon_write(void *p, uint8x16_t v, size_t count, size_t bytes) {
+    uint8_t part[16];
+    int32_t word = vgetq_lane_s32((dnn__vi)v, 0);
+    if (!DNN__LIKELY(count >= 4)) {
+        vst1q_u8(part, v);
+        memcpy(p, part, count * bytes);
+    } else if (bytes == 1) {
+        memcpy(p, &word, sizeof word);
+    } else if (bytes == 2) {
+        vst1_u8((uint8_t *)p, vget_low_u8(v));
+    } else {
+        vst1q_u8((uint8_t *)p, v);
+    }
+}
+
+DNN__INLINE uint16x4_t dnn__neon_load_16(const void *p, size_t count) {
+    return (uint16x4_t)vget_low_u8(dnn__neon_read(p, count, 2));
+}
+
+DNN__INLINE void dnn__neon_store_16(void *p, uint16x4_t halves, size_t count) {
+    dnn__neon_write(p, (uint8x16_t)vcombine_u16(halves, halves), count, 2);
+}
+
+DNN__INLINE dnn__vi dnn__vi_load(const void *p, size_t count) {
+    return (dnn__vi)dnn__neon_read(p, count, 4);
+}
+DNN__INLINE dnn__vi dnn__vi_load_u8(const void *p, size_t count) {
+    return (dnn__vi)vmovl_u16(vget_low_u16(vmovl_u8(vget_low_u8(dnn__neon_read(p, count, 1)))));
+}
+DNN__INLINE dnn__vi dnn__vi_load_s8(const void *p, size_t count) {
+    return vmovl_s16(vget_low_s16(vmovl_s8((int8x8_t)vget_low_u8(dnn__neon_read(p, count, 1)))));
+}
+DNN__INLINE dnn__vi dnn__vi_load_u16(const void *p, size_t count) {
+    return (dnn__vi)vmovl_u16(dnn__neon_load_16(p, count));
+}
+
+DNN__INLINE void dnn__vi_store(void *p, dnn__vi v, size_t count) {
+    dnn__neon_write(p, (uint8x16_t)v, count, 4);
+}
+DNN__INLINE void dnn__vi_store_8(void *p, dnn__vi v, size_t count) {
+    int8x8_t bytes = vmovn_s16(vcombine_s16(vmovn_s32(v), vdup_n_s16(0)));
+    dnn__neon_write(p, (uint8x16_t)vcombine_s8(bytes, bytes), count, 1);
+}
+DNN__INLINE void dnn__vi_store_16(void *p, dnn__vi v, size_t count) {
+    dnn__neon_store_16(p, (uint16x4_t)vmovn_s32(v), count);
+}
+
+/* Assembly, because on ARMv7 gcc has the intrinsics only under -mfp16-format. */
+#if __ARM_FP & 2
+#define DNN__F16_KERNEL "fcvt"
+#ifdef __aarch64__
+#define DNN__NEON_FROM_F16 "fcvtl %0.4s, %1.4h"
+#define DNN__NEON_TO_F16 "fcvtn %0.4h, %1.4s"
+#else
+#define DNN__NEON_FROM_F16 "vcvt.f32.f16 %q0, %P1"
+#define DNN__NEON_TO_F16 "vcvt.f16.f32 %P0, %q1"
+#endif
+
+DNN__INLINE dnn__vf dnn__vf_load_f16(const void *p, size_t count) {
+    dnn__vf v;
+    __asm__(DNN__NEON_FROM_F16 : "=w"(v) : "w"(dnn__neon_load_16(p, count)));
+    return v;
+}
+
+DNN__INLINE void dnn__vf_store_f16(void *p, dnn__vf v, size_t count) {
+    uint16x4_t halves;
+    __asm__(DNN__NEON_TO_F16 : "=w"(halves) : "w"(v));
+    dnn__neon_store_16(p, halves, count);
+}
+#endif
+
+DNN__INLINE dnn__vi dnn__arm_load_words(const void *p) { return dnn__vi_load(p, 4); }
+#endif
+
+/* ---- Dot products ---------------------------------------------------------------------------- */
+
+#ifdef __ARM_FEATURE_SVE
+#define DNN__SVE_OR_NEON(sve, neon) sve
+#else
+#define DNN__SVE_OR_NEON(sve, neon) neon
+#endif
+
+/* Volatile for gcc, as above. Clang would then load A again for each instruction. */
+#ifdef __clang__
+#define DNN__ARM_ASM __asm__
+#else
+#define DNN__ARM_ASM __asm__ volatile
+#endif
+
+/* sum += b times one word of `four`, in an instruction whose SVE and NEON forms are given. */
+#define DNN__ARM_DOT_LANE(sve, neon, sum, b, four, lane)                                           \
+    DNN__ARM_ASM(DNN__SVE_OR_NEON(sve, neon) "[" #lane "]"                                         \
+                 : "+w"(sum)                                                                       \
+                 : "w"(b), DNN__SVE_OR_NEON("y", "w")(four))
+#define DNN__ARM_SDOT(...)                                                                         \
+    DNN__ARM_DOT_LANE("sdot %0.s, %1.b, %2.b", "sdot %0.4s, %1.16b, %2.4b", __VA_ARGS__)
+#define DNN__ARM_USDOT(...)                                                                        \
+    DNN__ARM_DOT_LANE("usdot %0.s, %1.b, %2.b", "usdot %0.4s, %1.16b, %2.4b", __VA_ARGS__)
+#define DNN__ARM_BFDOT(...)                                                                        \
+    DNN__ARM_DOT_LANE("bfdot %0.s, %1.h, %2.h", "bfdot %0.4s, %1.8h, %2.2h", __VA_ARGS__)
+
+/* A register whose lane i is words[i]. */
+DNN__INLINE dnn__vi dnn__arm_words(const float *words, size_t i, bool four) {
+    return four ? dnn__arm_load_words(words) : dnn__vi_set(dnn__word(words + i));
+}
+
+#if defined(__aarch64__) && defined(__ARM_FEATURE_MATMUL_INT8)
+/* In each 128 bits, SMMLA multiplies 2 rows of 8 by 2 columns, and gives 2 rows of 2 sums. */
+#define DNN__INT_KERNEL "i8mm"
+#define DNN__INT_A DNN_S8
+#define DNN__INT_GROUP 8
+#define DNN__INT_ACCUMULATORS 24 /* 6 rows by 4 vectors, since two rows of A share a register */
+
+/* One of the instructions that shuffle two vectors, on lanes of 64 bits. */
+#define DNN__ARM_SHUFFLE_64(name, a, b)                                                            \
+    DNN__SVE_OR_NEON(svreinterpret_s32(sv##name(svreinterpret_s64(a), svreinterpret_s64(b))),      \
+                     (dnn__vi)v##name##q_s64((int64x2_t)(a), (int64x2_t)(b)))
+
+DNN__INLINE dnn__vi dnn__arm_repeat_64(const void *p) {
+    int64_t pair;
+    memcpy(&pair, p, sizeof pair);
+    return DNN__SVE_OR_NEON(svreinterpret_s32(svdup_n_s64(pair)), (dnn__vi)vdupq_n_s64(pair));
+}
+
+DNN__INLINE dnn__vi dnn__vi_load_weights(const void *p) { return dnn__vi_load(p, dnn__lanes()); }
+
+DNN__INLINE dnn__vi dnn__vi_load_rows(const float *upper, const float *lower) {
+    return DNN__ARM_SHUFFLE_64(zip1, dnn__arm_repeat_64(upper), dnn__arm_repeat_64(lower));
+}
+
+DNN__INLINE dnn__vi dnn__vi_dot_rows(dnn__vi rows, dnn__vi b, dnn__vi sum) {
+    DNN__ARM_ASM(DNN__SVE_OR_NEON("smmla %0.s, %1.b, %2.b", "smmla %0.4s, %1.16b, %2.16b")
+                 : "+w"(sum)
+                 : "w"(rows), "w"(b));
+    return sum;
+}
+
+DNN__INLINE void dnn__vi_untangle(dnn__vi *left, dnn__vi *right) {
+    dnn__vi upper = DNN__ARM_SHUFFLE_64(uzp1, *left, *right);
+    *right = DNN__ARM_SHUFFLE_64(uzp2, *left, *right);
+    *left = upper;
+}
+
+DNN__INLINE void dnn__vi_store_zipped(void *p, dnn__vi x, dnn__vi y, size_t count) {
+    size_t first = 2 * count < dnn__lanes() ? 2 * count : dnn__lanes();
+    dnn__vi_store(p, DNN__SVE_OR_NEON(svzip1, vzip1q_s32)(x, y), first);
+    if (first < 2 * count)
+        dnn__vi_store((char *)p + 4 * first, DNN__SVE_OR_NEON(svzip2, vzip2q_s32)(x, y),
+                      2 * count - first);
+}
+
+#define DNN__CODE_OFFSET 0
+DNN__INLINE dnn__vi dnn__vi_dot_codes(const void *word, bool nibbles, dnn__vi codes, dnn__vi sum) {
+    (void)nibbles;
+    DNN__ARM_USDOT(sum, codes, dnn__vi_set(dnn__word(word)), 0);
+    return sum;
+}
+
+#else
+/* The other instructions want one sign on both sides. Flipping a code's top bit takes off 128. */
+#define DNN__CODE_OFFSET 128
+DNN__INLINE dnn__vi dnn__arm_signed_codes(dnn__vi codes, bool nibbles) {
+    return nibbles ? codes : dnn__vi_xor(codes, dnn__vi_set(~0x7F7F7F7F));
+}
+
+#if defined(__ARM_FEATURE_SVE) || (defined(__aarch64__) && defined(__ARM_FEATURE_DOTPROD))
+#define DNN__INT_KERNEL "sdot"
+#define DNN__INT_A DNN_S8
+#define DNN__INT_GROUP 4
+#define DNN__ARM_INT_LANE DNN__ARM_SDOT
+
+DNN__INLINE dnn__vi dnn__vi_load_weights(const void *p) { return dnn__vi_load(p, dnn__lanes()); }
+
+DNN__INLINE dnn__vi dnn__vi_dot_codes(const void *word, bool nibbles, dnn__vi codes, dnn__vi sum) {
+    DNN__ARM_SDOT(sum, dnn__arm_signed_codes(codes, nibbles), dnn__vi_set(dnn__word(word)), 0);
+    return sum;
+}
+
+#else
+/* Two widening multiply-adds, each of half a register of B by half a word of A. */
+#define DNN__INT_KERNEL "smlal"
+#define DNN__INT_A DNN__S16
+#define DNN__INT_GROUP 2
+
+#ifdef __aarch64__
+#define DNN__ARM_SMLAL(lane)                                                                       \
+    "smlal %0.4s, %1.4h, %2.h[2 * " #lane "]\n\tsmlal2 %0.4s, %1.8h, %2.h[2 * " #lane " + 1]"
+#else
+#define DNN__ARMV7_SMLAL(low, high) "vmlal.s16 %q0, %e1, " low "\n\tvmlal.s16 %q0, %f1, " high
+#define DNN__ARMV7_SMLAL_0 DNN__ARMV7_SMLAL("%e2[0]", "%e2[1]")
+#define DNN__ARMV7_SMLAL_1 DNN__ARMV7_SMLAL("%e2[2]", "%e2[3]")
+#define DNN__ARMV7_SMLAL_2 DNN__ARMV7_SMLAL("%f2[0]", "%f2[1]")
+#define DNN__ARMV7_SMLAL_3 DNN__ARMV7_SMLAL("%f2[2]", "%f2[3]")
+#define DNN__ARM_SMLAL(lane) DNN__ARMV7_SMLAL_##lane
+#endif
+#define DNN__ARM_INT_LANE(sum, b, four, lane)                                                      \
+    DNN__ARM_ASM(DNN__ARM_SMLAL(lane) : "+&w"(sum) : "w"(b), "x"(four))
+
+/* As s16: the first value of each column's pair, and then the second of each. */
+DNN__INLINE dnn__vi dnn__vi_load_weights(const void *p) {
+    const int8x8_t order = {0, 2, 4, 6, 1, 3, 5, 7};
+    return (dnn__vi)vmovl_s8(vtbl1_s8(vld1_s8((const int8_t *)p), order));
+}
+
+/* With no -128 in the word, two products fit in 16 bits. */
+DNN__INLINE dnn__vi dnn__vi_dot_codes(const void *word, bool nibbles, dnn__vi codes, dnn__vi sum) {
+    int8x8_t a = (int8x8_t)vdup_n_s32(dnn__word(word));
+    int8x16_t b = (int8x16_t)dnn__arm_signed_codes(codes, nibbles);
+    int16x8_t low = vmull_s8(vget_low_s8(b), a), high = vmull_s8(vget_high_s8(b), a);
+#ifdef __aarch64__
+    return vpadalq_s16(sum, vpaddq_s16(low, high));
+#else
+    return vpadalq_s16(sum, vcombine_s16(vpadd_s16(vget_low_s16(low), vget_high_s16(low)),
+                                         vpadd_s16(vget_low_s16(high), vget_high_s16(high))));
+#endif
+}
+#endif
+
+DNN__INLINE dnn__vi dnn__vi_dot(const float *words, size_t i, bool four, dnn__vi b, dnn__vi sum) {
+    dnn__vi a = dnn__arm_words(words, i, four);
+    DNN__ARM_BY_LANE(DNN__ARM_INT_LANE, sum, b, a, i)
+    return sum;
+}
+#endif
+
+#if defined(__aarch64__) && defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC)
+/* Whatever the thread's mode, BFDOT rounds to odd and takes subnormals for 0. */
+#define DNN__BF16_KERNEL "bfdot"
+
+DNN__INLINE dnn__vf dnn__vf_dot_bf16(const float *words, size_t i, bool four, dnn__vi b,
+                                     dnn__vf sum) {
+    dnn__vi a = dnn__arm_words(words, i, four);
+    DNN__ARM_BY_LANE(DNN__ARM_BFDOT, sum, b, a, i)
+    return sum;
+}
+#endif
 
 /* ---- The processor --------------------------------------------------------------------------- */
 
@@ -312,6 +708,10 @@ static const struct dnn__arm_extension {
     {DNN__ARM_USES(__ARM_FEATURE_FRINT), 32 + 8, 0},
     {DNN__ARM_USES(__ARM_FEATURE_MATMUL_INT8), 32 + 13, DNN_CPU_ARM_I8MM},
     {DNN__ARM_USES(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC), 32 + 14, DNN_CPU_ARM_BF16},
+#ifdef __ARM_FEATURE_SVE /* their SVE forms */
+    {DNN__ARM_USES(__ARM_FEATURE_MATMUL_INT8), 32 + 9, 0},
+    {DNN__ARM_USES(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC), 32 + 12, 0},
+#endif
 #else
     {true, 12, DNN_CPU_NEON},
     {DNN__ARM_USES(__ARM_FEATURE_FMA), 16, 0},

@@ -11,8 +11,7 @@
 
 #include <riscv_vector.h>
 
-/* ---- 16 groups of two registers
- * ------------------------------------------------------------------
+/* ---- 16 groups of two registers -----------------------------------------------------------------
  *
  * A group halves the instructions for the same work, which matters on cores that issue few. A's
  * values need no vector registers: the multiply-add takes them from scalar ones. */
@@ -102,6 +101,138 @@ DNN__INLINE void dnn__transpose_square(float *to, size_t ld_to, const float *fro
     }
 }
 
+/* ---- Integers -------------------------------------------------------------------------------- */
+
+/* The same bits as another type. One step changes either the width of a lane or its kind. */
+#define DNN__RVV_AS(type, v) __riscv_vreinterpret_##type(v)
+typedef vint32m2_t dnn__vi;
+
+DNN__INLINE dnn__vi dnn__vi_set(int32_t x) { return DNN__RVV(vmv_v_x_i32m2, x); }
+DNN__INLINE dnn__vi dnn__vi_add(dnn__vi a, dnn__vi b) { return DNN__RVV(vadd, a, b); }
+DNN__INLINE dnn__vi dnn__vi_sub(dnn__vi a, dnn__vi b) { return DNN__RVV(vsub, a, b); }
+DNN__INLINE dnn__vi dnn__vi_mul(dnn__vi a, dnn__vi b) { return DNN__RVV(vmul, a, b); }
+DNN__INLINE dnn__vi dnn__vi_mul_high(dnn__vi a, dnn__vi b) { return DNN__RVV(vmulh, a, b); }
+DNN__INLINE dnn__vi dnn__vi_and(dnn__vi a, dnn__vi b) { return DNN__RVV(vand, a, b); }
+DNN__INLINE dnn__vi dnn__vi_or(dnn__vi a, dnn__vi b) { return DNN__RVV(vor, a, b); }
+DNN__INLINE dnn__vi dnn__vi_xor(dnn__vi a, dnn__vi b) { return DNN__RVV(vxor, a, b); }
+DNN__INLINE dnn__vi dnn__vi_min(dnn__vi a, dnn__vi b) { return DNN__RVV(vmin, a, b); }
+DNN__INLINE dnn__vi dnn__vi_max(dnn__vi a, dnn__vi b) { return DNN__RVV(vmax, a, b); }
+DNN__INLINE dnn__vi dnn__vi_left(dnn__vi v, int n) { return DNN__RVV(vsll, v, (size_t)n); }
+DNN__INLINE dnn__vi dnn__vi_right(dnn__vi v, int n) { return DNN__RVV(vsra, v, (size_t)n); }
+DNN__INLINE dnn__vi dnn__vi_bits(dnn__vf f) { return DNN__RVV_AS(i32m2, f); }
+DNN__INLINE dnn__vf dnn__vf_from_bits(dnn__vi v) { return DNN__RVV_AS(f32m2, v); }
+DNN__INLINE dnn__vf dnn__vf_from_int(dnn__vi v) { return DNN__RVV(vfcvt_f_x_v_f32m2, v); }
+DNN__INLINE dnn__vi dnn__vi_from_float(dnn__vf f) { return DNN__RVV(vfcvt_x_f_v_i32m2, f); }
+
+DNN__INLINE dnn__vi dnn__vi_right_unsigned(dnn__vi v, int n) {
+    return DNN__RVV_AS(i32m2, DNN__RVV(vsrl, DNN__RVV_AS(u32m2, v), (size_t)n));
+}
+DNN__INLINE dnn__vi dnn__vi_left_each(dnn__vi v, dnn__vi n) {
+    return DNN__RVV(vsll, v, DNN__RVV_AS(u32m2, n));
+}
+DNN__INLINE dnn__vi dnn__vi_right_each(dnn__vi v, dnn__vi n) {
+    return DNN__RVV(vsra, v, DNN__RVV_AS(u32m2, n));
+}
+
+DNN__INLINE dnn__vi dnn__vi_if_less(dnn__vi a, dnn__vi b, dnn__vi then, dnn__vi otherwise) {
+    return DNN__RVV(vmerge, otherwise, then, DNN__RVV(vmslt, a, b));
+}
+
+DNN__INLINE int32_t dnn__vi_sum(dnn__vi v) {
+    return __riscv_vmv_x(DNN__RVV(vredsum, v, __riscv_vmv_s_x_i32m1(0, 1)));
+}
+
+/* ---- Narrow loads and stores ----------------------------------------------------------------- */
+
+/* What a load of `count` lanes goes over: zeros, unless it is known to leave none of them. */
+DNN__INLINE dnn__vi dnn__rvv_tail(size_t count) {
+    bool whole = DNN__IS_LITERAL(count == dnn__lanes()) && count == dnn__lanes();
+    return whole ? __riscv_vundefined_i32m2() : dnn__vi_set(0);
+}
+
+/* These two move bytes, since a CPU may trap on a misaligned element. */
+DNN__INLINE dnn__vi dnn__vi_load(const void *p, size_t count) {
+    vint8m2_t tail = DNN__RVV_AS(i8m2, dnn__rvv_tail(count));
+    return DNN__RVV_AS(i32m2, __riscv_vle8_v_i8m2_tu(tail, (const int8_t *)p, 4 * count));
+}
+
+DNN__INLINE void dnn__vi_store(void *p, dnn__vi v, size_t count) {
+    __riscv_vse8_v_i8m2((int8_t *)p, DNN__RVV_AS(i8m2, v), 4 * count);
+}
+
+DNN__INLINE dnn__vi dnn__vi_load_s8(const void *p, size_t count) {
+    vint8mf2_t bytes = __riscv_vle8_v_i8mf2((const int8_t *)p, count);
+    return __riscv_vsext_vf4_tu(dnn__rvv_tail(count), bytes, count);
+}
+
+DNN__INLINE dnn__vi dnn__vi_load_u8(const void *p, size_t count) {
+    vuint8mf2_t bytes = __riscv_vle8_v_u8mf2((const uint8_t *)p, count);
+    vuint32m2_t tail = DNN__RVV_AS(u32m2, dnn__rvv_tail(count));
+    return DNN__RVV_AS(i32m2, __riscv_vzext_vf4_tu(tail, bytes, count));
+}
+
+DNN__INLINE dnn__vi dnn__vi_load_u16(const void *p, size_t count) {
+    vuint16m1_t halves = __riscv_vle16_v_u16m1((const uint16_t *)p, count);
+    vuint32m2_t tail = DNN__RVV_AS(u32m2, dnn__rvv_tail(count));
+    return DNN__RVV_AS(i32m2, __riscv_vzext_vf2_tu(tail, halves, count));
+}
+
+DNN__INLINE void dnn__vi_store_16(void *p, dnn__vi v, size_t count) {
+    __riscv_vse16_v_i16m1((int16_t *)p, __riscv_vncvt_x(v, count), count);
+}
+
+DNN__INLINE void dnn__vi_store_8(void *p, dnn__vi v, size_t count) {
+    __riscv_vse8_v_i8mf2((int8_t *)p, __riscv_vncvt_x(__riscv_vncvt_x(v, count), count), count);
+}
+
+#if defined(__riscv_zvfh) || defined(__riscv_zvfhmin)
+#define DNN__F16_KERNEL "zvfh"
+
+DNN__INLINE dnn__vf dnn__vf_load_f16(const void *p, size_t count) {
+    vfloat16m1_t halves = DNN__RVV_AS(f16m1, __riscv_vle16_v_u16m1((const uint16_t *)p, count));
+    return __riscv_vfwcvt_f_f_v_f32m2_tu(dnn__vf_from_bits(dnn__rvv_tail(count)), halves, count);
+}
+
+DNN__INLINE void dnn__vf_store_f16(void *p, dnn__vf v, size_t count) {
+    vfloat16m1_t halves = __riscv_vfncvt_f_f_w_f16m1(v, count);
+    __riscv_vse16_v_u16m1((uint16_t *)p, DNN__RVV_AS(u16m1, halves), count);
+}
+#endif
+
+/* ---- Dot products, as widening multiply-adds of one register of s16 by a scalar -------------- */
+#define DNN__INT_KERNEL "vwmacc"
+#define DNN__INT_A DNN__S16
+#define DNN__INT_GROUP 2
+
+/* The first value of each column's pair goes to one register of the group, the second to the
+ * other. */
+DNN__INLINE dnn__vi dnn__vi_load_weights(const void *p) {
+    vint16m1_t pairs = DNN__RVV(vle16_v_i16m1, (const int16_t *)p);
+    vint16m1_t first = DNN__RVV(vsra, DNN__RVV(vsll, pairs, 8), 8);
+    vint16m2_t group = __riscv_vlmul_ext_v_i16m1_i16m2(first);
+    return DNN__RVV_AS(i32m2, __riscv_vset_v_i16m1_i16m2(group, 1, DNN__RVV(vsra, pairs, 8)));
+}
+
+DNN__INLINE dnn__vi dnn__vi_dot(const float *words, size_t i, bool four, dnn__vi b, dnn__vi sum) {
+    int16_t a[2];
+    (void)four, memcpy(a, words + i, sizeof a);
+    sum = DNN__RVV(vwmacc, sum, a[0], __riscv_vget_v_i16m2_i16m1(DNN__RVV_AS(i16m2, b), 0));
+    return DNN__RVV(vwmacc, sum, a[1], __riscv_vget_v_i16m2_i16m1(DNN__RVV_AS(i16m2, b), 1));
+}
+
+#define DNN__CODE_OFFSET 0
+DNN__INLINE dnn__vi dnn__vi_dot_codes(const void *word, bool nibbles, dnn__vi codes, dnn__vi sum) {
+    const int8_t *a = (const int8_t *)word;
+    (void)nibbles;
+    DNN__UNROLL
+    for (size_t i = 0; i < 4; i += 2) {
+        vuint16m1_t pairs = DNN__RVV(vnsrl, DNN__RVV_AS(u32m2, codes), 8 * i);
+        sum = DNN__RVV(vwmaccsu, sum, a[i], DNN__RVV(vand, pairs, 255));
+        sum = DNN__RVV(vwmaccsu, sum, a[i + 1], DNN__RVV(vsrl, pairs, 8));
+    }
+    return sum;
+}
+
 /* ---- The processor --------------------------------------------------------------------------- */
 
 /* The rounding mode is all there is: RISC-V never flushes denormals. */
@@ -150,6 +281,9 @@ static const uint64_t dnn__rvv_extensions_used = 0
 #endif
 #ifdef __riscv_zvfh
                                                  | 1U << 30
+#endif
+#if defined(__riscv_zvfhmin) && !defined(__riscv_zvfh)
+                                                 | 1U << 31
 #endif
 #ifdef __riscv_zfa
                                                  | 1ULL << 32

@@ -4,13 +4,6 @@
 #include "support/lanewise.h"
 #include <float.h>
 
-enum { MAX_LANES = 64 }; /* SVE at 2048 bits, or two RVV registers of 1024 */
-
-static size_t lanes(void) {
-    EXPECT(tier_layer.lanes() <= MAX_LANES);
-    return tier_layer.lanes();
-}
-
 static void fill_randomly(float *values, size_t count, rng *r) {
     for (size_t i = 0; i < count; i++)
         values[i] = random_float(r);
@@ -33,15 +26,6 @@ Test(primitives, set_fills_every_lane) {
     tier_layer.set(out.data, -0.3f);
     EXPECT(all_equal(out.data, lanes(), -0.3f));
     guarded_free(&out);
-}
-
-/* Each count of lanes, with the memory against a guard page at either end. */
-static void for_each_part(void (*check)(size_t count, guard_side side, rng *r)) {
-    rng r = {1};
-    for (size_t count = 1; count <= lanes(); count++) {
-        check(count, GUARD_END, &r);
-        check(count, GUARD_START, &r);
-    }
 }
 
 static void check_load_first(size_t count, guard_side side, rng *r) {

@@ -1,9 +1,21 @@
 #include "support/lanewise.h"
 #include "support/expect.h"
-#include "support/guarded.h"
 
 /* Enough to meet every pair of twenty special values ten times over. */
 enum { LEAST_LANES = 4096 };
+
+size_t lanes(void) {
+    EXPECT(tier_layer.lanes() <= MAX_LANES);
+    return tier_layer.lanes();
+}
+
+void for_each_part(void (*check)(size_t count, guard_side side, rng *r)) {
+    rng r = {1};
+    for (size_t count = 1; count <= lanes(); count++) {
+        check(count, GUARD_END, &r);
+        check(count, GUARD_START, &r);
+    }
+}
 
 lane reference_lane(lanewise_fn *reference, const lane in[MAX_OPERANDS]) {
     const void *const operands[MAX_OPERANDS] = {&in[0], &in[1], &in[2], &in[3]};
@@ -40,7 +52,7 @@ static void check_lane(const lanewise_case *c, size_t i, lane actual, const lane
 }
 
 static void check_against_guard(const lanewise_case *c, guard_side side) {
-    const size_t lanes = tier_layer.lanes(), count = (LEAST_LANES / 2 / lanes + 1) * lanes;
+    const size_t count = (LEAST_LANES / 2 / lanes() + 1) * lanes();
     guarded in[MAX_OPERANDS] = {{0}};
     guarded out = guarded_new(count * (c->result_bytes ? c->result_bytes : sizeof(float)), side);
     const void *operands[MAX_OPERANDS] = {0};
@@ -49,7 +61,7 @@ static void check_against_guard(const lanewise_case *c, guard_side side) {
         in[n] = draw_operand(c->operands[n], count, side, &r);
         operands[n] = in[n].data;
     }
-    for (size_t at = 0; at < count; at += lanes)
+    for (size_t at = 0; at < count; at += lanes())
         c->tested(out.data, operands, at);
     for (size_t i = 0; i < count; i++) {
         lane values[MAX_OPERANDS];

@@ -2,11 +2,11 @@
 #ifndef TIER_LAYER_H
 #define TIER_LAYER_H
 
-#include <stdbool.h>
-#include <stddef.h>
+#include "dnn.h"
 
 /* Primitives in which each lane of the result depends on the same lane of the operands: a name, how
- * the result is stored, and the expression. F32(i) loads operand i; layer_instance.h defines it. */
+ * the result is stored, and the expression. F32(i) and S32(i) load operand i; layer_instance.h
+ * defines them. */
 #define LANEWISE_PRIMITIVES(X)                                                                     \
     X(copy, STORE_F32, F32(0))                                                                     \
     X(add, STORE_F32, dnn__vf_add(F32(0), F32(1)))                                                 \
@@ -20,7 +20,26 @@
     X(at_most, STORE_F32, dnn__vf_at_most(F32(0), F32(1)))                                         \
     X(if_less, STORE_F32, dnn__vf_if_less(F32(0), F32(1), F32(2), F32(3)))                         \
     X(round, STORE_F32, dnn__vf_round(F32(0)))                                                     \
-    X(pow2, STORE_F32, dnn__vf_pow2(F32(0)))
+    X(pow2, STORE_F32, dnn__vf_pow2(F32(0)))                                                       \
+    X(int_add, STORE_S32, dnn__vi_add(S32(0), S32(1)))                                             \
+    X(int_sub, STORE_S32, dnn__vi_sub(S32(0), S32(1)))                                             \
+    X(int_mul, STORE_S32, dnn__vi_mul(S32(0), S32(1)))                                             \
+    X(int_mul_high, STORE_S32, dnn__vi_mul_high(S32(0), S32(1)))                                   \
+    X(int_and, STORE_S32, dnn__vi_and(S32(0), S32(1)))                                             \
+    X(int_or, STORE_S32, dnn__vi_or(S32(0), S32(1)))                                               \
+    X(int_xor, STORE_S32, dnn__vi_xor(S32(0), S32(1)))                                             \
+    X(int_min, STORE_S32, dnn__vi_min(S32(0), S32(1)))                                             \
+    X(int_max, STORE_S32, dnn__vi_max(S32(0), S32(1)))                                             \
+    X(int_if_less, STORE_S32, dnn__vi_if_less(S32(0), S32(1), S32(2), S32(3)))                     \
+    X(left_each, STORE_S32, dnn__vi_left_each(S32(0), S32(1)))                                     \
+    X(right_each, STORE_S32, dnn__vi_right_each(S32(0), S32(1)))                                   \
+    X(bits, STORE_S32, dnn__vi_bits(F32(0)))                                                       \
+    X(from_bits, STORE_F32, dnn__vf_from_bits(S32(0)))                                             \
+    X(from_int, STORE_F32, dnn__vf_from_int(S32(0)))                                               \
+    X(from_float, STORE_S32, dnn__vi_from_float(F32(0)))                                           \
+    X(to_bf16, STORE_S32, dnn__vi_bf16(F32(0)))                                                    \
+    X(to_f16, STORE_F16, F32(0))                                                                   \
+    X(from_f16, STORE_F32, dnn__vf_load_f16((const dnn_f16 *)in[0] + at, dnn__lanes()))
 
 enum { MAX_OPERANDS = 4 };
 
@@ -28,6 +47,15 @@ enum { MAX_OPERANDS = 4 };
 typedef void lanewise_fn(void *out, const void *const in[MAX_OPERANDS], size_t at);
 
 #define LANEWISE_MEMBER(name, store, expression) lanewise_fn *(name);
+
+/* Between `count` elements at p and a whole vector in memory. */
+typedef void partial_load_fn(void *vector, const void *p, size_t count);
+typedef void partial_store_fn(void *p, const void *vector, size_t count);
+
+typedef void shift_fn(int32_t *v, int n);
+
+/* Adds to `sums` the dot product of words[i] with each lane's group of b. */
+typedef void dot_fn(void *sums, const float *words, size_t i, bool four, const void *b);
 
 typedef struct vector_layer {
     bool fast_math, flushes_denormals;
@@ -41,6 +69,24 @@ typedef struct vector_layer {
     void (*fma_lane)(float *out, const float *four, size_t i, const float *b, const float *c);
     float (*sum)(const float *p, size_t count); /* whole vectors, then a partial one */
     void (*transpose_square)(float *to, size_t ld_to, const float *from, size_t ld);
+
+    void (*int_set)(int32_t *out, int32_t x);
+    int32_t (*int_sum)(const int32_t *v);
+    shift_fn *left, *right, *right_unsigned;
+    void (*nibble)(float *out, const int32_t *v, int i);
+    partial_load_fn *load_32, *load_u16, *load_u8, *load_s8, *load_f16;
+    partial_store_fn *store_32, *store_16, *store_8, *store_f16;
+
+    dnn_type int_a;
+    size_t int_group;
+    int code_offset;
+    void (*dot_codes)(int32_t *sums, const void *word, bool nibbles, const uint8_t *codes);
+    /* Each of the rest is NULL where the build has none. */
+    dot_fn *dot, *dot_bf16;
+    /* Two rows of sums, from products of b taken `repeats` times and then untangled. */
+    void (*dot_rows)(int32_t *sums, const float *upper, const float *lower, const int8_t *b,
+                     size_t repeats);
+    void (*store_zipped)(void *p, const int32_t *x, const int32_t *y, size_t count);
 } vector_layer;
 
 extern const vector_layer tier_layer, portable_layer;

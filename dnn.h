@@ -105,7 +105,7 @@ extern "C" {
     X(DNN_ERR_ROUNDING, "quant.rounding is neither DNN_ROUND_TWICE nor DNN_ROUND_ONCE")            \
     X(DNN_ERR_MULTIPLIER, "quant needs both multipliers, from 0 up, and shifts, from -31 to 30")   \
     X(DNN_ERR_MULTIPLIER_MIX, "quant.multipliers rule out scales, post-ops and f32 output")        \
-    X(DNN_ERR_GROUP, "group is not 32, 64 or 128")                                                 \
+    X(DNN_ERR_GROUP, "group is not 32, 64 or 128, or for GGUF blocks not 32")                      \
     X(DNN_ERR_NULL_SCALES, "scales is NULL")                                                       \
     X(DNN_ERR_WEIGHT_RANGE, "a weight is not finite, or too large for an f16 scale")               \
     X(DNN_ERR_INDEX, "an index is beyond the last row")
@@ -320,6 +320,7 @@ DNN__API dnn_status dnn_parallel_for(const dnn_ctx *ctx, size_t count, dnn_task_
  *   DNN__INT_ACCUMULATORS    for integer tiles, where they differ from DNN__ACCUMULATORS
  *   DNN__CODE_OFFSET         dnn__vi_dot_codes, below, natively
  *   DNN__ISA_HAS_NIBBLE      dnn__vf_nibble, below, natively
+ *   DNN__ISA_HAS_FROM_F16    dnn__vf_from_f16, below, natively
  *   DNN__ISA_KNOWS_CACHES    dnn__isa_caches(bytes): the sizes of levels 1 to 3, or 0
  *   DNN__REGISTER_BYTES      the width of a register, where that is not DNN__VECTOR_BYTES
  * ============================================================================================== */
@@ -614,6 +615,7 @@ DNN__INLINE dnn__vi dnn__vi_bf16(dnn__vf f) {
     return dnn__vi_if_nan(bits, quiet, dnn__vi_round_off(bits, 16));
 }
 
+#ifndef DNN__ISA_HAS_FROM_F16
 /* The f16 in the low half of each lane. The two exponents' biases differ by 112. */
 DNN__INLINE dnn__vf dnn__vf_from_f16(dnn__vi half) {
     dnn__vi size = dnn__vi_mask(half, 0x7FFF), sign = dnn__vi_left(dnn__vi_mask(half, 0x8000), 16);
@@ -623,6 +625,7 @@ DNN__INLINE dnn__vf dnn__vf_from_f16(dnn__vi half) {
     bits = dnn__vi_if_less(size, dnn__vi_set(0x0400), dnn__vi_bits(subnormal), bits);
     return dnn__vf_from_bits(dnn__vi_or(bits, sign));
 }
+#endif
 
 #ifndef DNN__F16_KERNEL
 DNN__INLINE dnn__vf dnn__vf_load_f16(const void *p, size_t count) {

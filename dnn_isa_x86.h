@@ -475,6 +475,15 @@ DNN__INLINE dnn__vf dnn__vf_load_f16(const void *p, size_t count) {
     return DNN__X86(cvtph_ps)(dnn__x86_load_16(p, count));
 }
 
+#define DNN__ISA_HAS_FROM_F16
+DNN__INLINE dnn__vf dnn__vf_from_f16(dnn__vi half) {
+#if DNN__VECTOR_BYTES == 64
+    return _mm512_cvtph_ps(_mm512_cvtepi32_epi16((__m512i)half));
+#else
+    return DNN__X86(cvtph_ps)(dnn__x86_pack_16(dnn__vi_left(half, 16) >> 16));
+#endif
+}
+
 DNN__INLINE void dnn__vf_store_f16(void *p, dnn__vf v, size_t count) {
 #if DNN__VECTOR_BYTES == 64 /* the plain form is a macro that some compilers warn about */
     dnn__x86_half x = _mm512_maskz_cvtps_ph((__mmask16)0xFFFF, v, _MM_FROUND_TO_NEAREST_INT);

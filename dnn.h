@@ -858,8 +858,7 @@ static inline size_t dnn__quota_cores(const char *folder) {
     return quota > 0 && period > 0 ? (size_t)((quota - 1) / period + 1) : SIZE_MAX;
 }
 
-/* The tightest quota on the cgroups that `listing` names, mounted under `root`, or their parents.
- */
+/* The tightest quota on the cgroups that `listing` names, under `root`, or on their parents. */
 static inline size_t dnn__cgroup_cores(const char *listing, const char *root) {
     size_t cores = SIZE_MAX;
     char line[384], folder[512];

@@ -1250,8 +1250,7 @@ typedef struct dnn__gemm dnn__gemm;
 typedef struct dnn__product dnn__product;
 typedef struct dnn__task dnn__task;
 
-/* All that the loops need to know about one way to multiply. A program links only those it names.
- */
+/* What the loops need to know about one way to multiply. A program links only those it names. */
 typedef struct dnn__method {
     dnn__kind kind;
     dnn__block_fn *const *kernels;
@@ -1267,8 +1266,7 @@ typedef struct dnn__method {
     void (*tally)(const dnn__task *task, size_t j);
 } dnn__method;
 
-/* A finished tile that waits in scratch, since C has another type or needs more than a kernel does.
- */
+/* A finished tile that waits in scratch, since C has another type or needs more work. */
 typedef struct dnn__staged {
     dnn_block block;
     const float *row_sums, *col_sums; /* s32, of A and B, from the tile's corner on */
@@ -1340,14 +1338,12 @@ struct dnn__product {
     dnn__part
         source; /* unless its data is NULL, the first strip packs it into `panels`, which is b */
     float *panels;
-    size_t tiles_ahead; /* that are still to follow call.ahead; 0 for all */
-
+    size_t tiles_ahead;    /* that are still to follow call.ahead; 0 for all */
     bool padded;           /* B's last panel is */
     bool fetch_a, fetch_c; /* they lie beyond level 2, so ask for each piece a little early */
 };
 
-/* Copies rows of `count` floats, each followed by zeros up to `padded`, a whole number of vectors.
- */
+/* Copies rows of `count` floats, each followed by zeros up to `padded`: whole vectors. */
 DNN__NOINLINE void dnn__copy_padded(float *to, const float *from, size_t ld, size_t rows,
                                     size_t count, size_t padded) {
     DNN__ROLLED
@@ -1376,7 +1372,6 @@ DNN__NOINLINE void dnn__bounce_tile(dnn__block_fn *kernel, const dnn__call *edge
         dnn__copy_padded(out, c, ldc, rows, cols, width);
     call.c = out, call.grid.ldc = call.ld_sums = width;
     kernel(&call);
-
     for (size_t j = 0; j < cols; j += dnn__lanes()) {
         DNN__ROLLED
         for (size_t i = 0; i < rows; i++)
@@ -1415,8 +1410,8 @@ static inline void dnn__look_ahead(dnn__product *x, size_t i, size_t j, size_t h
             dnn__prefetch_tile(x->sums, sizeof(float), x->call.ld_sums, next_i, next_j, height);
     }
     if (x->fetch_a) {
-        size_t share = (x->cols - j - 1) / dnn__nr() * DNN__STREAMS,
-               gap = x->call.grid.lda * sizeof(float);
+        size_t share = (x->cols - j - 1) / dnn__nr() * DNN__STREAMS;
+        size_t gap = x->call.grid.lda * sizeof(float);
         dnn__prefetch ahead = {(uintptr_t)x->a + (share < height ? i + height + share : i) * gap,
                                gap, DNN__K_UNROLL * sizeof(float)};
         x->call.ahead = ahead;
@@ -1548,7 +1543,6 @@ DNN__NOINLINE void dnn__stream_rows_of_b(dnn__product *x) {
         if (fetch)
             dnn__prefetch_tile(x->b, sizeof(float), ldb, 0, j + 8 * DNN__LINE_BYTES / sizeof(float),
                                piece.rows);
-
         DNN__ROLLED
         for (size_t i = 0; i < rows; i++, a += lda, c += ldc) {
             dnn__tile_load(sum, c, 0);
@@ -1913,7 +1907,6 @@ static inline void dnn__plan_for_reuse(dnn__plan *plan, size_t l1, size_t l2) {
     /* A strip that aliases would not stay in level 1, which matters if many panels use it. */
     if (dnn__aliases(&g->a) && plan->nc >= 4 * nr && g->n >= 8 * plan->nc)
         plan->pack_a = true;
-
     plan->mt = dnn__even_block(g->m, plan->pack_a ? 1024 : 4096, mr);
     plan->nt = dnn__even_block(g->n, plan->pack_a ? 4096 : plan->nc, plan->nc);
     plan->fetch_a = plan->fetch_c && (plan->pack_a || g->a.col_stride == 1);
@@ -1935,8 +1928,7 @@ static inline void dnn__plan_for_panels(dnn__plan *plan, size_t l2) {
     const dnn__gemm *g = plan->gemm;
     size_t nr = dnn__nr(), kc = l2 / 2 / (g->m + 2 * nr);
     plan->fetch_b = plan->pack_b || dnn__worth_fetching(g), plan->pack_in_kernel = plan->pack_b;
-    if (!g->b.panel_stride) { /* as wide as a round of the kernel fetches; each row is another
-                                       page */
+    if (!g->b.panel_stride) { /* as wide as the kernel fetches; each row is another page */
         plan->nc = dnn__round_up(DNN__STREAMS * DNN__LINE_BYTES / sizeof(float), nr);
         kc = dnn__min(kc, 256);
     } else { /* memory is fastest in long runs, and two at a time */
@@ -1983,6 +1975,7 @@ DNN__NOINLINE dnn__plan dnn__plan_for_caches(const dnn_ctx *ctx, const dnn__gemm
                       .pack_in_kernel = g->b.panel_stride ? g->method->expands_b
                                                           : plain_b && b_floats <= (float)l2,
                       .fetch_c = far};
+    /* The limits on rows are where the next plan's packing, or its wait for B, is repaid. */
     if (plain_b && g->m <= (dnn__aliases(&g->b) ? 8 : 16))
         dnn__plan_for_rows_of_b(&plan, l2);
     else if (g->b.panel_stride ? g->m <= 256 : plain_b && far && g->m <= 192)
@@ -2004,13 +1997,13 @@ static inline float dnn__plan_time(const dnn__plan *plan, size_t mt, size_t nt) 
     const dnn__gemm *g = plan->gemm;
     size_t tasks = g->batch * dnn__divide_up(g->m, mt) * dnn__divide_up(g->n, nt);
     float rows = (float)mt, vectors = (float)dnn__divide_up(nt, dnn__lanes());
-    float bring_a = (plan->pack_a ? 12.0F : 4.0F) / (float)dnn__lanes(),
-          bring_b = plan->pack_b ? 8 : 2;
+    float bring_a = (plan->pack_a ? 12.0F : 4.0F) / (float)dnn__lanes();
+    float bring_b = plan->pack_b ? 8 : 2;
     float task = rows * vectors + rows * bring_a + vectors * bring_b;
     return task * ((float)dnn__divide_up(tasks, plan->threads) + 0.125F);
 }
 
-/* Tries cuts into about one, two, four and eight tasks a thread, or times what the caches ask. */
+/* Tries the fewest tasks that suit both caches and threads, then two, four and eight times that. */
 static inline void dnn__plan_for_threads(dnn__plan *plan) {
     const dnn__gemm *g = plan->gemm;
     size_t nr = dnn__nr(), least_down = dnn__divide_up(g->m, plan->mt), most_nt = plan->nt;
@@ -2124,7 +2117,6 @@ static inline void dnn__small_rows(const dnn__gemm *g, size_t batch, size_t row,
                       .c = c.data,
                       .padded = g->b.panel_stride != 0};
     dnn__multiply_block(&x);
-
     dnn__epilogue_apply(epilogue, &c);
 }
 

@@ -3844,7 +3844,8 @@ DNN__NOINLINE void dnn__finish_by_multiplier(const dnn__int_columns *at, const f
             least = dnn__vi_xor(most, dnn__vi_set(-1));
     for (size_t i = 0; i < at->rows; i++) {
         dnn__vi x = dnn__vi_add(dnn__vi_load(at->sums + i * at->ld, at->count), offsets);
-        x = dnn__vi_left_each(dnn__vi_min(dnn__vi_max(x, least), most), left);
+        x = dnn__vi_if_less(most, x, dnn__vi_set(INT32_MAX),
+                            dnn__vi_left_each(dnn__vi_max(x, least), left));
         x = dnn__vi_requantize(x, multiplier, right, quant->rounding == DNN_ROUND_ONCE);
         if (at->gemm->c_type == DNN_S32) {
             dnn__vi_store(at->c + i * at->c_row_bytes, x, at->count);

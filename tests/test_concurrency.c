@@ -120,18 +120,36 @@ static void compute_once(void *arg, size_t index) {
     c->right = computes_rightly(c);
 }
 
-Test(concurrency, every_form_runs_on_a_64_kib_stack) {
-    const size_t stack_bytes = 64 << 10;
-    require_threads();
+enum { SMALL_STACK = 64 << 10 };
+
+static void check_on_a_small_stack(const gemm_spec *spec) {
+    run_on_threads(0, SMALL_STACK, compute_once, NULL); /* may skip, so before anything is open */
     dnn_ctx ctx = plain_ctx();
+    caller c;
+    caller_open(&c, spec, &ctx);
+    run_on_threads(1, SMALL_STACK, compute_once, &c);
+    caller_close(&c);
+}
+
+Test(concurrency, every_form_runs_on_a_64_kib_stack) {
     rng r = {1};
     for (unsigned i = 0; i < 4 * FORMS; i += full_or_short(1, 3)) {
         gemm_spec spec = plain_spec((form)(i / 4), i % 4, i % 3 ? 35 : 2, 2 * tile_cols() + 1, 300);
         add_random_steps(&spec, &r, MAX_STEPS);
-        caller c;
-        caller_open(&c, &spec, &ctx);
-        run_on_threads(1, stack_bytes, compute_once, &c);
-        caller_close(&c);
+        check_on_a_small_stack(&spec);
+    }
+}
+
+/* Transposing takes the most stack. The deep shape is too large for a tiny GEMM to widen whole. */
+Test(narrow, every_form_runs_on_a_64_kib_stack) {
+    rng r = {1};
+    for (size_t i = 0; i < NARROW_VARIANTS; i += full_or_short(1, 7)) {
+        gemm_spec low = plain_spec(FORM_GEMM, 3, 35, 19, 9),
+                  deep = plain_spec(FORM_GEMM, 3, 2, 19, 450);
+        add_random_steps(&low, &r, MAX_STEPS);
+        low = narrowed(low, &r, i), deep = narrowed(deep, &r, i);
+        check_on_a_small_stack(&low);
+        check_on_a_small_stack(&deep);
     }
 }
 

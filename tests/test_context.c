@@ -1,6 +1,7 @@
 /* Version, status texts, the hardware descriptor, and the life of a context. */
 #include "support/contexts.h"
 #include "support/expect.h"
+#include "support/sweep.h"
 #include "support/system.h"
 #include <stdio.h>
 
@@ -14,11 +15,19 @@ Test(context, version_string_matches_its_numbers) {
 Test(context, every_status_has_its_own_text) {
     const char *unknown = dnn_status_text((dnn_status)255);
     EXPECT(DNN_OK == 0 && strstr(unknown, "unknown"));
-    for (dnn_status status = DNN_OK; status <= DNN_ERR_PACKED_LAYOUT; status++) {
+    for (dnn_status status = DNN_OK; status <= DNN_ERR_INDEX; status++) {
         EXPECT(strcmp(dnn_status_text(status), unknown) != 0);
         for (dnn_status earlier = DNN_OK; earlier < status; earlier++)
             EXPECT(strcmp(dnn_status_text(status), dnn_status_text(earlier)) != 0);
     }
+}
+
+Test(context, each_type_names_its_kernel) {
+    const dnn_type others[] = {DNN_TYPE_DEFAULT, DNN_S32, (dnn_type)99};
+    EXPECT(strcmp(dnn_kernel_name(DNN_F32), dnn_isa_name()) == 0);
+    EXPECT(strcmp(dnn_kernel_name(DNN_U8), dnn_kernel_name(DNN_S8)) == 0);
+    for (size_t i = 0; i < COUNT(others); i++)
+        EXPECT(strcmp(dnn_kernel_name(others[i]), "none") == 0);
 }
 
 Test(context, probe_is_plausible) {

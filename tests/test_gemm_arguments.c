@@ -10,6 +10,17 @@ static void for_each_form(void (*check)(gemm_spec spec)) {
             check(plain_spec(f, transposes, MAX_TILE_ROWS + 3, tile_cols() + 3, 5));
 }
 
+/* The same for each narrow variant. */
+static void for_each_narrow_variant(size_t short_stride, void (*check)(gemm_spec spec)) {
+    rng r = {1};
+    for (size_t i = 0; i < NARROW_VARIANTS; i += full_or_short(1, short_stride)) {
+        size_t m = i % 3 ? 3 : 4 * MAX_TILE_ROWS + 1, k = 8 + random_below(&r, 2);
+        gemm_spec spec = plain_spec(FORM_GEMM, random_bits(&r) % 4, m, tile_cols() + 3, k);
+        spec.seed = random_bits(&r);
+        check(narrowed(spec, &r, i));
+    }
+}
+
 static void check_plainly(gemm_spec spec) {
     dnn_ctx ctx = plain_ctx();
     check_gemm(&spec, &ctx);
@@ -95,7 +106,8 @@ static void check_unfollowed_pointers(gemm_spec spec) {
     no_alpha.alpha = 0;
     no_depth.k = 0;
     no_rows.m = 0;
-    check_without_inputs(no_alpha);
+    if (spec.b_type != DNN_S8)
+        check_without_inputs(no_alpha);
     check_without_inputs(no_depth);
     check_without_inputs(no_rows);
 }
@@ -159,7 +171,84 @@ Test(arguments, random_problems) {
     }
 }
 
+Test(narrow, prime_and_power_of_two_strides) { for_each_narrow_variant(13, check_strides); }
+Test(narrow, any_size_may_be_zero) { for_each_narrow_variant(7, check_empty); }
+
+static void check_scalars_if_any(gemm_spec spec) {
+    if (spec.b_type != DNN_S8)
+        check_scalars(spec);
+}
+
+Test(narrow, alpha_and_beta) { for_each_narrow_variant(17, check_scalars_if_any); }
+
+Test(narrow, pointers_not_followed_may_be_null) {
+    for_each_narrow_variant(7, check_unfollowed_pointers);
+}
+
+Test(narrow, a_leading_dimension_of_zero_means_dense) {
+    for_each_narrow_variant(7, check_dense_by_default);
+}
+
+/* Whole words of A may be read where they lie, but these rows do not start at a word. */
+static void check_shifted_a(gemm_spec spec) {
+    const size_t bytes = element_bytes(spec.a_type);
+    dnn_ctx ctx = plain_ctx();
+    spec.trans_a = DNN_NO_TRANS;
+    spec.k = 24;
+    problem p;
+    problem_open(&p, &spec);
+    for (size_t shift = 0; shift < 4; shift += bytes) {
+        guarded moved = guarded_new(shift + p.memory.a.bytes, GUARD_START);
+        p.a = memcpy((char *)moved.data + shift, p.memory.a.data, p.memory.a.bytes);
+        problem_solve(&p, &ctx);
+        guarded_free(&moved);
+    }
+    problem_close(&p);
+}
+
+Test(narrow, a_starts_anywhere_in_a_word) { for_each_narrow_variant(11, check_shifted_a); }
+
+/* The last eight variants with a context are the reductions. */
+Test(narrow, long_reductions) {
+    rng r = {6};
+    for (size_t i = 1; i <= 8; i += full_or_short(1, 3)) {
+        gemm_spec spec = narrow_spec(&r, NARROW_CONTEXT_VARIANTS - i, 9, tile_cols() + 2, 3);
+        spec.count = full_or_short(300, 30);
+        check_plainly(spec);
+    }
+}
+
+/* Tiny GEMM widens its matrices on the stack while they fit; these grow until they cannot. */
+Test(narrow, tiny_products_of_any_size) {
+    rng r = {7};
+    for (size_t i = 0; i < full_or_short(400, 10); i++) {
+        size_t m = 1 + random_below(&r, full_or_short(70, 20)), n = 1 + random_below(&r, 70);
+        size_t fitting = (i % 2 ? 8192 : 2048) / (m + n),
+               k = fitting - random_below(&r, 1 + fitting / 2);
+        size_t variant =
+            NARROW_CONTEXT_VARIANTS + random_below(&r, NARROW_VARIANTS - NARROW_CONTEXT_VARIANTS);
+        check_plainly(narrow_spec(&r, variant, m, n, i % 5 ? k : fitting + 1));
+    }
+}
+
+Test(narrow, random_problems) {
+    const dnn_ctx contexts[] = {plain_ctx(), tiny_cache_ctx()};
+    const size_t most = full_or_short(300, 80);
+    rng r = {8};
+    for (size_t i = 0; i < full_or_short(10, 1) * NARROW_VARIANTS; i++) {
+        size_t m = random_size(&r, most);
+        size_t n = random_size(&r, most);
+        size_t k = random_size(&r, 2 * most);
+        gemm_spec spec = narrow_spec(&r, i % NARROW_VARIANTS, m, n, k);
+        check_gemm(&spec, &RANDOM_ITEM(&r, contexts));
+    }
+}
+
 #ifndef DNN_NO_MALLOC
+static void check_without_context(gemm_spec spec) { check_gemm(&spec, NULL); }
+
+Test(narrow, null_context) { for_each_narrow_variant(13, check_without_context); }
+
 Test(arguments, null_context) {
     for (form f = 0; f < CONTEXT_FORMS; f++) {
         gemm_spec spec = plain_spec(f, f % 4, 50, 70, full_or_short(1100, 30));

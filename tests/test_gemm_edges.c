@@ -106,3 +106,73 @@ Test(edges, blocks_of_the_smallest_workspace) {
     sweep_blocks(&ctx);
     guarded_free(&workspace);
 }
+
+/* ---- bf16, f16 and int8 ---------------------------------------------------------------------- */
+
+/* The most values along K that one round of a kernel's loop takes. */
+enum { NARROW_K_UNROLL = 4 * K_UNROLL };
+
+/* Of the mixes from `first` on, one at random for each tile. The type of A and whether B is packed
+ * choose the kernels, so each sweep holds both fixed. */
+static void sweep_narrow_tiles(size_t first, size_t mixes) {
+    const size_t unpacked[] = {0, (size_t)2 * NARROW_MIXES};
+    dnn_ctx ctx = plain_ctx();
+    rng r = {(uint32_t)first};
+    for (size_t m = 1; m <= MAX_TILE_ROWS + 3; m++) {
+        size_t widest = widest_for(m);
+        for (size_t i = 0; i < 2 * full_or_short(widest, 1); i++) {
+            size_t n = 1 + full_or_short(i / 2, random_below(&r, widest));
+            size_t variant = first + random_below(&r, mixes);
+            variant += i % 2 ? NARROW_MIXES : RANDOM_ITEM(&r, unpacked);
+            size_t k = 1 + random_below(&r, NARROW_K_UNROLL + 4);
+            gemm_spec spec = narrow_spec(&r, variant, m, n, k);
+            spec.guard = random_below(&r, 4) ? GUARD_END : GUARD_START;
+            check_gemm(&spec, &ctx);
+        }
+    }
+}
+
+Test(edges, narrow_bf16_by_bf16) { sweep_narrow_tiles(0, 2); }
+Test(edges, narrow_f32_by_bf16) { sweep_narrow_tiles(2, 2); }
+Test(edges, narrow_f16_or_f32_by_f16) { sweep_narrow_tiles(4, 4); }
+Test(edges, narrow_u8_by_s8) { sweep_narrow_tiles(8, 4); }
+Test(edges, narrow_s8_by_s8) { sweep_narrow_tiles(12, 4); }
+
+/* Packing and summing run their vectors along K, in chunks of up to 64 values. */
+Test(edges, narrow_every_remainder_of_k) {
+    const size_t deepest = 64 + NARROW_K_UNROLL + 1, heights[] = {1, 2, 3, MAX_TILE_ROWS + 1};
+    dnn_ctx ctx = plain_ctx();
+    rng r = {3};
+    for (size_t variant = 0; variant < NARROW_VARIANTS; variant++) {
+        for (size_t i = 0; i < full_or_short(deepest, 1); i++) {
+            size_t k = 1 + full_or_short(i, random_below(&r, deepest));
+            size_t m = RANDOM_ITEM(&r, heights), n = 1 + random_below(&r, tile_cols() + 3);
+            gemm_spec spec = narrow_spec(&r, variant, m, n, k);
+            check_gemm(&spec, &ctx);
+        }
+    }
+}
+
+/* From few rows to many, and with so little room that M, N and K are all cut into blocks. */
+static void sweep_narrow_blocks(const dnn_ctx *ctx, rng r) {
+    for (size_t i = 0; i < full_or_short((size_t)6 * NARROW_CONTEXT_VARIANTS, 12); i++) {
+        size_t m = 1 + random_below(&r, (size_t)9 * MAX_TILE_ROWS);
+        size_t n = tile_cols() + 1 + random_below(&r, tile_cols());
+        size_t k = 20 + random_below(&r, full_or_short(100, 40));
+        size_t variant = full_or_short(i, random_bits(&r)) % NARROW_CONTEXT_VARIANTS;
+        gemm_spec spec = narrow_spec(&r, variant, m, n, k);
+        check_gemm(&spec, ctx);
+    }
+}
+
+Test(edges, narrow_blocks_of_tiny_caches) {
+    dnn_ctx ctx = tiny_cache_ctx();
+    sweep_narrow_blocks(&ctx, (rng){4});
+}
+
+Test(edges, narrow_blocks_of_the_smallest_workspace) {
+    dnn_ctx ctx = plain_ctx();
+    guarded workspace = use_workspace(&ctx, smallest_narrow_workspace(), GUARD_END);
+    sweep_narrow_blocks(&ctx, (rng){5});
+    guarded_free(&workspace);
+}

@@ -55,13 +55,16 @@ static void check_spread_of(float poison, const gemm_spec *spec) {
     problem p;
     problem_open(&p, spec);
     guarded a = guarded_copy(p.a, p.memory.a.bytes, GUARD_END);
-    ((float *)a.data)[a.bytes / sizeof(float) - 1] = poison; /* in the last row of op(A) */
+    size_t last = a.bytes / element_bytes(spec->a_type) - 1; /* in the last row of op(A) */
+    element_set(spec->a_type, a.data, last, poison);
     p.a = a.data;
+    p.a_terms = &p.a;
     EXPECT_OK(problem_call(&p, &ctx));
     for (size_t i = 0; i < spec->m * spec->n; i++) {
+        double value = element_get(spec->c_type, p.c, i);
         int expected = i / spec->n == spec->m - 1 ? fpclassify(poison) : FP_NORMAL;
-        cr_assert(fpclassify(p.c[i]) == expected, "%s: element %u is %g", problem_text(&p),
-                  (unsigned)i, p.c[i]);
+        cr_assert(fpclassify(value) == expected, "%s: element %u is %g", problem_text(&p),
+                  (unsigned)i, value);
     }
     guarded_free(&a);
     problem_close(&p);
@@ -74,6 +77,21 @@ Test(nonfinite, an_input_reaches_its_own_row_only) {
         for (size_t shape = 0; shape < 9; shape++) {
             gemm_spec spec =
                 plain_spec(forms[i / 4], i % 4, heights[shape / 3], widths[shape % 3], 19);
+            check_spread_of(NAN, &spec);
+            check_spread_of(INFINITY, &spec);
+        }
+    }
+}
+
+/* The last K is odd, so in a pair of bf16 it lies beside padding. */
+Test(nonfinite, a_narrow_input_reaches_its_own_row_only) {
+    const size_t heights[] = {2, 7, 41};
+    rng r = {1};
+    for (size_t i = 0; i < NARROW_VARIANTS; i += full_or_short(1, 3)) {
+        gemm_spec spec = plain_spec(FORM_GEMM, random_bits(&r) % 4, heights[i / 3 % 3], 5, 19);
+        spec = narrowed(spec, &r, i);
+        spec.count = 1;
+        if (is_half(spec.b_type)) {
             check_spread_of(NAN, &spec);
             check_spread_of(INFINITY, &spec);
         }

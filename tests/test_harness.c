@@ -23,15 +23,39 @@ Test(harness, reference_notices_any_spoiled_element_or_padding) {
     EXPECT(problem_is_untouched(&p) && problem_fault(&p));
     problem_solve(&p, &ctx);
     EXPECT(!problem_is_untouched(&p));
+    float *c = p.c;
     for (size_t i = 0; i < p.memory.c.bytes / sizeof(float); i++) {
-        float right = p.c[i];
-        p.c[i] = NAN;
+        float right = c[i];
+        c[i] = NAN;
         EXPECT(problem_fault(&p));
-        p.c[i] = right + 1e-3f;
+        c[i] = right + 1e-3f;
         EXPECT(problem_fault(&p));
-        p.c[i] = right;
+        c[i] = right;
     }
     problem_close(&p);
+}
+
+/* An integer is exact, and a 16-bit float may at most fall to the other side of a tie. */
+Test(harness, reference_notices_a_small_error_in_every_narrow_mix) {
+    dnn_ctx ctx = plain_ctx();
+    rng r = {1};
+    for (size_t mix = 0; mix < NARROW_MIXES; mix++) {
+        gemm_spec spec = narrowed(plain_spec(FORM_GEMM, 0, 2, 3, 5), &r, mix);
+        spec.padding = 1;
+        problem p;
+        problem_open(&p, &spec);
+        EXPECT(problem_fault(&p));
+        problem_solve(&p, &ctx);
+        size_t bytes = element_bytes(spec.c_type);
+        unsigned char flip = is_float(spec.b_type) ? 2 : 1, *c = p.c;
+        size_t first = is_float(spec.b_type) && bytes == 4 ? 2 : 0;
+        for (size_t at = first; at < p.memory.c.bytes; at += bytes) {
+            c[at] ^= flip;
+            cr_assert(problem_fault(&p), "%s: byte %u", problem_text(&p), (unsigned)at);
+            c[at] ^= flip;
+        }
+        problem_close(&p);
+    }
 }
 
 Test(harness, guarded_buffers_start_as_nan_and_notice_stray_writes) {

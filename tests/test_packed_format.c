@@ -2,14 +2,34 @@
 #include "support/contexts.h"
 #include "support/expect.h"
 #include "support/problem.h"
+#include "support/typed_calls.h"
 
 enum { HEADER_BYTES = 64, HEADER_WORDS = HEADER_BYTES / 4 };
 
-static void open_small(problem *p) {
-    gemm_spec spec = plain_spec(FORM_PACKED, 0, 3, tile_cols() + 3, 5);
+static const dnn_type TYPES[] = {DNN_F32, DNN_BF16, DNN_F16, DNN_S8};
+
+/* A zero point for A makes an s8 product read the sums at the end of the blob. */
+static gemm_spec packed_spec(dnn_type type, unsigned transposes, size_t n, size_t k) {
+    gemm_spec spec = with_type(plain_spec(FORM_PACKED, transposes, 3, n, k), type);
+    if (type == DNN_S8)
+        spec.c_type = DNN_S32, spec.quant = QUANT_A_ZERO;
+    return spec;
+}
+
+static void open_small(problem *p, dnn_type type) {
+    gemm_spec spec = packed_spec(type, 0, tile_cols() + 3, 5);
     spec.padding = 1;
     problem_open(p, &spec);
 }
+
+/* Defines a test that runs once for each type of weights. */
+#define TEST_EACH_TYPE(name)                                                                       \
+    static void name(dnn_type type);                                                               \
+    Test(packed, name) {                                                                           \
+        for (size_t i = 0; i < COUNT(TYPES); i++)                                                  \
+            name(TYPES[i]);                                                                        \
+    }                                                                                              \
+    static void name(dnn_type type)
 
 static bool same_blob(const guarded *x, const guarded *y) {
     return x->bytes == y->bytes && same_bytes(x->data, y->data, x->bytes);
@@ -56,31 +76,34 @@ static dnn_status refusal_by_every_reader(problem *p, const void *blob, size_t s
     return status;
 }
 
-Test(packed, check_describes_a_blob) {
+TEST_EACH_TYPE(check_describes_a_blob) {
     problem p;
-    open_small(&p);
+    open_small(&p, type);
     dnn_packed_info info;
-    dnn_layout native = dnn_layout_native(DNN_F32);
+    dnn_layout native = dnn_layout_native(type);
     EXPECT_OK(dnn_packed_check(p.packed, p.packed_size, NULL));
     EXPECT_OK(dnn_packed_check(p.packed, p.packed_size + 100, &info));
-    EXPECT(info.type == DNN_F32 && info.n == p.spec.n && info.k == p.spec.k);
+    EXPECT(info.type == type && info.group == 0 && info.n == p.spec.n && info.k == p.spec.k);
     EXPECT(same_layout(info.layout, native));
     EXPECT(info.size == p.packed_size && info.size % 64 == 0);
     problem_close(&p);
 }
 
 static guarded transposed_weights(const problem *p) {
-    guarded transposed = guarded_new(p->spec.n * p->spec.k * sizeof(float), GUARD_END);
+    size_t bytes = element_bytes(p->spec.b_type);
+    guarded transposed = guarded_new(p->spec.n * p->spec.k * bytes, GUARD_END);
     for (size_t j = 0; j < p->spec.n; j++)
         for (size_t l = 0; l < p->spec.k; l++)
-            ((float *)transposed.data)[j * p->spec.k + l] = p->b[l * p->desc.ldb + j];
+            memcpy((char *)transposed.data + (j * p->spec.k + l) * bytes,
+                   (const char *)p->b + (l * p->desc.ldb + j) * bytes, bytes);
     return transposed;
 }
 
 /* The first blob came from untransposed, padded weights, on one thread, in memory full of 0xFF. */
-Test(packed, bytes_depend_on_the_weights_alone) {
-    for (size_t k = 1; k < full_or_short(40000, 2000); k = 5 * k + 2) {
-        gemm_spec spec = plain_spec(FORM_PACKED, 0, 1, 2 * tile_cols() + 3, k);
+TEST_EACH_TYPE(bytes_depend_on_the_weights_alone) {
+    const size_t deepest = full_or_short(40000, 2000) / (type == DNN_F32 ? 1 : 5);
+    for (size_t k = 1; k < deepest; k = 5 * k + 2) {
+        gemm_spec spec = packed_spec(type, 0, 2 * tile_cols() + 3, k);
         spec.padding = 3;
         problem p;
         problem_open(&p, &spec);
@@ -90,7 +113,7 @@ Test(packed, bytes_depend_on_the_weights_alone) {
         backwards_pool pool;
         use_backwards_pool(&ctx, &pool, 3);
         dnn_gemm_desc desc = {.trans_b = DNN_TRANS, .n = spec.n, .k = k};
-        EXPECT_OK(dnn_gemm_pack_f32(&ctx, &desc, NULL, weights.data, blob.data, blob.bytes));
+        EXPECT_OK(typed_pack(type, &ctx, &desc, NULL, weights.data, blob.data, blob.bytes));
         EXPECT(same_blob(&blob, &p.memory.packed));
         guarded_free(&weights);
         guarded_free(&blob);
@@ -98,9 +121,9 @@ Test(packed, bytes_depend_on_the_weights_alone) {
     }
 }
 
-Test(packed, runs_from_any_address_aligned_to_4_and_no_other) {
+TEST_EACH_TYPE(runs_from_any_address_aligned_to_4_and_no_other) {
     problem p;
-    open_small(&p);
+    open_small(&p, type);
     const guarded *original = &p.memory.packed;
     for (size_t offset = 1; offset <= 8; offset++) {
         guarded moved = guarded_new(offset + original->bytes, GUARD_START);
@@ -119,9 +142,9 @@ Test(packed, runs_from_any_address_aligned_to_4_and_no_other) {
     problem_close(&p);
 }
 
-Test(packed, a_truncated_blob_is_refused) {
+TEST_EACH_TYPE(a_truncated_blob_is_refused) {
     problem p;
-    open_small(&p);
+    open_small(&p, type);
     const guarded *whole = &p.memory.packed;
     for (size_t size = 0; size < whole->bytes; size += size < HEADER_BYTES ? 4 : 60) {
         guarded cut = guarded_copy(whole->data, size, GUARD_END);
@@ -135,10 +158,10 @@ Test(packed, a_truncated_blob_is_refused) {
     problem_close(&p);
 }
 
-Test(packed, any_damaged_header_byte_is_refused) {
+TEST_EACH_TYPE(any_damaged_header_byte_is_refused) {
     const unsigned char flips[] = {0xFF, 1, 2, 4, 8, 16, 32, 64, 128};
     problem p;
-    open_small(&p);
+    open_small(&p, type);
     guarded blob = guarded_copy(p.packed, p.packed_size, GUARD_END);
     unsigned char *bytes = blob.data;
     for (size_t at = 0; at < HEADER_BYTES; at++) {
@@ -170,15 +193,16 @@ static dnn_status refusal_of_forged(problem *p, size_t at, unsigned char value) 
     return status;
 }
 
-Test(packed, a_sound_header_from_elsewhere_is_refused) {
+TEST_EACH_TYPE(a_sound_header_from_elsewhere_is_refused) {
     enum { VERSION = 4, KIND = 6, TYPE = 7, PANEL = 8, N = 16, CHECKSUMS = 56 };
     problem p;
-    open_small(&p);
+    open_small(&p, type);
     EXPECT_STATUS(refusal_of_forged(&p, VERSION, 200), DNN_ERR_PACKED_VERSION, "newer version");
     EXPECT_STATUS(refusal_of_forged(&p, KIND, 200), DNN_ERR_PACKED_TYPE,
                   "another type or operator");
     EXPECT_STATUS(refusal_of_forged(&p, TYPE, 200), DNN_ERR_PACKED_TYPE,
                   "another type or operator");
+    EXPECT_STATUS(refusal_of_forged(&p, TYPE, DNN_S32), DNN_ERR_PACKED_TYPE, "another type");
     /* Fields that contradict one another could lead a kernel outside the blob. */
     for (size_t at = PANEL; at < CHECKSUMS; at++)
         if (at != N || tile_cols() < 128) /* such panels hold the forged n as well */
@@ -198,18 +222,19 @@ Test(packed, weights_lie_in_panels_and_groups_padded_with_zeros) {
            same_bytes(blob + HEADER_WORDS, expected, sizeof expected));
 }
 
-Test(packed, damaged_weights_are_caught_on_loading) {
+TEST_EACH_TYPE(damaged_weights_are_caught_on_loading) {
     problem p;
-    open_small(&p);
+    open_small(&p, type);
     guarded blob = guarded_copy(p.packed, p.packed_size, GUARD_END);
     unsigned char *bytes = blob.data;
-    for (size_t at = HEADER_BYTES; at < blob.bytes; at += full_or_short(1, 37)) {
+    for (size_t at = HEADER_BYTES; at < blob.bytes;
+         at += full_or_short(1, type == DNN_F32 ? 37 : 101)) {
         bytes[at] ^= 1u << at % 7;
         EXPECT_STATUS(refusal_to_load(&p, bytes, blob.bytes), DNN_ERR_PACKED_DATA, "weights");
         bytes[at] ^= 1u << at % 7;
     }
-    /* A plain sum would miss two values that have changed places. */
-    float *weights = (float *)blob.data + HEADER_BYTES / sizeof(float), first = weights[0];
+    /* A plain sum would miss two words that have changed places. */
+    uint32_t *weights = (uint32_t *)blob.data + HEADER_WORDS, first = weights[0];
     weights[0] = weights[2];
     weights[2] = first;
     EXPECT_STATUS(refusal_to_load(&p, bytes, blob.bytes), DNN_ERR_PACKED_DATA, "weights");
@@ -218,14 +243,15 @@ Test(packed, damaged_weights_are_caught_on_loading) {
 }
 
 static void check_layout(problem *p, dnn_layout layout) {
-    dnn_layout native = dnn_layout_native(DNN_F32);
+    dnn_layout native = dnn_layout_native(p->spec.b_type);
     dnn_ctx ctx = plain_ctx();
     guarded foreign = problem_pack(p, &ctx, &layout);
     dnn_packed_info info;
     EXPECT_OK(dnn_packed_check(foreign.data, foreign.bytes, &info));
     dnn_status status = multiply_by(p, foreign.data, foreign.bytes);
     if (status == DNN_OK) { /* a build may also run plain columns as they are */
-        EXPECT(same_layout(layout, native) || same_layout(layout, (dnn_layout){1, 1}));
+        EXPECT(same_layout(layout, native) ||
+               (info.type == DNN_F32 && same_layout(layout, (dnn_layout){1, 1})));
         problem_verify(p);
     } else {
         EXPECT_STATUS(status, DNN_ERR_PACKED_LAYOUT, "dnn_repack");
@@ -240,19 +266,20 @@ static void check_layout(problem *p, dnn_layout layout) {
     guarded_free(&exported);
 }
 
-Test(packed, a_foreign_layout_is_refused_then_repacked) {
-    const uint32_t panel = dnn_layout_native(DNN_F32).panel;
-    const dnn_layout layouts[] = {dnn_layout_portable(DNN_F32),
+TEST_EACH_TYPE(a_foreign_layout_is_refused_then_repacked) {
+    const uint32_t panel = dnn_layout_native(type).panel;
+    const dnn_layout layouts[] = {dnn_layout_portable(type),
                                   {1, 1},
                                   {7, 3},
                                   {panel, 2},
+                                  {panel, 8},
                                   {2 * panel, 1},
                                   {4096, 1},
                                   {5, 64}};
     /* A build may keep a few long columns in a layout of their own. */
-    const gemm_spec specs[] = {plain_spec(FORM_PACKED, 0, 3, panel + 3, 5),
-                               plain_spec(FORM_PACKED, 2, 3, panel + 3, 5),
-                               plain_spec(FORM_PACKED, 0, 3, 2, full_or_short(131, 33))};
+    const gemm_spec specs[] = {packed_spec(type, 0, panel + 3, 5),
+                               packed_spec(type, 2, panel + 3, 5),
+                               packed_spec(type, 0, 2, full_or_short(131, 33))};
     for (size_t s = 0; s < COUNT(specs); s++) {
         problem p;
         problem_open(&p, &specs[s]);
@@ -263,23 +290,46 @@ Test(packed, a_foreign_layout_is_refused_then_repacked) {
 }
 
 /* Or weights packed for a microcontroller on a desktop would be refused there. */
-Test(packed, the_portable_layout_is_the_same_in_every_build) {
-    dnn_layout portable = dnn_layout_portable(DNN_F32);
-    EXPECT(portable.panel == 4 && portable.k_group == 1);
+TEST_EACH_TYPE(the_portable_layout_is_the_same_in_every_build) {
+    const dnn_layout portable = {4, type == DNN_BF16 || type == DNN_S8 ? 2 : 1};
+    EXPECT(same_layout(dnn_layout_portable(type), portable));
     if (strcmp(dnn_isa_name(), "portable") == 0)
-        EXPECT(dnn_layout_native(DNN_F32).panel == portable.panel);
+        EXPECT(same_layout(dnn_layout_native(type), portable));
 }
 
-Test(packed, bad_layouts_are_refused) {
+Test(packed, a_type_that_is_never_packed_has_no_layout) {
+    const dnn_type types[] = {DNN_TYPE_DEFAULT, DNN_S32, (dnn_type)99};
+    const dnn_layout none = {0, 0};
+    for (size_t i = 0; i < COUNT(types); i++)
+        EXPECT(same_layout(dnn_layout_native(types[i]), none) &&
+               same_layout(dnn_layout_portable(types[i]), none));
+}
+
+TEST_EACH_TYPE(weights_of_another_type_are_refused) {
+    problem p, other;
+    open_small(&p, type);
+    for (size_t i = 0; i < COUNT(TYPES); i++) {
+        open_small(&other, TYPES[i]);
+        dnn_status status = multiply_by(&p, other.packed, other.packed_size);
+        if (TYPES[i] == type)
+            EXPECT_OK(status);
+        else
+            EXPECT_STATUS(status, DNN_ERR_PACKED_TYPE, "another type");
+        problem_close(&other);
+    }
+    problem_close(&p);
+}
+
+TEST_EACH_TYPE(bad_layouts_are_refused) {
     const dnn_layout bad[] = {{0, 1}, {1, 0}, {4097, 1}, {1, 65}, {UINT32_MAX, UINT32_MAX}};
     problem p;
-    open_small(&p);
+    open_small(&p, type);
     guarded target = guarded_new(p.packed_size, GUARD_END);
     size_t size = 7;
     for (size_t i = 0; i < COUNT(bad); i++) {
         const dnn_status statuses[] = {
-            dnn_gemm_pack_size_f32(&p.desc, &bad[i], &size),
-            dnn_gemm_pack_f32(NULL, &p.desc, &bad[i], p.b, target.data, target.bytes),
+            typed_pack_size(type, &p.desc, &bad[i], &size),
+            typed_pack(type, NULL, &p.desc, &bad[i], p.b, target.data, target.bytes),
             dnn_repack_size(p.packed, p.packed_size, &bad[i], &size),
             dnn_repack(p.packed, p.packed_size, &bad[i], target.data, target.bytes)};
         for (size_t j = 0; j < COUNT(statuses); j++)
@@ -292,13 +342,14 @@ Test(packed, bad_layouts_are_refused) {
 
 static void expect_target_refused(const problem *p, void *target, size_t size, dnn_status expected,
                                   const char *cause) {
-    EXPECT_STATUS(dnn_gemm_pack_f32(NULL, &p->desc, NULL, p->b, target, size), expected, cause);
+    EXPECT_STATUS(typed_pack(p->spec.b_type, NULL, &p->desc, NULL, p->b, target, size), expected,
+                  cause);
     EXPECT_STATUS(dnn_repack(p->packed, p->packed_size, NULL, target, size), expected, cause);
 }
 
-Test(packed, bad_targets_are_refused) {
+TEST_EACH_TYPE(bad_targets_are_refused) {
     problem p;
-    open_small(&p);
+    open_small(&p, type);
     size_t size = p.packed_size;
     guarded target = guarded_new(size + 2, GUARD_START);
     expect_target_refused(&p, NULL, size, DNN_ERR_NULL_PACKED, "packed is NULL");
@@ -312,26 +363,27 @@ Test(packed, bad_targets_are_refused) {
     problem_close(&p);
 }
 
-static dnn_status pack_refusal(dnn_gemm_desc desc, const float *weights) {
+static dnn_status pack_refusal(dnn_type type, dnn_gemm_desc desc, const float *weights) {
     guarded target = guarded_new(1 << 14, GUARD_END);
-    dnn_status status = dnn_gemm_pack_f32(NULL, &desc, NULL, weights, target.data, target.bytes);
+    dnn_status status = typed_pack(type, NULL, &desc, NULL, weights, target.data, target.bytes);
     EXPECT(guarded_is_unwritten(&target));
     guarded_free(&target);
     return status;
 }
 
-Test(packed, bad_weights_are_refused) {
+TEST_EACH_TYPE(bad_weights_are_refused) {
     const float w[6] = {0};
     const dnn_gemm_desc good = {.n = 2, .k = 3}, short_rows = {.n = 2, .k = 3, .ldb = 1};
     const dnn_gemm_desc bad_trans = {.trans_b = (dnn_trans)2, .n = 2, .k = 3};
     const size_t n = tile_cols() + 1;
-    const dnn_gemm_desc overflows_once_padded = {.n = n, .k = PTRDIFF_MAX / sizeof(float) / n};
+    const dnn_gemm_desc overflows_once_padded = {.n = n,
+                                                 .k = PTRDIFF_MAX / element_bytes(type) / n};
     size_t size = 7;
-    EXPECT_STATUS(pack_refusal(good, NULL), DNN_ERR_NULL_B, "b is NULL");
-    EXPECT_STATUS(pack_refusal(short_rows, w), DNN_ERR_LDB, "ldb");
-    EXPECT_STATUS(pack_refusal(bad_trans, w), DNN_ERR_TRANS_B, "trans_b");
-    EXPECT_STATUS(pack_refusal(overflows_once_padded, w), DNN_ERR_OVERFLOW_B, "overflows");
-    EXPECT_STATUS(dnn_gemm_pack_size_f32(&overflows_once_padded, NULL, &size), DNN_ERR_OVERFLOW_B,
+    EXPECT_STATUS(pack_refusal(type, good, NULL), DNN_ERR_NULL_B, "b is NULL");
+    EXPECT_STATUS(pack_refusal(type, short_rows, w), DNN_ERR_LDB, "ldb");
+    EXPECT_STATUS(pack_refusal(type, bad_trans, w), DNN_ERR_TRANS_B, "trans_b");
+    EXPECT_STATUS(pack_refusal(type, overflows_once_padded, w), DNN_ERR_OVERFLOW_B, "overflows");
+    EXPECT_STATUS(typed_pack_size(type, &overflows_once_padded, NULL, &size), DNN_ERR_OVERFLOW_B,
                   "overflows");
     EXPECT(size == 7);
 }

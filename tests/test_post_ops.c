@@ -108,14 +108,15 @@ static void check_user_post_op(gemm_spec spec, const dnn_ctx *ctx) {
     spec.steps[1] = (step){.kind = STEP_SCALE, .first = -2};
     problem p;
     problem_open(&p, &spec);
-    size_t elements = p.memory.c.bytes / sizeof(float);
+    size_t elements = p.memory.c.bytes / element_bytes(spec.c_type);
     guarded counts = guarded_new(elements * sizeof(unsigned), GUARD_END);
     guarded values = guarded_new(elements * sizeof(float), GUARD_END);
     visits seen = {memset(counts.data, 0, counts.bytes), values.data};
     p.post_ops[1] = (dnn_post_op){&record_and_scale, &seen, spec.m * spec.n, spec.n, 1, {-2, 0}};
     problem_solve(&p, ctx);
     for (size_t i = 0; i < elements; i++)
-        cr_assert(seen.counts[i] == 1 && p.c[i] == -2 * seen.values[i],
+        cr_assert(seen.counts[i] == 1 &&
+                      (spec.c_type != DNN_F32 || ((float *)p.c)[i] == -2 * seen.values[i]),
                   "%s: element %u seen %u times", problem_text(&p), (unsigned)i, seen.counts[i]);
     guarded_free(&counts);
     guarded_free(&values);
@@ -142,4 +143,16 @@ Test(post_ops, a_users_own_sees_each_element_once_on_threads) {
     start_pool(&ctx, 3);
     check_user_post_op_in_every_form(&ctx);
     dnn_ctx_destroy(&ctx);
+}
+
+Test(narrow, a_users_post_op_sees_each_element_once) {
+    dnn_ctx ctx = tiny_cache_ctx();
+    rng r = {3};
+    for (size_t i = 0; i < NARROW_VARIANTS; i += full_or_short(1, 5)) {
+        const gemm_spec specs[] = {plain_spec(FORM_GEMM, i % 4, 35, tile_cols() + 3, 21),
+                                   plain_spec(FORM_GEMM, 2, 1, 5 * tile_cols() + 1, 40),
+                                   plain_spec(FORM_GEMM, 0, 9, 70, 0)};
+        for (size_t s = 0; s < COUNT(specs); s++)
+            check_user_post_op(narrowed(specs[s], &r, i), &ctx);
+    }
 }

@@ -2,6 +2,7 @@
 #include "support/contexts.h"
 #include "support/expect.h"
 #include "support/problem.h"
+#include "support/typed_calls.h"
 
 enum {
     SGEMM = 1 << FORM_SGEMM,
@@ -23,21 +24,32 @@ typedef struct trial {
     size_t huge; /* some overflow as bytes, and some wrap round to a small number */
 } trial;
 
+/* Each form with each transposition in f32, and then each narrow variant. */
+enum { F32_TRIALS = 4 * FORMS, TRIALS = F32_TRIALS + NARROW_VARIANTS };
+
+static gemm_spec trial_spec(unsigned index) {
+    gemm_spec spec = plain_spec((form)(index / 4), index % 4, 3, 5, 7);
+    rng r = {index};
+    return index < F32_TRIALS ? spec : narrowed(spec, &r, index - F32_TRIALS);
+}
+
 static bool next_trial(trial *t) {
     if (t->next > 0)
         problem_close(&t->p);
-    while (t->next < 4 * FORMS && !(t->forms >> t->next / 4 & 1))
-        t->next += 4;
-    if (t->next == 4 * FORMS)
+    while (t->next < TRIALS && !(t->forms >> trial_spec(t->next).form & 1))
+        t->next++;
+    if (t->next >= TRIALS)
         return false;
-    gemm_spec spec = plain_spec((form)(t->next / 4), t->next % 4, 3, 5, 7);
+    gemm_spec spec = trial_spec(t->next);
     spec.beta = 0.5f;
     spec.step_count = 2;
     spec.steps[0] = (step){.kind = STEP_BIAS};
     spec.steps[1] = (step){.kind = STEP_ADD, .row_stride = 5, .col_stride = 1};
     problem_open(&t->p, &spec);
     t->ctx = plain_ctx();
-    t->huge = HUGE_STRIDES[t->next++ % COUNT(HUGE_STRIDES)];
+    /* The last is too large only for elements of 4 bytes. */
+    t->huge = HUGE_STRIDES[t->next % (COUNT(HUGE_STRIDES) - (spec.b_type != DNN_F32))];
+    t->next += t->next < F32_TRIALS ? 1 : full_or_short(1, 7);
     return true;
 }
 
@@ -58,8 +70,8 @@ Test(refusals, null_matrices) {
     REFUSED(PACKED, t.p.packed = NULL, DNN_ERR_NULL_PACKED, "packed is NULL");
 }
 
-static const float *const *with_second_term(const problem *p, const float *second) {
-    static const float *terms[2];
+static const void *const *with_second_term(const problem *p, const void *second) {
+    static const void *terms[2];
     terms[0] = p->a;
     terms[1] = second;
     return terms;
@@ -143,6 +155,24 @@ Test(refusals, bad_contexts) {
     REFUSED(CALLS, t.ctx.workspace_size = 1 << 20, DNN_ERR_WORKSPACE, "ctx.workspace");
 }
 
+/* A type that the trial's weights do not go with; the trials take turns through all of them. */
+static dnn_type wrong_type(const trial *t, bool of_c) {
+    static const dnn_type types[] = {DNN_F32, DNN_BF16, DNN_F16,      DNN_S32,      DNN_S8,
+                                     DNN_U8,  DNN_U4,   (dnn_type)33, (dnn_type)127};
+    dnn_type b_type = t->p.spec.b_type;
+    for (size_t i = t->next;; i++) {
+        dnn_type type = types[i % COUNT(types)];
+        bool with_ints = type == DNN_U8 || (of_c && (type == DNN_S32 || type == DNN_F32));
+        if (type != b_type && !(b_type == DNN_S8 ? with_ints : type == DNN_F32))
+            return type;
+    }
+}
+
+Test(refusals, unsupported_mixes_of_types) {
+    REFUSED(SHAPES & ~SGEMM, t.p.desc.a_type = wrong_type(&t, false), DNN_ERR_A_TYPE, "a_type");
+    REFUSED(SHAPES & ~SGEMM, t.p.desc.c_type = wrong_type(&t, true), DNN_ERR_C_TYPE, "c_type");
+}
+
 Test(refusals, weights_of_another_shape) {
     REFUSED(PACKED, t.p.desc.n--, DNN_ERR_PACKED_SHAPE, "another shape");
     REFUSED(PACKED, t.p.desc.k--, DNN_ERR_PACKED_SHAPE, "another shape");
@@ -170,5 +200,36 @@ Test(refusals, null_descriptors_and_results) {
     EXPECT_STATUS(dnn_gemm_workspace_size_f32(NULL, &desc, NULL), DNN_ERR_NULL_RESULT, "result");
     EXPECT_STATUS(dnn_gemm_pack_size_f32(&desc, NULL, NULL), DNN_ERR_NULL_RESULT, "result");
     EXPECT_STATUS(dnn_gemm_tiny_init_f32(NULL, &desc, 1, 0), DNN_ERR_NULL_RESULT, "result");
+    EXPECT(c == 7 && size == 7);
+}
+
+Test(narrow, null_descriptors_and_results_are_refused) {
+    const dnn_type types[] = {DNN_BF16, DNN_F16, DNN_S8};
+    const dnn_gemm_desc desc = {.m = 1, .n = 1, .k = 1}, bad_a = {.a_type = DNN_S32};
+    const uint16_t x = 1;
+    const int8_t byte = 1;
+    uint32_t c = 7;
+    size_t size = 7;
+    for (size_t i = 0; i < COUNT(types); i++) {
+        dnn_type type = types[i];
+        EXPECT_STATUS(typed_pack(type, NULL, NULL, NULL, &x, &c, sizeof c), DNN_ERR_NULL_DESC,
+                      "desc");
+        EXPECT_STATUS(typed_pack_size(type, NULL, NULL, &size), DNN_ERR_NULL_DESC, "desc");
+        EXPECT_STATUS(typed_workspace_size(type, NULL, NULL, &size), DNN_ERR_NULL_DESC, "desc");
+        EXPECT_STATUS(typed_workspace_size(type, NULL, &bad_a, &size), DNN_ERR_A_TYPE, "a_type");
+        EXPECT_STATUS(typed_pack_size(type, &desc, NULL, NULL), DNN_ERR_NULL_RESULT, "result");
+        EXPECT_STATUS(typed_workspace_size(type, NULL, &desc, NULL), DNN_ERR_NULL_RESULT, "result");
+    }
+    EXPECT_STATUS(dnn_gemm_bf16(NULL, NULL, 1, &x, &x, 0, &c), DNN_ERR_NULL_DESC, "desc");
+    EXPECT_STATUS(dnn_gemm_f16(NULL, NULL, 1, &x, &x, 0, &c), DNN_ERR_NULL_DESC, "desc");
+    EXPECT_STATUS(dnn_gemm_s8(NULL, NULL, NULL, &byte, &byte, &c), DNN_ERR_NULL_DESC, "desc");
+    EXPECT_STATUS(dnn_gemm_batch_bf16(NULL, &desc, NULL, 1, &x, &x, 0, &c), DNN_ERR_NULL_BATCH,
+                  "batch");
+    EXPECT_STATUS(dnn_gemm_batch_f16(NULL, &desc, NULL, 1, &x, &x, 0, &c), DNN_ERR_NULL_BATCH,
+                  "batch");
+    EXPECT_STATUS(dnn_gemm_batch_s8(NULL, &desc, NULL, NULL, &byte, &byte, &c), DNN_ERR_NULL_BATCH,
+                  "batch");
+    EXPECT_STATUS(dnn_gemm_tiny_init_bf16(NULL, &desc, 1, 0), DNN_ERR_NULL_RESULT, "result");
+    EXPECT_STATUS(dnn_gemm_tiny_init_f16(NULL, &desc, 1, 0), DNN_ERR_NULL_RESULT, "result");
     EXPECT(c == 7 && size == 7);
 }

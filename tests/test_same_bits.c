@@ -17,8 +17,10 @@ static void expect_same_bits(problem *p, const dnn_ctx *ctx, const guarded *bits
 
 static void check_spec(gemm_spec spec, variations_fn *vary) {
     rng r = {(uint32_t)spec.m};
-    add_step(&spec, &r, STEP_BIAS);
-    add_step(&spec, &r, spec.trans_a ? STEP_SILU : STEP_MUL);
+    if (!(spec.quant & QUANT_MULTIPLIERS)) {
+        add_step(&spec, &r, STEP_BIAS);
+        add_step(&spec, &r, spec.trans_a ? STEP_SILU : STEP_MUL);
+    }
     problem p;
     problem_open(&p, &spec);
     guarded bits = problem_bits(&p);
@@ -97,7 +99,8 @@ static void vary_caches(problem *p, const guarded *bits) {
 Test(same_bits, with_any_cache_sizes) { for_each_problem(vary_caches); }
 
 static void vary_workspace(problem *p, const guarded *bits) {
-    const size_t least = smallest_workspace();
+    const size_t least =
+        p->spec.b_type == DNN_F32 ? smallest_workspace() : smallest_narrow_workspace();
     const size_t sizes[] = {least, least + 1, 2 * least + 37, 9 * least - 1, 70 * least};
     for (size_t i = 0; i < full_or_short(COUNT(sizes), 3); i++) {
         dnn_ctx ctx = {0};
@@ -110,6 +113,32 @@ static void vary_workspace(problem *p, const guarded *bits) {
 }
 
 Test(same_bits, with_any_workspace_down_to_4_kb) { for_each_problem(vary_workspace); }
+
+/* The reference takes most of the time, so each problem meets all these variations at once. */
+static void vary_all_but_threads(problem *p, const guarded *bits) {
+    vary_backwards_pool(p, bits);
+    vary_caches(p, bits);
+    vary_workspace(p, bits);
+}
+
+static void for_narrow_problems(size_t stride, variations_fn *vary) {
+    rng r = {1};
+    for (size_t i = 1, turn = 0; i <= NARROW_CONTEXT_VARIANTS; i += stride, turn++) {
+        gemm_spec spec = narrow_parallel_spec(&r, i - 1, full_or_short(3, 2));
+        const gemm_spec shapes[] = {spec, reshaped(spec, 1 + i % 5, 9 * spec.n),
+                                    reshaped(spec, 9 * spec.m, 1 + i % 4)};
+        check_spec(shapes[turn % COUNT(shapes)], vary);
+    }
+}
+
+Test(narrow, same_bits_at_any_thread_count) {
+    require_threads();
+    for_narrow_problems(full_or_short(7, 27), vary_threads);
+}
+
+Test(narrow, same_bits_with_any_pool_caches_and_workspace) {
+    for_narrow_problems(full_or_short(3, 21), vary_all_but_threads);
+}
 
 Test(same_bits, a_large_product_really_uses_64_threads) {
     dnn_ctx ctx = plain_ctx();
@@ -126,12 +155,13 @@ Test(same_bits, a_large_product_really_uses_64_threads) {
 /* Runs the last `rows` rows of a packed problem on their own. */
 static void expect_same_rows(problem *p, const guarded *bits, size_t rows) {
     dnn_ctx ctx = plain_ctx();
-    size_t first = p->spec.m - rows, start = first * p->desc.ldc;
+    size_t first = p->spec.m - rows, start = first * p->desc.ldc * element_bytes(p->spec.c_type);
+    size_t row_bytes = (p->spec.trans_a ? 1 : p->desc.lda) * element_bytes(p->spec.a_type);
     p->desc.m = rows;
-    p->a = (const float *)p->memory.a.data + first * (p->spec.trans_a ? 1 : p->desc.lda);
-    p->c = (float *)p->memory.c.data + start;
+    p->a = (const char *)p->memory.a.data + first * row_bytes;
+    p->c = (char *)p->memory.c.data + start;
     EXPECT_OK(problem_call(p, &ctx));
-    cr_assert(same_bytes(p->c, (float *)bits->data + start, bits->bytes - start * sizeof(float)),
+    cr_assert(same_bytes(p->c, (char *)bits->data + start, bits->bytes - start),
               "%s: the last %u rows differ on their own", problem_text(p), (unsigned)rows);
 }
 
@@ -147,6 +177,28 @@ Test(same_bits, packed_rows_whatever_their_batch) {
         problem_open(&p, &spec);
         guarded bits = problem_bits(&p);
         for (size_t rows = 1; rows <= 2 * MAX_TILE_ROWS + 1; rows += full_or_short(1, 1 + rows / 3))
+            expect_same_rows(&p, &bits, rows);
+        guarded_free(&bits);
+        problem_close(&p);
+    }
+}
+
+/* 16-bit weights go to other kernels above a few tiles of rows, and all are blocked in another way
+ * above a few hundred. */
+Test(narrow, packed_rows_have_the_same_bits_whatever_their_batch) {
+    rng r = {2};
+    for (size_t mix = 0; mix < NARROW_MIXES; mix += full_or_short(1, 3)) {
+        gemm_spec spec = narrow_spec(&r, NARROW_MIXES + mix, full_or_short(270, 35),
+                                     tile_cols() + 3, full_or_short(101, 9));
+        spec.step_count = 0; /* an operand that varies by row would move with the first */
+        if (!(spec.quant & QUANT_MULTIPLIERS)) {
+            add_step(&spec, &r, STEP_BIAS);
+            add_step(&spec, &r, mix % 2 ? STEP_RELU : STEP_GELU_ERF);
+        }
+        problem p;
+        problem_open(&p, &spec);
+        guarded bits = problem_bits(&p);
+        for (size_t rows = 1; rows < spec.m; rows += 1 + rows / full_or_short(16, 1))
             expect_same_rows(&p, &bits, rows);
         guarded_free(&bits);
         problem_close(&p);

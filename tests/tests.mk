@@ -20,7 +20,8 @@ TIER_OBJECTS := library.o inline_constant.o inline_variable.o layer.o
 TALLY := tests/scripts/tally.sh
 
 compiler_macros = $(shell $(CC) $(1) -dM -E -x c /dev/null 2>/dev/null)
-HOST_MACROS := $(filter __x86_64__ __AVX2__ __AVX512VL__,$(call compiler_macros,-march=native))
+HOST_MACROS := $(filter __x86_64__ __AVX2__ __AVXVNNI__ __AVX512VL__ __AVX512VNNI__ \
+	__AVX512BF16__,$(call compiler_macros,-march=native))
 host_has = $(filter $(1),$(HOST_MACROS))
 unless_host_has = $(if $(call host_has,$(1)),,--cpu-lacks-isa)
 expect = --isa=$(1) --vector-bytes=$(2)
@@ -30,6 +31,13 @@ kernels = --kernels=$(1),$(2),$(3)
 ISA_TIERS := $(if $(call host_has,__x86_64__),avx512 avx2 sse2) portable
 BEST_ISA := $(firstword $(if $(call host_has,__AVX512VL__),avx512) \
 	$(if $(call host_has,__AVX2__),avx2) $(filter sse2 portable,$(ISA_TIERS)))
+
+# These differ from a tier above only in their kernels for narrow types. Few CPUs have AVX-VNNI, but
+# AVX512-VNNI with VL has the same instruction in another encoding.
+EMULATE_AVX_VNNI := $(if $(call host_has,__AVXVNNI__),,$(and $(call host_has,__AVX512VNNI__),\
+	$(call host_has,__AVX512VL__)))
+NARROW_TIERS := $(if $(call host_has,__x86_64__),avx512-dot avx2-f16c avx-vnni$(if $(EMULATE_AVX_VNNI),-emulated))
+BEST_NARROW := $(if $(call host_has,__AVX512BF16__),avx512-dot,$(BEST_ISA))
 
 # $(call column,N,ROW), and the names of a table's rows.
 space := $() $()
@@ -60,14 +68,18 @@ flags_of = $(call column,3,build.$(1))
 build.native          := criterion | $(CC)    | $(ARCH)
 build.avx512          := host      | $(CC)    | $(AVX512)
 build.avx512-emulated := host      | $(CLANG) | $(AVX512) -O1 -include tests/tier/avx512_emulation.h
+build.avx512-dot      := host      | $(CC)    | $(AVX512) -mavx512vnni -mavx512bf16
 build.avx2            := host      | $(CC)    | -mavx2 -mfma
+build.avx2-f16c       := host      | $(CC)    | -mavx2 -mfma -mf16c
+build.avx-vnni        := host      | $(CC)    | -mavx2 -mfma -mf16c -mavxvnni
+build.avx-vnni-emulated := $(build.avx-vnni)
 build.sse2            := host      | $(CC)    |
 build.portable        := host      | $(CC)    | -DDNN_NO_SIMD
 build.fast-math       := host      | $(CC)    | $(call flags_of,$(BEST_ISA)) -Ofast
 build.bare            := bare      | $(CC)    | -DDNN_NO_SIMD $(BARE) -Os
 # Without __OPTIMIZE__ the library does not force its kernels inline, which under a sanitizer would
 # take minutes to compile.
-build.asan            := asan      | $(CC)    | $(call flags_of,$(BEST_ISA)) $(ASAN) -U__OPTIMIZE__
+build.asan            := asan      | $(CC)    | $(call flags_of,$(BEST_NARROW)) $(ASAN) -U__OPTIMIZE__
 build.tsan            := tsan      | $(CC)    | $(call flags_of,$(BEST_ISA)) $(TSAN) -U__OPTIMIZE__
 
 # ---- Runs: build | launcher | the runner's options -----------------------------------------------
@@ -78,15 +90,31 @@ options_of = $(call column,3,run.$(1))
 # The thread sanitizer's fixed memory map does not fit some kernels' address randomisation.
 UNDER_TSAN := env TSAN_OPTIONS=halt_on_error=1 $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
+# What each ISA's build must report.
+is.avx512     := $(call expect,avx512,64) $(call kernels,widen,f16c,pmaddwd)
+is.avx512-dot := $(call expect,avx512,64) $(call kernels,avx512-bf16,f16c,avx512-vnni)
+is.avx2       := $(call expect,avx2,32) $(call kernels,widen,widen,pmaddwd)
+is.avx2-f16c  := $(call expect,avx2,32) $(call kernels,widen,f16c,pmaddwd)
+is.avx-vnni   := $(call expect,avx2,32) $(call kernels,widen,f16c,avx-vnni)
+is.sse2       := $(call expect,sse2,16) $(call kernels,widen,widen,pmaddwd)
+is.portable   := $(call expect,portable,4) $(call kernels,widen,widen,s16)
+
+# For a build whose f32 code another run has swept.
+NARROW_SWEEPS := --short --full=narrow/,edges/narrow,primitives/
+
 run.native          := native          | | --jobs=1
-run.avx512          := avx512          | | $(call expect,avx512,64) $(call unless_host_has,__AVX512VL__)
-run.avx512-emulated := avx512-emulated | | $(call expect,avx512,64) --emulated
-run.avx2            := avx2            | | $(call expect,avx2,32) $(call unless_host_has,__AVX2__)
-run.sse2            := sse2            | | $(call expect,sse2,16)
-run.portable        := portable        | | $(call expect,portable,4)
+run.avx512          := avx512          | | $(is.avx512) $(call unless_host_has,__AVX512VL__)
+run.avx512-emulated := avx512-emulated | | $(is.avx512) --emulated
+run.avx512-dot      := avx512-dot      | | $(is.avx512-dot) $(NARROW_SWEEPS) $(call unless_host_has,__AVX512BF16__)
+run.avx2            := avx2            | | $(is.avx2) $(call unless_host_has,__AVX2__)
+run.avx2-f16c       := avx2-f16c       | | $(is.avx2-f16c) $(NARROW_SWEEPS) $(call unless_host_has,__AVX2__)
+run.avx-vnni        := avx-vnni        | | $(is.avx-vnni) $(NARROW_SWEEPS) $(call unless_host_has,__AVXVNNI__)
+run.avx-vnni-emulated := avx-vnni-emulated | | $(is.avx-vnni) $(NARROW_SWEEPS) --emulated
+run.sse2            := sse2            | | $(is.sse2)
+run.portable        := portable        | | $(is.portable)
 run.fast-math       := fast-math       | | $(call options_of,$(BEST_ISA)) --except=nonfinite
-run.bare            := bare            | | $(call expect,portable,4) --short
-run.asan            := asan            | | $(call options_of,$(BEST_ISA))
+run.bare            := bare            | | $(is.portable) --short
+run.asan            := asan            | | $(is.$(BEST_NARROW))
 run.tsan            := tsan | $(UNDER_TSAN) | $(call options_of,$(BEST_ISA)) --short
 
 HOST_RUNS := $(call rows_of,run)
@@ -130,6 +158,10 @@ $(TESTS)/avx512-emulated/%.o: FINISH = -S -emit-llvm -o $@.avx512.ll && \
 	sed -E 's/ "(target-cpu|target-features|tune-cpu)"="[^"]*"//g' $@.avx512.ll >$@.ll && \
 	$(CLANG) -O1 -march=native -mno-avx512f -Xclang -disable-llvm-passes -c $@.ll -o $@
 
+# Without its {vex} prefix, vpdpbusd is assembled as the AVX-512 instruction on the same registers.
+$(TESTS)/avx-vnni-emulated/%.o: FINISH = -S -o $@.vex.s && sed 's/{vex}//' $@.vex.s >$@.s && \
+	$(CC) -c $@.s -o $@
+
 # ---- Running -------------------------------------------------------------------------------------
 logs = $(patsubst %,$(TESTS)/logs/%.log,$(1))
 
@@ -147,6 +179,12 @@ $(foreach run,$(RUNS),$(eval $(call run_rules,$(run))))
 $(call logs,$(ISA_TIERS:%=size-%)): $(call logs,size-%): always
 	@$(TALLY) run $@ tests/scripts/code_size.sh $(TESTS)/$*/only_sgemm.o $(CC) -std=c11 -I. $(call flags_of,$*)
 
+# Nothing runs here, so on x86 it is the build with the most kernels, whatever the CPU.
+UNUSED_TYPES := unused-static unused-sections
+$(call logs,$(UNUSED_TYPES)): $(call logs,unused-%): always
+	@$(TALLY) run $@ tests/scripts/unused_types.sh $* $(TESTS)/unused-$* $(CC) -std=c11 -I. \
+		$(if $(NARROW_TIERS),$(call flags_of,avx512-dot),$(ARCH))
+
 $(call logs,dnnbench): $(BUILD)/dnnbench always
 	@$(TALLY) run $@ bench/check.sh $<
 
@@ -157,6 +195,7 @@ lacks_compiler = $(or $(call lacks_program,$(1)),$(call lacks_libc,$(1)))
 lacks = $(if $(filter $(1),$(RUNS)),$(or $(call lacks_program,$(call launcher_of,$(1))),\
 	$(call lacks_compiler,$(call compiler_of,$(call build_of,$(1)))),\
 	$(call lacks_program,$(LINKER.$(call suite_of,$(call build_of,$(1))))),\
+	$(if $(filter avx-vnni-emulated,$(1)),$(if $(call host_has,__AVX512VNNI__),,a CPU with AVX512-VNNI)),\
 	$(if $(call host_has,__x86_64__),,$(if $(filter qemu-x86_64,$(call launcher_of,$(1))),an x86-64 host))))
 
 skip-%: always
@@ -171,10 +210,10 @@ define run_checks
 endef
 
 # Emulating AVX-512 adds nothing where the real instructions run.
-CHECKS := native fast-math $(if $(filter avx2 sse2,$(BEST_ISA)),avx512-emulated) $(ISA_TIERS) bare \
-	dnnbench $(ISA_TIERS:%=size-%)
+CHECKS := native fast-math $(if $(filter avx2 sse2,$(BEST_ISA)),avx512-emulated) $(ISA_TIERS) \
+	$(NARROW_TIERS) bare dnnbench $(ISA_TIERS:%=size-%) $(UNUSED_TYPES)
 
-.PHONY: always test test-sanitize test-cross $(RUNS:%=test-%)
+.PHONY: always test test-sanitize test-cross $(RUNS:%=test-%) $(UNUSED_TYPES:%=test-%)
 test:
 	+$(call run_checks,$(CHECKS))
 
@@ -184,7 +223,7 @@ test-sanitize:
 test-cross:
 	+$(call run_checks,$(filter-out $(HOST_RUNS),$(RUNS)))
 
-$(RUNS:%=test-%): test-%:
+$(RUNS:%=test-%) $(UNUSED_TYPES:%=test-%): test-%:
 	+$(call run_checks,$*)
 
 include tests/lint.mk

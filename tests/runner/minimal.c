@@ -55,6 +55,17 @@ static const char *after(const char *text, const char *prefix) {
     return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
 }
 
+/* Whether text starts with any of a comma-separated list, which may be NULL. */
+static bool starts_with_any(const char *text, const char *list) {
+    while (list) {
+        size_t length = strcspn(list, ",");
+        if (strncmp(text, list, length) == 0)
+            return true;
+        list = list[length] ? list + length + 1 : NULL;
+    }
+    return false;
+}
+
 static bool parse_option(options *o, const char *word) {
     if (after(word, "--isa="))
         o->isa = strchr(word, '=') + 1;
@@ -106,9 +117,9 @@ static bool is_the_expected_build(const options *o) {
         return true;
     }
     unsigned long bytes = dnn_hardware_probe().vector_bytes;
-    printf("ISA %s, %lu-byte vectors, %s sweeps%s%s\n", dnn_isa_name(), bytes,
-           o->short_sweeps ? "short" : "full", o->full ? ", full for " : "",
-           o->full ? o->full : "");
+    printf("ISA %s%s, %lu-byte vectors, %s sweeps%s%s\n", dnn_isa_name(),
+           o->emulated ? " (emulated)" : "", bytes, o->short_sweeps ? "short" : "full",
+           o->full ? ", full for " : "", o->full ? o->full : "");
     if (after(dnn_isa_name(), o->isa) && bytes == o->vector_bytes)
         return has_the_expected_kernels(o);
     printf("FAIL expected --isa=%s --vector-bytes=%lu\n", o->isa, o->vector_bytes);
@@ -126,9 +137,9 @@ static outcome run_verbosely(const runner_test *test) {
 
 static void run_selected_tests(const options *o, int totals[OUTCOMES]) {
     for (const runner_test *test = first_test; test; test = test->next) {
-        if (!after(test->name, o->only) || (o->except && after(test->name, o->except)))
+        if (!starts_with_any(test->name, o->only) || starts_with_any(test->name, o->except))
             continue;
-        short_sweeps = o->short_sweeps && !(o->full && after(test->name, o->full));
+        short_sweeps = o->short_sweeps && !starts_with_any(test->name, o->full);
         if (o->cpu_lacks_isa)
             totals[SKIPPED]++;
         else

@@ -88,3 +88,7 @@ size_t smallest_workspace(void) {
     size_t vector_bytes = dnn_hardware_probe().vector_bytes;
     return (size_t)4096 * ((vector_bytes + 63) / 64);
 }
+
+size_t smallest_narrow_workspace(void) {
+    return dnn_hardware_probe().vector_bytes > 64 ? 16384 : 4096;
+}

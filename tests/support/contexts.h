@@ -35,5 +35,6 @@ guarded use_workspace(dnn_ctx *ctx, size_t bytes, guard_side side);
 
 /* The least workspace that the library promises to run every shape in. */
 size_t smallest_workspace(void);
+size_t smallest_narrow_workspace(void); /* for other types than f32 */
 
 #endif

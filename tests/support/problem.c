@@ -1,16 +1,19 @@
-/* Lays a problem out in memory and makes its call. */
+/* Lays a problem out in memory, and solves it. */
 #include "support/problem.h"
 #include "support/contexts.h"
 #include "support/expect.h"
-#include "tier/inline_gemm.h"
+#include "support/problem_int8.h"
+#include "support/typed_calls.h"
 #include <stdlib.h>
 
 /* Finite, since arithmetic on NaN padding would leave its bits as they were. */
 static const float PADDING_MARKER = 12345.678f;
+enum { INTEGER_MARKER = 0xA5 };
 
 /* `count` matrices in one buffer, which ends at the last element of the last. */
 typedef struct matrices {
     size_t count, rows, cols, ld, stride;
+    dnn_type type;
 } matrices;
 
 static size_t extent(const matrices *x) {
@@ -19,75 +22,94 @@ static size_t extent(const matrices *x) {
     return (x->count - 1) * x->stride + (x->rows - 1) * x->ld + x->cols;
 }
 
-static matrices arrange(const gemm_spec *spec, dnn_trans trans, size_t count, size_t rows,
-                        size_t cols, size_t least_ld) {
-    matrices x = {count, trans ? cols : rows, trans ? rows : cols, 0, 0};
+static matrices arrange(const gemm_spec *spec, dnn_type type, dnn_trans trans, size_t count,
+                        size_t rows, size_t cols, size_t least_ld) {
+    matrices x = {count, trans ? cols : rows, trans ? rows : cols, 0, 0, type};
     x.ld = (least_ld > x.cols ? least_ld : x.cols) + spec->padding;
     x.stride = x.rows * x.ld + spec->padding;
     return x;
 }
 
+static double random_element(const gemm_spec *s, dnn_type type, rng *r) {
+    return is_float(type) ? (double)random_float(r)
+                          : random_byte(r, type, s->quant & QUANT_EXTREME);
+}
+
 /* Random elements, or NaN without a generator. */
-static void fill(float *data, const matrices *x, rng *r) {
+static void fill(const gemm_spec *s, void *data, const matrices *x, rng *r) {
     for (size_t item = 0; item < x->count; item++)
         for (size_t i = 0; i < x->rows; i++)
             for (size_t j = 0; j < x->cols; j++)
-                data[item * x->stride + i * x->ld + j] = r ? random_float(r) : NAN;
+                element_set(x->type, data, item * x->stride + i * x->ld + j,
+                            r ? random_element(s, x->type, r) : NAN);
 }
 
-static guarded random_input(const matrices *x, guard_side side, rng *r) {
-    guarded buffer = guarded_new(extent(x) * sizeof(float), side);
-    fill(buffer.data, x, r);
+static guarded random_input(const gemm_spec *s, const matrices *x, rng *r) {
+    guarded buffer = guarded_new(extent(x) * element_bytes(x->type), s->guard);
+    fill(s, buffer.data, x, r);
     guarded_make_read_only(&buffer);
     return buffer;
 }
 
 static void open_inputs(problem *p, rng *r) {
     const gemm_spec *s = &p->spec;
-    matrices a = arrange(s, s->trans_a, s->count, s->m, s->k, s->lda);
-    matrices b = arrange(s, s->trans_b, s->count, s->k, s->n, s->ldb);
+    matrices a = arrange(s, s->a_type, s->trans_a, s->count, s->m, s->k, s->lda);
+    matrices b = arrange(s, s->b_type, s->trans_b, s->count, s->k, s->n, s->ldb);
     p->batch.stride_a = a.stride = s->shared_a || extent(&a) == 0 ? 0 : a.stride;
     p->batch.stride_b = b.stride = s->shared_b || extent(&b) == 0 ? 0 : b.stride;
     p->desc.lda = a.ld;
     p->desc.ldb = b.ld;
-    p->memory.a = random_input(&a, s->guard, r);
-    p->memory.b = random_input(&b, s->guard, r);
+    p->memory.a = random_input(s, &a, r);
+    p->memory.b = random_input(s, &b, r);
     p->a = p->memory.a.data;
     p->b = p->memory.b.data;
+}
+
+static void fill_initial_c(problem *p, const matrices *c, rng *r) {
+    size_t bytes = p->memory.c.bytes;
+    if (!is_float(c->type)) {
+        memset(p->initial_c, INTEGER_MARKER, bytes);
+    } else if (bytes) {
+        element_set(c->type, p->initial_c, 0, PADDING_MARKER);
+        for (size_t done = element_bytes(c->type); done < bytes; done *= 2)
+            memcpy((char *)p->initial_c + done, p->initial_c,
+                   done < bytes - done ? done : bytes - done);
+        fill(&p->spec, p->initial_c, c, p->spec.beta != 0 ? r : NULL);
+    }
 }
 
 static void open_output(problem *p, rng *r) {
     const gemm_spec *s = &p->spec;
     size_t count = s->form == FORM_BATCH ? s->count : 1;
-    matrices c = arrange(s, DNN_NO_TRANS, count, s->m, s->n, s->ldc);
+    matrices c = arrange(s, s->c_type, DNN_NO_TRANS, count, s->m, s->n, s->ldc);
     if (s->side_by_side && count > 1) {
         c.stride = c.ld;
         c.ld *= count;
     }
     p->desc.ldc = c.ld;
     p->batch.stride_c = c.stride;
-    p->memory.c = guarded_new(extent(&c) * sizeof(float), s->guard);
+    p->memory.c = guarded_new(extent(&c) * element_bytes(c.type), s->guard);
     p->c = p->memory.c.data;
     p->initial_c = malloc(p->memory.c.bytes + 1);
     EXPECT(p->c && p->initial_c);
-    fill_floats(p->initial_c, extent(&c), PADDING_MARKER);
-    fill(p->initial_c, &c, s->beta != 0 ? r : NULL);
+    fill_initial_c(p, &c, r);
     memcpy(p->c, p->initial_c, p->memory.c.bytes);
 }
 
 /* Listed from the last matrix to the first, so that a kernel must follow the pointers. */
-static guarded list_terms(const gemm_spec *s, const float *first, size_t stride) {
-    guarded list = guarded_new(s->count * sizeof(const float *), s->guard);
-    const float **terms = list.data;
+static guarded list_terms(const gemm_spec *s, const char *first, size_t stride_bytes) {
+    guarded list = guarded_new(s->count * sizeof(const void *), s->guard);
+    const void **terms = list.data;
     for (size_t i = 0; i < s->count; i++)
-        terms[i] = first + (s->count - 1 - i) * stride;
+        terms[i] = first + (s->count - 1 - i) * stride_bytes;
     guarded_make_read_only(&list);
     return list;
 }
 
 static void open_terms(problem *p) {
-    p->memory.a_terms = list_terms(&p->spec, p->a, p->batch.stride_a);
-    p->memory.b_terms = list_terms(&p->spec, p->b, p->batch.stride_b);
+    const gemm_spec *s = &p->spec;
+    p->memory.a_terms = list_terms(s, p->a, p->batch.stride_a * element_bytes(s->a_type));
+    p->memory.b_terms = list_terms(s, p->b, p->batch.stride_b * element_bytes(s->b_type));
     p->a_terms = p->memory.a_terms.data;
     p->b_terms = p->memory.b_terms.data;
 }
@@ -98,8 +120,9 @@ static void open_epilogue(problem *p, rng *r) {
     for (size_t i = 0; i < s->step_count; i++) {
         if (step_has_operand(&s->steps[i])) {
             size_t last = step_operand_index(&s->steps[i], last_batch, s->m - 1, s->n - 1);
-            matrices operand = {.count = 1, .rows = 1, .cols = p->memory.c.bytes ? last + 1 : 0};
-            p->memory.operands[i] = random_input(&operand, s->guard, r);
+            matrices operand = {
+                .count = 1, .rows = 1, .cols = p->memory.c.bytes ? last + 1 : 0, .type = DNN_F32};
+            p->memory.operands[i] = random_input(s, &operand, r);
         }
         p->post_ops[i] = step_post_op(&s->steps[i], p->memory.operands[i].data);
     }
@@ -109,9 +132,9 @@ static void open_epilogue(problem *p, rng *r) {
 
 guarded problem_pack(const problem *p, const dnn_ctx *ctx, const dnn_layout *layout) {
     size_t size = 0;
-    EXPECT_OK(dnn_gemm_pack_size_f32(&p->desc, layout, &size));
+    EXPECT_OK(typed_pack_size(p->spec.b_type, &p->desc, layout, &size));
     guarded blob = guarded_new(size, p->spec.guard);
-    EXPECT_OK(dnn_gemm_pack_f32(ctx, &p->desc, layout, p->b, blob.data, size));
+    EXPECT_OK(typed_pack(p->spec.b_type, ctx, &p->desc, layout, p->b, blob.data, size));
     guarded_make_read_only(&blob);
     return blob;
 }
@@ -123,6 +146,11 @@ static void open_packed(problem *p) {
     p->packed_size = p->memory.packed.bytes;
 }
 
+/* Half the time, a type that is the default is left to be so. */
+static dnn_type type_in_desc(const gemm_spec *s, dnn_type type) {
+    return type == s->b_type && s->seed % 2 == 0 ? DNN_TYPE_DEFAULT : type;
+}
+
 void problem_open(problem *p, const gemm_spec *spec) {
     bool reduces = spec->form == FORM_REDUCE || spec->form == FORM_TINY_REDUCE;
     *p = (problem){.spec = *spec};
@@ -130,17 +158,23 @@ void problem_open(problem *p, const gemm_spec *spec) {
         p->spec.count = 1;
     if (spec->form == FORM_SGEMM || spec->form == FORM_INLINE)
         p->spec.step_count = 0;
+    if (spec->b_type == DNN_S8)
+        p->spec.alpha = 1, p->spec.beta = 0;
     p->desc = (dnn_gemm_desc){.trans_a = spec->trans_a,
                               .trans_b = spec->trans_b,
                               .m = spec->m,
                               .n = spec->n,
-                              .k = spec->k};
+                              .k = spec->k,
+                              .a_type = type_in_desc(spec, spec->a_type),
+                              .c_type = type_in_desc(spec, spec->c_type)};
     p->batch.count = p->spec.count;
 
     rng r = {spec->seed};
     open_inputs(p, &r);
     open_output(p, &r);
     open_epilogue(p, &r);
+    if (spec->b_type == DNN_S8)
+        open_quant(p, &r);
     if (reduces)
         open_terms(p);
     if (spec->form == FORM_PACKED)
@@ -156,39 +190,9 @@ void problem_close(problem *p) {
     guarded_free(&p->memory.packed);
     for (size_t i = 0; i < MAX_STEPS; i++)
         guarded_free(&p->memory.operands[i]);
+    for (size_t i = 0; i < QUANT_ARRAYS; i++)
+        guarded_free(&p->memory.quant[i]);
     free(p->initial_c);
-}
-
-static dnn_status call_tiny(const problem *p) {
-    dnn_gemm_tiny tiny;
-    dnn_status status = dnn_gemm_tiny_init_f32(&tiny, &p->desc, p->spec.alpha, p->spec.beta);
-    if (status != DNN_OK)
-        return status;
-    if (p->spec.form == FORM_TINY)
-        dnn_gemm_tiny_f32(&tiny, p->a, p->b, p->c);
-    else
-        dnn_gemm_tiny_reduce_f32(&tiny, p->batch.count, p->a_terms, p->b_terms, p->c);
-    return DNN_OK;
-}
-
-dnn_status problem_call(problem *p, const dnn_ctx *ctx) {
-    const dnn_gemm_desc *d = &p->desc;
-    float alpha = p->spec.alpha, beta = p->spec.beta;
-    memcpy(p->memory.c.data, p->initial_c, p->memory.c.bytes);
-    switch (p->spec.form) {
-    case FORM_SGEMM:
-        return dnn_sgemm(ctx, d->trans_a, d->trans_b, d->m, d->n, d->k, alpha, p->a, d->lda, p->b,
-                         d->ldb, beta, p->c, d->ldc);
-    case FORM_GEMM: return dnn_gemm_f32(ctx, d, alpha, p->a, p->b, beta, p->c);
-    case FORM_PACKED:
-        return dnn_gemm_packed_f32(ctx, d, alpha, p->a, p->packed, p->packed_size, beta, p->c);
-    case FORM_BATCH: return dnn_gemm_batch_f32(ctx, d, &p->batch, alpha, p->a, p->b, beta, p->c);
-    case FORM_REDUCE:
-        return dnn_gemm_reduce_f32(ctx, d, p->batch.count, alpha, p->a_terms, p->b_terms, beta,
-                                   p->c);
-    case FORM_INLINE: variable_inline_gemm(d, alpha, p->a, p->b, beta, p->c); return DNN_OK;
-    default: return call_tiny(p);
-    }
 }
 
 void problem_solve(problem *p, const dnn_ctx *ctx) {

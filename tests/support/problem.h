@@ -1,8 +1,9 @@
-/* One GEMM in any of its forms: seeded inputs in guarded read-only memory, a call through the
- * public interface, and a check against a plain f64 reference. */
+/* One GEMM in any of its forms and types: seeded inputs in guarded read-only memory, a call
+ * through the public interface, and a check against a plain f64 or int64 reference. */
 #ifndef SUPPORT_PROBLEM_H
 #define SUPPORT_PROBLEM_H
 
+#include "support/elements.h"
 #include "support/guarded.h"
 #include "support/post_steps.h"
 
@@ -21,8 +22,36 @@ typedef enum form {
 
 enum { MAX_STEPS = 5, MAX_TILE_ROWS = 8 };
 
+/* The fields of a dnn_quant to fill, where the output allows them. */
+enum {
+    QUANT_A_ZERO = 1 << 0,
+    QUANT_B_ZERO = 1 << 1,
+    QUANT_B_ZEROS = 1 << 2,
+    QUANT_C_ZERO = 1 << 3,
+    QUANT_BIAS = 1 << 4,
+    QUANT_PER_COLUMN = 1 << 5,
+    QUANT_SCALES = 1 << 6,
+    QUANT_MULTIPLIERS = 1 << 7, /* in place of scales */
+    QUANT_ROUND_ONCE = 1 << 8,
+    QUANT_CLAMP = 1 << 9,
+    QUANT_EXTREME = 1 << 10, /* all values, A and B included, go to the ends of their ranges */
+    QUANT_SUBSETS = 1 << 11
+};
+
+typedef enum quant_array {
+    ARRAY_B_ZEROS,
+    ARRAY_BIAS,
+    ARRAY_SCALES,
+    ARRAY_MULTIPLIERS,
+    ARRAY_SHIFTS,
+    ARRAY_CLAMP,
+    QUANT_ARRAYS
+} quant_array;
+
 typedef struct gemm_spec {
     form form;
+    dnn_type a_type, b_type, c_type;
+    unsigned quant; /* QUANT_* bits, for s8 weights; 0 passes NULL */
     dnn_trans trans_a, trans_b;
     size_t m, n, k;
     size_t count; /* products of a batch or a reduction; other forms ignore it */
@@ -43,21 +72,24 @@ typedef struct problem {
     dnn_gemm_desc desc;
     dnn_batch batch;
     dnn_post_op post_ops[MAX_STEPS];
-    const float *a, *b, *const *a_terms, *const *b_terms;
+    dnn_quant quant;
+    const void *a, *b;
+    const void *a_terms, *b_terms; /* arrays of pointers */
     const void *packed;
     size_t packed_size;
-    float *c;
+    void *c;
 
     struct {
-        guarded a, b, c, a_terms, b_terms, packed, operands[MAX_STEPS];
+        guarded a, b, c, a_terms, b_terms, packed, operands[MAX_STEPS], quant[QUANT_ARRAYS];
     } memory;
-    float *initial_c; /* NaN if beta is 0, with a marker in the padding */
+    void *initial_c; /* NaN if beta is 0, with a marker in the padding; integers are all marker */
 } problem;
 
 /* The columns of the library's widest tile. */
 size_t tile_cols(void);
 
-/* alpha 1, beta 0, two products where the form has several, and the transposes in bits 0 and 1. */
+/* f32, alpha 1, beta 0, two products where the form has several, and the transposes in bits 0
+ * and 1. */
 gemm_spec plain_spec(form f, unsigned transposes, size_t m, size_t n, size_t k);
 
 /* The same with every other field drawn at random, but no epilogue. */
@@ -65,6 +97,22 @@ gemm_spec varied_spec(rng *r, form f, unsigned transposes, size_t m, size_t n, s
 
 /* A problem just large enough to be shared among this many threads. */
 gemm_spec parallel_spec(form f, unsigned transposes, size_t threads);
+
+/* A variant is a mix of narrow types in one of the forms that take it. The first NARROW_MIXES are
+ * FORM_GEMM and the next FORM_PACKED; the last few are FORM_TINY, which takes no context. */
+enum { NARROW_MIXES = 16, NARROW_CONTEXT_VARIANTS = 56, NARROW_VARIANTS = 64 };
+
+/* The spec as that variant, with quantisation drawn at random for s8 weights. */
+gemm_spec narrowed(gemm_spec spec, rng *r, size_t variant);
+
+/* narrowed and varied_spec together, with random transposes and often an epilogue. */
+gemm_spec narrow_spec(rng *r, size_t variant, size_t m, size_t n, size_t k);
+
+/* narrowed and parallel_spec together. */
+gemm_spec narrow_parallel_spec(rng *r, size_t variant, size_t threads);
+
+/* The spec with A, B and C all of one type. */
+gemm_spec with_type(gemm_spec spec, dnn_type type);
 
 void add_step(gemm_spec *spec, rng *r, step_kind kind);
 void add_random_steps(gemm_spec *spec, rng *r, size_t count);

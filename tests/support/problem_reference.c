@@ -1,15 +1,31 @@
 /* The f64 reference, and the comparison of a problem's output with it. */
 #include "support/expect.h"
-#include "support/problem.h"
+#include "support/problem_int8.h"
 #include <float.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+/* A and B of a float problem as f32, laid out as they are in its memory. */
+typedef struct inputs {
+    const float *a, *b;
+} inputs;
+
+/* NULL for f32 and integers, which the reference reads as they are. */
+static float *widened(dnn_type type, const guarded *buffer) {
+    if (!is_half(type))
+        return NULL;
+    float *values = malloc(2 * buffer->bytes + 1);
+    EXPECT(values);
+    for (size_t i = 0; i < buffer->bytes / 2; i++)
+        values[i] = (float)element_get(type, buffer->data, i);
+    return values;
+}
+
 /* Adds row i of op(A) times column j of op(B) to *sum, and the terms' magnitudes to *size. */
-static void add_dot(const problem *p, size_t item, size_t i, size_t j, double *sum, double *size) {
+static void add_dot(const problem *p, inputs in, size_t item, size_t i, size_t j, double *sum,
+                    double *size) {
     const dnn_gemm_desc *d = &p->desc;
-    const float *a = (const float *)p->memory.a.data + item * p->batch.stride_a;
-    const float *b = (const float *)p->memory.b.data + item * p->batch.stride_b;
+    const float *a = in.a + item * p->batch.stride_a, *b = in.b + item * p->batch.stride_b;
     for (size_t l = 0; l < d->k; l++) {
         double term = (double)a[d->trans_a ? l * d->lda + i : i * d->lda + l] *
                       b[d->trans_b ? j * d->ldb + l : l * d->ldb + j];
@@ -18,17 +34,24 @@ static void add_dot(const problem *p, size_t item, size_t i, size_t j, double *s
     }
 }
 
+/* Instructions for bf16 dot products flush subnormals, and Arm's round to odd. */
+static bool uses_bf16_dots(const gemm_spec *s) {
+    return s->a_type == DNN_BF16 && strcmp(dnn_kernel_name(DNN_BF16), "widen") != 0;
+}
+
 /* In any order of summation, each f32 rounding errs by half an ulp of at most `size`. */
-static estimate product(const problem *p, size_t batch, size_t i, size_t j, double old_c) {
+static estimate product(const problem *p, inputs in, size_t batch, size_t i, size_t j,
+                        double old_c) {
     const gemm_spec *s = &p->spec;
     size_t items = s->form == FORM_BATCH ? 1 : s->count;
     double sum = 0, size = 0;
     for (size_t item = batch; item < batch + items; item++)
-        add_dot(p, item, i, j, &sum, &size);
+        add_dot(p, in, item, i, j, &sum, &size);
     double kept = s->beta != 0 ? s->beta * old_c : 0;
     size = size * fabs((double)s->alpha) + fabs(kept);
     double roundings = (double)(items * s->k + 3);
-    return (estimate){s->alpha * sum + kept, roundings * size * FLT_EPSILON / 2};
+    double each = uses_bf16_dots(s) ? size * FLT_EPSILON + FLT_MIN : size * FLT_EPSILON / 2;
+    return (estimate){s->alpha * sum + kept, roundings * each};
 }
 
 static estimate after_epilogue(const problem *p, size_t batch, size_t i, size_t j, estimate x) {
@@ -40,19 +63,39 @@ static estimate after_epilogue(const problem *p, size_t batch, size_t i, size_t 
     return x;
 }
 
+/* What C holds for x. It never falls as x rises, so it takes bounds on x to bounds on C. */
+static double as_output(const problem *p, double x) {
+    uint16_t half;
+    if (!is_half(p->spec.c_type))
+        return p->spec.c_type == DNN_F32 ? x : int8_output(p, x);
+    element_set(p->spec.c_type, &half, 0, x);
+    return element_get(p->spec.c_type, &half, 0);
+}
+
+static estimate expected(const problem *p, inputs in, size_t batch, size_t i, size_t j, size_t at) {
+    const gemm_spec *s = &p->spec;
+    estimate x = s->b_type == DNN_S8
+                     ? (estimate){int8_product(p, batch, i, j), 0}
+                     : product(p, in, batch, i, j, element_get(s->c_type, p->initial_c, at));
+    return after_epilogue(p, batch, i, j, x);
+}
+
 /* Puts the initial value back into each element of c that is right. */
-static const char *find_wrong_element(const problem *p, size_t batch, float *c) {
+static const char *find_wrong_element(const problem *p, inputs in, size_t batch, char *c) {
     static char text[128];
+    size_t bytes = element_bytes(p->spec.c_type);
     for (size_t i = 0; i < p->spec.m; i++) {
         for (size_t j = 0; j < p->spec.n; j++) {
             size_t at = batch * p->batch.stride_c + i * p->desc.ldc + j;
-            estimate x = after_epilogue(p, batch, i, j, product(p, batch, i, j, p->initial_c[at]));
-            if (!is_close(c[at], x.value, x.error)) {
-                snprintf(text, sizeof text, "C[%u][%u][%u] is %.9g, expected %.9g within %.2g",
-                         (unsigned)batch, (unsigned)i, (unsigned)j, c[at], x.value, x.error);
+            estimate x = expected(p, in, batch, i, j, at);
+            double low = as_output(p, x.value - x.error), high = as_output(p, x.value + x.error);
+            double actual = element_get(p->spec.c_type, c, at);
+            if (!(isfinite(actual) && actual >= low && actual <= high)) {
+                snprintf(text, sizeof text, "C[%u][%u][%u] is %.10g, expected %.10g to %.10g",
+                         (unsigned)batch, (unsigned)i, (unsigned)j, actual, low, high);
                 return text;
             }
-            c[at] = p->initial_c[at];
+            memcpy(c + at * bytes, (const char *)p->initial_c + at * bytes, bytes);
         }
     }
     return NULL;
@@ -60,14 +103,18 @@ static const char *find_wrong_element(const problem *p, size_t batch, float *c) 
 
 const char *problem_fault(const problem *p) {
     size_t bytes = p->memory.c.bytes, outputs = p->spec.form == FORM_BATCH ? p->spec.count : 1;
-    float *c = malloc(bytes + 1);
+    char *c = malloc(bytes + 1);
     EXPECT(c);
     memcpy(c, p->memory.c.data, bytes);
+    float *a = widened(p->spec.a_type, &p->memory.a), *b = widened(p->spec.b_type, &p->memory.b);
+    const inputs in = {a ? a : p->memory.a.data, b ? b : p->memory.b.data};
     const char *fault = NULL;
     for (size_t batch = 0; batch < outputs && !fault; batch++)
-        fault = find_wrong_element(p, batch, c);
+        fault = find_wrong_element(p, in, batch, c);
     if (!fault && !same_bytes(c, p->initial_c, bytes))
         fault = "the padding of C was written";
+    free(a);
+    free(b);
     free(c);
     return fault;
 }
@@ -81,11 +128,14 @@ const char *problem_text(const problem *p) {
                                              "reduce", "tiny", "tiny reduce", "inline"};
     static char text[256];
     const gemm_spec *s = &p->spec;
-    int length = snprintf(
-        text, sizeof text, "%s %c%c %ux%ux%u count %u ld %u %u %u alpha %g beta %g seed %u steps",
-        names[s->form], "NT"[s->trans_a], "NT"[s->trans_b], (unsigned)s -> m, (unsigned)s -> n,
-        (unsigned)s -> k, (unsigned)s -> count, (unsigned)p -> desc.lda, (unsigned)p->desc.ldb,
-        (unsigned)p->desc.ldc, s->alpha, s->beta, (unsigned)s->seed);
+    int length =
+        snprintf(text, sizeof text,
+                 "%s %s:%s:%s %s%s %ux%ux%u count %u ld %u %u %u alpha %g beta %g "
+                 "quant %#x seed %u steps",
+                 names[s->form], type_name(s->a_type), type_name(s->b_type), type_name(s->c_type),
+                 s->trans_a ? "T" : "N", s->trans_b ? "T" : "N", (unsigned)s->m, (unsigned)s->n,
+                 (unsigned)s->k, (unsigned)s->count, (unsigned)p->desc.lda, (unsigned)p->desc.ldb,
+                 (unsigned)p->desc.ldc, s->alpha, s->beta, s->quant, (unsigned)s->seed);
     for (size_t i = 0; i < s->step_count; i++)
         length += snprintf(text + length, sizeof text - (size_t)length, " %d", s->steps[i].kind);
     return text;

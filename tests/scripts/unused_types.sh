@@ -1,0 +1,41 @@
+#!/bin/sh
+# unused_types.sh static|sections FOLDER COMPILER FLAGS...
+# Checks that a program that uses one type's GEMM holds that type's kernels and no other's, when
+# built with DNN_STATIC or linked with --gc-sections.
+set -eu
+mode=$1 out=$2
+shift 2
+tier=$(dirname "$0")/../tier
+passed=0 failed=0
+mkdir -p "$out"
+
+# Without __OPTIMIZE__ the kernels are not forced inline, which makes the build several times faster.
+set -- "$@" -O2 -U__OPTIMIZE__
+if [ "$mode" = sections ]; then
+    "$@" -ffunction-sections -fdata-sections -c "$tier/library.c" -o "$out/library.o"
+    set -- "$@" "$out/library.o" -Wl,--gc-sections
+else
+    set -- "$@" -DDNN_STATIC
+fi
+
+# The types whose kernels a program holds. Kernels are named dnn__FAMILY_ROWSxVECTORS.
+kernels_in() {
+    nm "$1" | sed -nE 's/.* _?dnn__([a-z0-9_]+)_[0-9]x[0-9].*/\1/p' |
+        sed -E 's/^(block|tiny)$/f32/; s/^dot_int$/s8/; s/^(by|dot)_//' | LC_ALL=C sort -u | xargs
+}
+
+# Many rows by 16-bit weights run on the f32 kernels.
+for expected in "f32" "bf16 f32" "f16 f32" "s8"; do
+    type=${expected%% *}
+    "$@" -DTYPE="$type" "$tier/one_type.c" -o "$out/$type" -pthread -lm
+    found=$(kernels_in "$out/$type")
+    if [ "$found" = "$expected" ]; then
+        echo "$type alone holds kernels for: $found"
+        passed=$((passed + 1))
+    else
+        echo "FAIL $type alone holds kernels for \"$found\", expected \"$expected\""
+        failed=$((failed + 1))
+    fi
+done
+echo "$passed passed, $failed failed"
+[ "$failed" -eq 0 ]

@@ -25,7 +25,7 @@ $(BUILD)/dnnbench: $(BENCH_OBJECTS)
 
 $(BENCH_OUT)/%.o: BENCH_FLAGS = $(ARCH)
 $(BENCH_OUT)/main.o: BENCH_FLAGS =
-$(BENCH_OUT)/machine.o: BENCH_FLAGS = $(ARCH) -O2 -ffp-contract=fast -fno-sanitize=all
+$(BENCH_OUT)/machine.o $(BENCH_OUT)/peak.o: BENCH_FLAGS = $(ARCH) -O2 -ffp-contract=fast -fno-sanitize=all
 $(BENCH_OUT)/gemm_inline.o: $(BENCH_GENERATED)
 $(BENCH_OUT)/%.o: bench/%.c $(wildcard bench/*.h) $(HEADERS) $(BENCH_OUT)/command
 	$(CC) $(WARNINGS) $(BENCH_CPPFLAGS) $(CPPFLAGS) $(CFLAGS) $(BENCH_FLAGS) -c $< -o $@

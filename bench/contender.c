@@ -1,7 +1,18 @@
 #include "contender.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
+
+/* The whole of a narrow integer type, so that a sum that saturates shows. */
+static interval input_range(const problem *p, size_t arg) {
+    data_type type = p->tensors[arg].type;
+    if (arg >= ARG_SCALES && arg < ARG_OPERAND)
+        return quantisation_range(p, arg);
+    if (type == TYPE_S32)
+        return finite_range(TYPE_S8);
+    return is_integer(type) ? finite_range(type) : (interval){-1, 1};
+}
 
 dataset make_dataset(const problem *p) {
     dataset d = {.problem = p, .output = allocate_buffer(tensor_bytes(&p->tensors[ARG_DST]))};
@@ -11,10 +22,10 @@ dataset make_dataset(const problem *p) {
         if (!t->rank)
             continue;
         d.inputs[arg] = allocate_buffer(tensor_bytes(t));
-        if (arg == ARG_DST && !reads_dst)
-            fill_unwritten(t, d.inputs[arg]);
+        if (arg == ARG_DST && !reads_dst && !is_integer(t->type))
+            fill_constant(t, d.inputs[arg], NAN);
         else
-            fill_random(t, d.inputs[arg], arg);
+            fill_random(t, d.inputs[arg], input_range(p, arg), arg);
     }
     return d;
 }
@@ -26,14 +37,14 @@ void free_dataset(dataset *d) {
 }
 
 bool is_cold(size_t arg, cold_cache cold) {
-    return cold == COLD_ALL || (cold == COLD_WEI && arg == ARG_WEI);
+    return cold == COLD_ALL || (cold == COLD_WEI && belongs_to_weights(arg));
 }
 
 size_t cold_bytes(const problem *p, cold_cache cold) {
     size_t bytes = 0;
     for (size_t arg = 0; arg < ARG_COUNT; arg++)
         if (is_cold(arg, cold))
-            bytes += tensor_elements(&p->tensors[arg]) * element_bytes(p->tensors[arg].type);
+            bytes += dense_bytes(&p->tensors[arg]);
     return bytes;
 }
 
@@ -72,7 +83,7 @@ const char *bind_arguments(contender *c, const dataset *d, cold_cache cold, size
         char *first = allocate_buffer(max_size(bytes, pitch * c->copies));
         c->args[arg] = c->owned[arg] = first;
         if (c->kernel.packed_bytes[arg]) {
-            const char *failure = c->kernel.pack(c->kernel.state, arg, d->inputs[arg], first);
+            const char *failure = c->kernel.pack(c->kernel.state, arg, d->inputs, first);
             if (failure)
                 return failure;
         } else {

@@ -61,7 +61,8 @@ bool apply_settings(job *j, const layout_tag *tags, size_t bias_mask);
 /* Takes the name that may end a descriptor, and returns whether nothing else is left. */
 bool take_name(const char *rest, job *j);
 
-/* For a driver's compare: checks the output element at `offset`. */
+/* For a driver's compare: checks the output element at `offset`. `expected` is from before it was
+ * rounded to the type of dst. */
 void compare_element(comparison *c, size_t offset, expectation expected);
 
 #endif

@@ -1,7 +1,6 @@
 /* The list of drivers, and the steps that they share. */
 #include "driver.h"
 
-#include <math.h>
 #include <string.h>
 
 const driver *const drivers[] = {&matmul_driver, &ip_driver, &threadpool_driver, NULL};
@@ -17,10 +16,11 @@ static bool lay_out(tensor *t, const layout_tag *tag, const shape *strides, text
 bool apply_settings(job *j, const layout_tag *tags, size_t bias_mask) {
     const settings *s = j->settings;
     tensor *tensors = j->problem.tensors;
+    j->problem.math = s->math;
     if (s->bias)
         tensors[ARG_BIAS] = masked_tensor(&tensors[ARG_DST], bias_mask, s->types[ARG_BIAS]);
     bool valid = true;
-    for (size_t arg = 0; valid && arg < ARG_OPERAND; arg++) {
+    for (size_t arg = 0; valid && arg < MAIN_ARGS; arg++) {
         tensors[arg].type = s->types[arg];
         valid = lay_out(&tensors[arg], &tags[arg], &s->strides[arg], &j->why);
     }
@@ -38,12 +38,14 @@ bool take_name(const char *rest, job *j) {
 
 void compare_element(comparison *c, size_t offset, expectation expected) {
     const tensor *dst = &c->problem->tensors[ARG_DST];
-    double got = load_element(dst, c->output, offset);
-    bool close = fabs(got - expected.value) <= expected.tolerance; /* false for NaN */
+    double got = load_element(dst->type, c->output, offset);
+    double low = round_to_type(dst->type, expected.value - expected.tolerance);
+    double high = round_to_type(dst->type, expected.value + expected.tolerance);
+    bool close = got >= low && got <= high; /* false for NaN */
     c->total++;
     if (!close && c->errors++ == 0)
-        append(&c->first_error, "dst[%zu] is %.9g, not %.9g within %.3g", offset, got,
-               expected.value, expected.tolerance);
-    size_t bytes = element_bytes(dst->type);
+        append(&c->first_error, "dst[%zu] is %.10g, not from %.10g to %.10g", offset, got, low,
+               high);
+    size_t bytes = element_bits(dst->type) / 8;
     memcpy((char *)c->output + offset * bytes, (char *)c->inputs[ARG_DST] + offset * bytes, bytes);
 }

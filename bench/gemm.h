@@ -4,8 +4,8 @@
 
 #include "driver.h"
 
-/* gemm_view.c: fills in job->problem.gemm and flops, given src as [batch...] m x k and wei as
- * [batch...] k x n. Sets the verdict if BLAS cannot describe their strides. */
+/* gemm_view.c: fills in job->problem.gemm, flops, scales and zero points, given src as [batch...] m
+ * x k and wei as [batch...] k x n. Sets the verdict if BLAS cannot describe their strides. */
 void view_as_gemm(job *j, const tensor *src, const tensor *wei);
 
 /* Where product number `index` of the batch starts in a tensor. */

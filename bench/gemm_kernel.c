@@ -1,80 +1,8 @@
 /* Runs a product with the library, through the call that a user would pick for it. */
-#include "../dnn_gemm.h"
-#include "gemm.h"
+#include "gemm_kernel.h"
 
 #include <stdio.h>
 #include <stdlib.h>
-
-enum { MAX_STEPS = 1 + 2 * MAX_POST_OPS }; /* a bias, and linear takes two */
-
-typedef struct gemm_state {
-    const gemm_view *view;
-    const dnn_ctx *ctx;
-    dnn_gemm_desc desc;
-    dnn_batch batch; /* the innermost batch dimension */
-    dnn_post_op steps[MAX_STEPS];
-    size_t step_args[MAX_STEPS]; /* the tensor that each step reads, or 0 */
-    size_t packed_size;
-    dnn_gemm_tiny tiny;
-    inline_gemm_fn *inlined;
-} gemm_state;
-
-static const char *reason(dnn_status status) {
-    return status == DNN_OK ? NULL : dnn_status_text(status);
-}
-
-/* ---- The epilogue ---------------------------------------------------------------------------- */
-
-static size_t inner_batch_stride(const gemm_view *g, size_t arg) {
-    return g->batch_rank ? g->matrices[arg].batch_strides[g->batch_rank - 1] : 0;
-}
-
-static void add_step(gemm_state *s, dnn_post_op step) { s->steps[s->desc.post_op_count++] = step; }
-
-/* The operand itself is bound for each run, since a cold cache moves it. */
-static void add_operand_step(gemm_state *s, post_kind kind, size_t arg) {
-    size_t batch = inner_batch_stride(s->view, arg);
-    size_t row = s->view->matrices[arg].row_stride, col = s->view->matrices[arg].col_stride;
-    s->step_args[s->desc.post_op_count] = arg;
-    if (kind == POST_MUL)
-        add_step(s, dnn_post_mul(NULL, batch, row, col));
-    else if (batch == 0 && row == 0 && col == 1)
-        add_step(s, dnn_post_bias(NULL));
-    else
-        add_step(s, dnn_post_add(NULL, batch, row, col));
-}
-
-static void add_post_op(gemm_state *s, const post_op *op, size_t arg) {
-    switch (op->kind) {
-    case POST_SUM: break; /* it is beta */
-    case POST_RELU:
-        add_step(s, op->alpha == 0 ? dnn_post_relu() : dnn_post_leaky_relu(op->alpha));
-        break;
-    case POST_CLIP: add_step(s, dnn_post_clamp(op->alpha, op->beta)); break;
-    case POST_LINEAR:
-        add_step(s, dnn_post_scale(op->alpha));
-        if (op->beta != 0)
-            add_step(s, dnn_post_add(&op->beta, 0, 0, 0));
-        break;
-    case POST_LOGISTIC: add_step(s, dnn_post_sigmoid()); break;
-    case POST_TANH: add_step(s, dnn_post_tanh()); break;
-    case POST_SWISH: add_step(s, dnn_post_silu()); break;
-    case POST_GELU_ERF: add_step(s, dnn_post_gelu_erf()); break;
-    case POST_GELU_TANH: add_step(s, dnn_post_gelu_tanh()); break;
-    case POST_ADD:
-    case POST_MUL: add_operand_step(s, op->kind, arg); break;
-    }
-}
-
-static float *locate(const gemm_state *s, void *const *args, size_t arg, size_t product) {
-    return (float *)args[arg] + batch_offset(s->view, arg, product);
-}
-
-static void bind_operands(gemm_state *s, void *const *args, size_t product) {
-    for (size_t i = 0; i < s->desc.post_op_count; i++)
-        if (s->step_args[i])
-            s->steps[i].operand = locate(s, args, s->step_args[i], product);
-}
 
 /* ---- The calls ------------------------------------------------------------------------------- */
 
@@ -89,14 +17,45 @@ static const char *run_sgemm(void *state, void *const *args, size_t calls) {
     return reason(status);
 }
 
+static dnn_status multiply_packed(const gemm_state *s, const void *a, const void *b, void *c) {
+    const dnn_gemm_desc *d = &s->desc;
+    const size_t size = s->packed_size;
+    const float alpha = s->alpha, beta = s->view->beta;
+    switch (s->b_type) {
+    case TYPE_BF16: return dnn_gemm_packed_bf16(s->ctx, d, alpha, a, b, size, beta, c);
+    case TYPE_F16: return dnn_gemm_packed_f16(s->ctx, d, alpha, a, b, size, beta, c);
+    case TYPE_S8: return dnn_gemm_packed_s8(s->ctx, d, &s->quant, a, b, size, c);
+    default: return dnn_gemm_packed_f32(s->ctx, d, alpha, a, b, size, beta, c);
+    }
+}
+
+static dnn_status multiply_batch(const gemm_state *s, const void *a, const void *b, void *c) {
+    const dnn_gemm_desc *d = &s->desc;
+    const float alpha = s->alpha, beta = s->view->beta;
+    switch (s->b_type) {
+    case TYPE_BF16: return dnn_gemm_batch_bf16(s->ctx, d, &s->batch, alpha, a, b, beta, c);
+    case TYPE_F16: return dnn_gemm_batch_f16(s->ctx, d, &s->batch, alpha, a, b, beta, c);
+    case TYPE_S8: return dnn_gemm_batch_s8(s->ctx, d, &s->batch, &s->quant, a, b, c);
+    default: return dnn_gemm_batch_f32(s->ctx, d, &s->batch, alpha, a, b, beta, c);
+    }
+}
+
+static dnn_status multiply_plain(const gemm_state *s, const void *a, const void *b, void *c) {
+    const dnn_gemm_desc *d = &s->desc;
+    const float alpha = s->alpha, beta = s->view->beta;
+    switch (s->b_type) {
+    case TYPE_BF16: return dnn_gemm_bf16(s->ctx, d, alpha, a, b, beta, c);
+    case TYPE_F16: return dnn_gemm_f16(s->ctx, d, alpha, a, b, beta, c);
+    case TYPE_S8: return dnn_gemm_s8(s->ctx, d, &s->quant, a, b, c);
+    default: return dnn_gemm_f32(s->ctx, d, alpha, a, b, beta, c);
+    }
+}
+
 /* The one call that covers s->batch.count products. */
-static dnn_status multiply(const gemm_state *s, const float *a, const float *b, float *c) {
-    float beta = s->view->beta;
+static dnn_status multiply(const gemm_state *s, const void *a, const void *b, void *c) {
     if (s->packed_size)
-        return dnn_gemm_packed_f32(s->ctx, &s->desc, 1, a, b, s->packed_size, beta, c);
-    if (s->view->batch_rank)
-        return dnn_gemm_batch_f32(s->ctx, &s->desc, &s->batch, 1, a, b, beta, c);
-    return dnn_gemm_f32(s->ctx, &s->desc, 1, a, b, beta, c);
+        return multiply_packed(s, a, b, c);
+    return s->view->batch_rank ? multiply_batch(s, a, b, c) : multiply_plain(s, a, b, c);
 }
 
 static const char *run_single(void *state, void *const *args, size_t calls) {
@@ -133,6 +92,17 @@ static const char *run_tiny(void *state, void *const *args, size_t calls) {
     return NULL;
 }
 
+static const char *run_tiny_half(void *state, void *const *args, size_t calls) {
+    gemm_state *s = state;
+    void (*multiply_tiny)(const dnn_gemm_tiny *, const void *, const uint16_t *, void *) =
+        s->b_type == TYPE_BF16 ? dnn_gemm_tiny_bf16 : dnn_gemm_tiny_f16;
+    const void *a = args[s->view->a], *b = args[s->view->b];
+    bind_operands(s, args, 0);
+    while (calls--)
+        multiply_tiny(&s->tiny, a, b, args[ARG_DST]);
+    return NULL;
+}
+
 static const char *run_inline(void *state, void *const *args, size_t calls) {
     inline_gemm_fn *inlined = ((const gemm_state *)state)->inlined;
     const float *a = args[ARG_SRC], *b = args[ARG_WEI];
@@ -142,58 +112,99 @@ static const char *run_inline(void *state, void *const *args, size_t calls) {
     return NULL;
 }
 
-static const char *pack_weights(void *state, size_t arg, void *plain, void *packed) {
-    (void)arg;
-    const gemm_state *s = state;
-    return reason(dnn_gemm_pack_f32(s->ctx, &s->desc, NULL, plain, packed, s->packed_size));
+static dnn_status pack_weights(const gemm_state *s, const void *b, void *packed) {
+    switch (s->b_type) {
+    case TYPE_BF16: return dnn_gemm_pack_bf16(s->ctx, &s->desc, NULL, b, packed, s->packed_size);
+    case TYPE_F16: return dnn_gemm_pack_f16(s->ctx, &s->desc, NULL, b, packed, s->packed_size);
+    case TYPE_S8: return dnn_gemm_pack_s8(s->ctx, &s->desc, NULL, b, packed, s->packed_size);
+    default: return dnn_gemm_pack_f32(s->ctx, &s->desc, NULL, b, packed, s->packed_size);
+    }
+}
+
+static const char *pack(void *state, size_t arg, void *const *plain, void *packed) {
+    if (arg == ARG_WEI)
+        return reason(pack_weights(state, plain[arg], packed));
+    convert_constants(state, arg, plain[arg], packed);
+    return NULL;
 }
 
 /* ---- Choosing one ---------------------------------------------------------------------------- */
 
-static void name_impl(kernel *out, const char *form) {
-    snprintf(out->impl, sizeof out->impl, "%s:%s", form, dnn_isa_name());
+static const struct {
+    dnn_type type;
+    dnn_status (*pack_size)(const dnn_gemm_desc *, const dnn_layout *, size_t *);
+    dnn_status (*tiny_init)(dnn_gemm_tiny *, const dnn_gemm_desc *, float, float);
+} families[] = {
+    [TYPE_F32] = {DNN_F32, dnn_gemm_pack_size_f32, dnn_gemm_tiny_init_f32},
+    [TYPE_BF16] = {DNN_BF16, dnn_gemm_pack_size_bf16, dnn_gemm_tiny_init_bf16},
+    [TYPE_F16] = {DNN_F16, dnn_gemm_pack_size_f16, dnn_gemm_tiny_init_f16},
+    [TYPE_S32] = {DNN_S32, NULL, NULL},
+    [TYPE_S8] = {DNN_S8, dnn_gemm_pack_size_s8, NULL},
+    [TYPE_U8] = {DNN_U8, NULL, NULL},
+    /* No call takes activations or an output of 4 bits, so one name will do for its refusal. */
+    [TYPE_S4] = {DNN_U4, NULL, NULL},
+    [TYPE_U4] = {DNN_U4, NULL, NULL},
+};
+
+static void name_impl(const gemm_state *s, kernel *out, const char *form) {
+    bool widens =
+        s->b_type == TYPE_BF16 && (s->desc.a_type == DNN_F32 || s->problem->call == CALL_TINY);
+    snprintf(out->impl, sizeof out->impl, "%s:%s", form,
+             widens ? "widen" : dnn_kernel_name(families[s->b_type].type));
+}
+
+/* The library judges types and zero points itself, on an empty product. */
+static const char *check_types(const gemm_state *s) {
+    if (!families[s->b_type].pack_size)
+        return "B is f32, bf16, f16 or s8, and is src if dst is transposed";
+    gemm_state empty = *s;
+    empty.desc = (dnn_gemm_desc){.a_type = s->desc.a_type, .c_type = s->desc.c_type};
+    return reason(multiply_plain(&empty, NULL, NULL, NULL));
 }
 
 static const char *choose_tiny(gemm_state *s, kernel *out) {
     static const float unbound = 0; /* the checks want operands before there are any */
     if (s->view->batch_rank)
         return "--call=tiny takes no batch";
+    if (s->b_type == TYPE_S8)
+        return "--call=tiny takes no int8";
     for (size_t i = 0; i < s->desc.post_op_count; i++)
         if (s->step_args[i])
             s->steps[i].operand = &unbound;
-    name_impl(out, "tiny");
-    out->run = run_tiny;
-    return reason(dnn_gemm_tiny_init_f32(&s->tiny, &s->desc, 1, s->view->beta));
+    name_impl(s, out, "tiny");
+    out->run = s->b_type == TYPE_F32 ? run_tiny : run_tiny_half;
+    return reason(families[s->b_type].tiny_init(&s->tiny, &s->desc, s->alpha, s->view->beta));
 }
 
 static const char *choose_inline(gemm_state *s, kernel *out) {
     const gemm_view *g = s->view;
     if (g->batch_rank || g->a != ARG_SRC || g->trans_a || g->trans_b || g->lda != g->k ||
-        g->ldb != g->n || g->ldc != g->n || g->beta != 0 || s->desc.post_op_count)
-        return "--call=inline takes dense row-major matrices, with no batch, bias or post-op";
-    name_impl(out, "inline");
+        g->ldb != g->n || g->ldc != g->n || g->beta != 0 || s->desc.post_op_count ||
+        !is_plain(s->problem, TYPE_F32))
+        return "--call=inline takes dense row-major f32 matrices, with no batch, bias or post-op";
+    name_impl(s, out, "inline");
     out->run = run_inline;
     s->inlined = find_inline_gemm(g->m, g->n, g->k);
     return s->inlined ? NULL : "--call=inline has only the shapes of bench/shapes/tiny compiled in";
 }
 
 static const char *choose_packed(gemm_state *s, kernel *out) {
-    dnn_status status = dnn_gemm_pack_size_f32(&s->desc, NULL, &s->packed_size);
-    name_impl(out, "packed");
+    dnn_status status = families[s->b_type].pack_size(&s->desc, NULL, &s->packed_size);
+    name_impl(s, out, "packed");
     s->batch.count = 1;
     out->run = s->view->batch_rank ? run_looped : run_single;
-    out->pack = pack_weights;
     out->packed_bytes[ARG_WEI] = s->packed_size;
     return reason(status);
 }
 
 static void choose_unpacked(const gemm_state *s, kernel *out) {
     if (s->view->batch_rank) {
-        name_impl(out, "batch");
+        name_impl(s, out, "batch");
         out->run = s->view->batch_rank > 1 ? run_looped : run_single;
     } else {
-        name_impl(out, s->desc.post_op_count ? "gemm" : "sgemm");
-        out->run = s->desc.post_op_count ? run_single : run_sgemm;
+        bool as_blas = is_plain(s->problem, TYPE_F32) && !s->desc.post_op_count;
+        name_impl(s, out, as_blas ? "sgemm" : "gemm");
+        out->run = as_blas ? run_sgemm : run_single;
     }
 }
 
@@ -207,7 +218,9 @@ static bool can_pack(const problem *p) {
 const char *create_gemm(const problem *p, const dnn_ctx *ctx, kernel *out) {
     const gemm_view *g = &p->gemm;
     gemm_state *s = allocate_zeroed(sizeof *s);
-    *out = (kernel){.state = s, .destroy = free};
+    *out = (kernel){.pack = pack, .state = s, .destroy = free};
+    s->problem = p;
+    s->b_type = p->tensors[g->b].type;
     s->view = g;
     s->ctx = ctx;
     s->desc = (dnn_gemm_desc){.trans_a = g->trans_a ? DNN_TRANS : DNN_NO_TRANS,
@@ -218,15 +231,17 @@ const char *create_gemm(const problem *p, const dnn_ctx *ctx, kernel *out) {
                               .lda = g->lda,
                               .ldb = g->ldb,
                               .ldc = g->ldc,
-                              .post_ops = s->steps};
+                              .post_ops = s->steps,
+                              .a_type = families[p->tensors[g->a].type].type,
+                              .c_type = families[p->tensors[ARG_DST].type].type};
     s->batch = (dnn_batch){g->batch_rank ? g->batch_dims[g->batch_rank - 1] : 1,
                            inner_batch_stride(g, g->a), inner_batch_stride(g, g->b),
                            inner_batch_stride(g, ARG_DST)};
-    if (p->tensors[ARG_BIAS].rank)
-        add_operand_step(s, POST_ADD, ARG_BIAS);
-    for (size_t i = 0; i < p->post_op_count; i++)
-        add_post_op(s, &p->post_ops[i], ARG_OPERAND + i);
-
+    const char *refusal = plan_epilogue(s, out);
+    if (!refusal)
+        refusal = check_types(s);
+    if (refusal)
+        return refusal;
     if (p->call == CALL_TINY)
         return choose_tiny(s, out);
     if (p->call == CALL_INLINE)

@@ -44,7 +44,7 @@ static void fold_batch_into_rows(gemm_view *g) {
     for (size_t arg = 0; arg < ARG_COUNT; arg++) {
         const matrix *x = &g->matrices[arg];
         size_t row_stride = arg == ARG_SRC ? g->lda : arg == ARG_DST ? g->ldc : x->row_stride;
-        if (x->batch_strides[0] != (arg == ARG_WEI ? 0 : g->m * row_stride))
+        if (x->batch_strides[0] != (belongs_to_weights(arg) ? 0 : g->m * row_stride))
             return;
     }
     g->matrices[ARG_SRC].row_stride = g->lda;
@@ -81,6 +81,7 @@ void view_as_gemm(job *j, const tensor *src, const tensor *wei) {
     if (p->post_op_count > 0 && p->post_ops[0].kind == POST_SUM)
         g->beta = p->post_ops[0].alpha;
     p->flops = 2 * (double)g->k * (double)tensor_elements(dst);
+    attach_quantisation(p, j->settings->coverages, g->k);
 
     for (size_t arg = 0; arg < ARG_COUNT; arg++) {
         tensors[arg] = arg == ARG_SRC ? src : arg == ARG_WEI ? wei : &p->tensors[arg];

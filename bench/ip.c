@@ -111,7 +111,7 @@ static bool describe_ip(const char *descriptor, job *j) {
     set_dims(&p->tensors[ARG_WEI], size[OC], size);
     p->tensors[ARG_DST] = (tensor){.rank = 2, .dims = {size[MB], size[OC]}};
 
-    layout_tag tags[ARG_OPERAND];
+    layout_tag tags[MAIN_ARGS];
     memcpy(tags, j->settings->tags, sizeof tags);
     match_order(&tags[ARG_SRC], &tags[ARG_WEI]);
     match_order(&tags[ARG_WEI], &tags[ARG_SRC]);
@@ -123,7 +123,8 @@ static bool describe_ip(const char *descriptor, job *j) {
 const driver ip_driver = {
     .name = "ip",
     .options = (const option *const[]){&option_dir, &option_dt, &option_stag, &option_wtag,
-                                       &option_dtag, &option_post_ops, &option_mb, NULL},
+                                       &option_dtag, &option_scales, &option_zero_points,
+                                       &option_post_ops, &option_fpmath, &option_mb, NULL},
     .describe = describe_ip,
     .create = create_gemm,
     .compare = compare_gemm,

@@ -1,4 +1,4 @@
-/* Built with -O2 -ffp-contract=fast whatever CFLAGS holds: the loops must be FMAs in registers. */
+/* Built with -O2 whatever CFLAGS holds. */
 #include "machine.h"
 
 #include "util.h"
@@ -7,70 +7,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* CHAINS covers the latency of every FMA pipe, and fits the register file. */
-#if defined(__AVX512F__)
-enum { VECTOR_BYTES = 64, CHAINS = 24 };
-#elif defined(__AVX2__) && defined(__FMA__)
-enum { VECTOR_BYTES = 32, CHAINS = 14 };
-#elif defined(__aarch64__)
-enum { VECTOR_BYTES = 16, CHAINS = 24 };
-#else
-enum { VECTOR_BYTES = 16, CHAINS = 14 };
-#endif
+enum { LINE = 64 / VECTOR_BYTES };
 
-enum { LANES = VECTOR_BYTES / sizeof(float), LINE = 64 / VECTOR_BYTES, STEPS = 50000 };
-
-/* Tuned for Intel, clang would split each 512-bit vector in two, and spill. */
-#ifdef __clang__
-#define FULL_WIDTH __attribute__((min_vector_width(8 * VECTOR_BYTES)))
-#else
-#define FULL_WIDTH
-#endif
-
-typedef float floats __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint64_t words __attribute__((vector_size(VECTOR_BYTES)));
 
-static double time_on_every_thread(const dnn_ctx *ctx, dnn_task_fn *task, void *arg) {
+double time_on_every_thread(const dnn_ctx *ctx, dnn_task_fn *task, void *arg) {
     double start = seconds_now();
     dnn_status status = dnn_parallel_for(ctx, ctx->threads, task, arg);
     if (status != DNN_OK)
         die("%s", dnn_status_text(status));
     return seconds_now() - start;
-}
-
-/* Each task times itself, so that a worker that is slow to wake does not lower the peak. */
-FULL_WIDTH static void multiply_add(void *arg, size_t index) {
-    double start = seconds_now();
-    volatile floats opaque = (floats){0} + 1e-9f; /* so that nothing is folded or dropped */
-    floats x = opaque, chains[CHAINS];
-#pragma GCC unroll 24
-    for (size_t i = 0; i < CHAINS; i++)
-        chains[i] = opaque;
-    for (size_t step = 0; step < STEPS; step++) {
-#pragma GCC unroll 24
-        for (size_t i = 0; i < CHAINS; i++) {
-#ifdef __SSE2__ /* each form needs no register copy on its ISAs */
-            chains[i] = chains[i] * x + x;
-#else
-            chains[i] += chains[i] * x;
-#endif
-        }
-    }
-#pragma GCC unroll 24
-    for (size_t i = 0; i < CHAINS; i++)
-        opaque = chains[i];
-    ((double *)arg)[index] = seconds_now() - start;
-}
-
-double measure_peak(const dnn_ctx *ctx) {
-    double seconds[DNN_MAX_THREADS], rates[7] = {0};
-    for (size_t trial = 0; trial < COUNT_OF(rates); trial++) {
-        time_on_every_thread(ctx, multiply_add, seconds);
-        for (size_t i = 0; i < ctx->threads; i++)
-            rates[trial] += (double)(2 * LANES * CHAINS * STEPS) / seconds[i];
-    }
-    size_t running = min_size(ctx->threads, ctx->hardware.cores);
-    return median(rates, COUNT_OF(rates)) * (double)running / (double)ctx->threads;
 }
 
 size_t bytes_beyond_cache(const dnn_ctx *ctx) {

@@ -1,11 +1,26 @@
-/* The two roofs of the roofline: arithmetic and reading, measured on a context's threads. */
+/* The memory roof of the roofline, measured on a context's threads, and what peak.c shares. */
 #ifndef BENCH_MACHINE_H
 #define BENCH_MACHINE_H
 
 #include "../dnn.h"
 
-/* FLOP/s of multiply-adds in registers, at this build's vector width. Takes a few milliseconds. */
-double measure_peak(const dnn_ctx *ctx);
+#if defined(__AVX512F__)
+enum { VECTOR_BYTES = 64 };
+#elif defined(__AVX2__) && defined(__FMA__)
+enum { VECTOR_BYTES = 32 };
+#else
+enum { VECTOR_BYTES = 16 };
+#endif
+
+/* Tuned for Intel, clang would split each 512-bit vector in two, and spill. */
+#ifdef __clang__
+#define FULL_WIDTH __attribute__((min_vector_width(8 * VECTOR_BYTES)))
+#else
+#define FULL_WIDTH
+#endif
+
+/* The seconds in which the context runs one task for each of its threads. */
+double time_on_every_thread(const dnn_ctx *ctx, dnn_task_fn *task, void *arg);
 
 /* A size that leaves nothing in the caches for the next pass over it. */
 size_t bytes_beyond_cache(const dnn_ctx *ctx);

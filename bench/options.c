@@ -4,28 +4,8 @@
 #include "template.h"
 
 #include <string.h>
-#include <strings.h>
 
-const char *const rival_names[] = {"onednn", "openblas", "mkl", "libxsmm", "serial", NULL};
-
-/* Finds a value, in either case, in a list that ends with NULL. */
-static bool choose(const char *value, const char *const *names, size_t *index, text *why) {
-    for (*index = 0; names[*index]; ++*index)
-        if (strcasecmp(value, names[*index]) == 0)
-            return true;
-    refuse(why, "unsupported value '%s'; the values are", value);
-    for (; *names; names++)
-        append(why, " %s", *names);
-    return false;
-}
-
-static bool parse_switch(const char *value, bool *on, text *why) {
-    static const char *const names[] = {"false", "true", "0", "1", NULL};
-    size_t index;
-    bool known = choose(value, names, &index, why);
-    *on = index % 2;
-    return known;
-}
+const char *const rival_names[] = {"onednn", "openblas", "mkl", "libxsmm", "serial", "f32", NULL};
 
 static bool parse_text(const char *value, text *to, text *why) {
     *to = (text){0};
@@ -206,6 +186,23 @@ static bool parse_attr_post_ops(char *value, settings *s, text *why) {
     return parse_post_ops(value, &s->post_ops, why);
 }
 
+static bool parse_attr_scales(char *value, settings *s, text *why) {
+    return parse_scales(value, s->coverages + ARG_SCALES, why);
+}
+
+static bool parse_attr_zero_points(char *value, settings *s, text *why) {
+    return parse_zero_points(value, s->coverages + ARG_ZERO_POINTS, why);
+}
+
+/* MODE[:APPLY_TO_INT]. The types alone tell that weights are decompressed, so that flag is idle. */
+static bool parse_attr_fpmath(char *value, settings *s, text *why) {
+    static const char *const modes[] = {"strict", "bf16", "f16", "tf32", "any", "s8", NULL};
+    size_t index;
+    bool known = choose(next_field(&value, ':'), modes, &index, why), applies_to_integers;
+    s->math = (math_mode)index;
+    return known && (!value || parse_switch(value, &applies_to_integers, why));
+}
+
 static bool parse_call(char *value, settings *s, text *why) {
     size_t index;
     bool known = choose(value, (const char *const[]){"auto", "tiny", "inline", NULL}, &index, why);
@@ -223,4 +220,7 @@ const option option_mb = {"mb", "0", parse_mb, false}; /* the descriptor shows i
 const option option_bia_dt = {"bia_dt", "undef", parse_bia_dt, true};
 const option option_bia_mask = {"bia_mask", "2", parse_bia_mask, true};
 const option option_post_ops = {"attr-post-ops", "", parse_attr_post_ops, true};
+const option option_scales = {"attr-scales", "", parse_attr_scales, true};
+const option option_zero_points = {"attr-zero-points", "", parse_attr_zero_points, true};
+const option option_fpmath = {"attr-fpmath", "strict", parse_attr_fpmath, true};
 const option option_call = {"call", "auto", parse_call, true};

@@ -3,6 +3,7 @@
 #define BENCH_OPTIONS_H
 
 #include "post_ops.h"
+#include "quantisation.h"
 
 /* Bits of settings.mode. With none set, a problem is run once. */
 enum {
@@ -16,7 +17,16 @@ enum {
 
 typedef enum cold_cache { COLD_NONE, COLD_WEI, COLD_ALL } cold_cache;
 
-typedef enum rival { VS_ONEDNN, VS_OPENBLAS, VS_MKL, VS_LIBXSMM, VS_SERIAL, RIVAL_COUNT } rival;
+/* From VS_SERIAL on, they are this library itself. */
+typedef enum rival {
+    VS_ONEDNN,
+    VS_OPENBLAS,
+    VS_MKL,
+    VS_LIBXSMM,
+    VS_SERIAL,
+    VS_F32,
+    RIVAL_COUNT
+} rival;
 extern const char *const rival_names[RIVAL_COUNT + 1];
 
 /* One value of every option. */
@@ -29,11 +39,13 @@ typedef struct settings {
     text perf_template, skip_impl;
 
     /* Driver options; the arrays are indexed by ARG_* */
-    data_type types[ARG_OPERAND];
-    layout_tag tags[ARG_OPERAND];
-    shape strides[ARG_OPERAND];
+    data_type types[MAIN_ARGS];
+    layout_tag tags[MAIN_ARGS];
+    shape strides[MAIN_ARGS];
     bool bias;
     size_t bias_mask, minibatch;
+    coverage_choice coverages[ARG_OPERAND];
+    math_mode math;
     post_op_chain post_ops;
     call_form call;
 } settings;
@@ -48,6 +60,7 @@ extern const option *const global_options[]; /* ends with NULL */
 extern const option option_max_ms;
 
 extern const option option_dt, option_stag, option_wtag, option_dtag, option_strides, option_dir,
-    option_mb, option_bia_dt, option_bia_mask, option_post_ops, option_call;
+    option_mb, option_bia_dt, option_bia_mask, option_scales, option_zero_points, option_post_ops,
+    option_fpmath, option_call;
 
 #endif

@@ -11,7 +11,6 @@ enum { CAP_AVX2, CAP_SSE, CAP_NONE };
 static const struct {
     const char *variable, *values[CAP_NONE];
 } isa_caps[] = {
-    {"ONEDNN_MAX_CPU_ISA", {"AVX2", "SSE41"}},
     {"OPENBLAS_CORETYPE", {"Haswell", "Nehalem"}},
     {"MKL_ENABLE_INSTRUCTIONS", {"AVX2", "SSE4_2"}},
     {"LIBXSMM_TARGET", {"hsw", "wsm"}},
@@ -30,6 +29,21 @@ static size_t choose_cap(const dnn_hardware *hardware) {
     return hardware->features & DNN_CPU_AVX2 ? CAP_SSE : CAP_NONE;
 }
 
+static bool uses_kernel(dnn_type type, const char *name) {
+    return strcmp(dnn_kernel_name(type), name) == 0;
+}
+
+/* oneDNN gets the extensions that this build uses, and so never AMX. */
+static const char *choose_onednn_cap(const dnn_hardware *hardware) {
+    if (uses_kernel(DNN_BF16, "avx512-bf16"))
+        return "AVX512_CORE_BF16";
+    if (strncmp(hardware->isa, "avx512", 6) == 0)
+        return uses_kernel(DNN_S8, "avx512-vnni") ? "AVX512_CORE_VNNI" : "AVX512_CORE";
+    if (strncmp(hardware->isa, "avx2", 4) == 0)
+        return uses_kernel(DNN_S8, "avx-vnni") ? "AVX2_VNNI" : "AVX2";
+    return "SSE41";
+}
+
 /* The peers read these once, as they load. */
 static void prepare_environment(const dnn_hardware *hardware) {
     size_t cap = choose_cap(hardware);
@@ -39,6 +53,8 @@ static void prepare_environment(const dnn_hardware *hardware) {
         else
             setenv(isa_caps[i].variable, isa_caps[i].values[cap], 1);
     }
+    if (hardware->features & DNN_CPU_SSE2)
+        setenv("ONEDNN_MAX_CPU_ISA", choose_onednn_cap(hardware), 0); /* the user's wins */
     for (size_t i = 0; i < COUNT_OF(unwanted); i++)
         unsetenv(unwanted[i]);
     /* Workers stay hot from call to call, but are asleep before another contender's turn. */

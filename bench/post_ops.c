@@ -2,7 +2,6 @@
 
 #include <float.h>
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -44,13 +43,6 @@ static bool parse_kind(const char *name, post_kind *kind, text *why) {
     for (size_t i = 0; i < COUNT_OF(kinds); i++)
         append(why, " %s", kinds[i].name);
     return false;
-}
-
-static bool parse_real(const char *string, float *value, text *why) {
-    char *end;
-    *value = strtof(string, &end);
-    return (end != string && !*end && isfinite(*value)) ||
-           refuse(why, "'%s' is not a finite number", string);
 }
 
 static bool parse_mask(const char *string, size_t *mask, text *why) {

@@ -7,10 +7,38 @@
 
 enum { MAX_RANK = 12, MAX_POST_OPS = 16 };
 
-/* The tensors of a problem. The operand of post-op i is ARG_OPERAND + i. */
-enum { ARG_SRC, ARG_WEI, ARG_BIAS, ARG_DST, ARG_OPERAND, ARG_COUNT = ARG_OPERAND + MAX_POST_OPS };
+/* The tensors of a problem. One of the first four, x, may have ARG_SCALES + x and
+ * ARG_ZERO_POINTS + x. The operand of post-op i is ARG_OPERAND + i. */
+enum {
+    ARG_SRC,
+    ARG_WEI,
+    ARG_BIAS,
+    ARG_DST,
+    MAIN_ARGS,
+    ARG_SCALES = MAIN_ARGS,
+    ARG_ZERO_POINTS = ARG_SCALES + MAIN_ARGS,
+    ARG_OPERAND = ARG_ZERO_POINTS + MAIN_ARGS,
+    ARG_COUNT = ARG_OPERAND + MAX_POST_OPS
+};
 
-typedef enum data_type { TYPE_F32 } data_type;
+/* Whether a tensor is the weights, their scales or their zero points. */
+static inline bool belongs_to_weights(size_t arg) {
+    return arg < ARG_OPERAND && arg % MAIN_ARGS == ARG_WEI;
+}
+
+/* Of two 4-bit elements in a byte, the first has the low bits. */
+typedef enum data_type {
+    TYPE_F32,
+    TYPE_BF16,
+    TYPE_F16,
+    TYPE_S32,
+    TYPE_S8,
+    TYPE_U8,
+    TYPE_S4,
+    TYPE_U4
+} data_type;
+
+static inline bool is_integer(data_type type) { return type >= TYPE_S32; }
 
 typedef struct tensor {
     size_t rank; /* 0: the problem has no such tensor */
@@ -38,6 +66,18 @@ typedef struct post_op {
     float alpha, beta; /* alpha is the scale of a sum */
 } post_op;
 
+typedef enum policy { POLICY_COMMON, POLICY_PER_COLUMN, POLICY_PER_GROUP } policy;
+
+/* How scales or zero points cover their tensor. They are stored as groups x N. */
+typedef struct coverage {
+    policy policy;
+    size_t group; /* values along K that share one, under POLICY_PER_GROUP */
+    float value;  /* under POLICY_COMMON; otherwise, or if there are none, 1 or 0 as suits */
+} coverage;
+
+/* The type to which a kernel may narrow its inputs. MATH_S8 quantises activations on the fly. */
+typedef enum math_mode { MATH_STRICT, MATH_BF16, MATH_F16, MATH_TF32, MATH_ANY, MATH_S8 } math_mode;
+
 /* How a product walks one tensor. A stride of 0 broadcasts. */
 typedef struct matrix {
     size_t row_stride, col_stride, batch_strides[MAX_RANK];
@@ -63,10 +103,35 @@ typedef struct problem {
     tensor tensors[ARG_COUNT];
     post_op post_ops[MAX_POST_OPS];
     size_t post_op_count;
+    coverage coverages[ARG_OPERAND]; /* from ARG_SCALES on */
+    math_mode math;
     double flops;
     call_form call;
     gemm_view gemm;
 } problem;
+
+static inline bool has_any(const problem *p, size_t first) {
+    return p->tensors[first + ARG_SRC].rank || p->tensors[first + ARG_WEI].rank ||
+           p->tensors[first + ARG_DST].rank;
+}
+
+static inline bool has_scales(const problem *p) { return has_any(p, ARG_SCALES); }
+static inline bool has_zero_points(const problem *p) { return has_any(p, ARG_ZERO_POINTS); }
+
+/* Whether src, wei and dst are all of one type, and mean just what they hold. */
+static inline bool is_plain(const problem *p, data_type type) {
+    return p->tensors[ARG_SRC].type == type && p->tensors[ARG_WEI].type == type &&
+           p->tensors[ARG_DST].type == type && !has_scales(p) && !has_zero_points(p);
+}
+
+/* Float activations against integer weights: what oneDNN calls weight decompression. */
+static inline bool decompresses_weights(const problem *p) {
+    return !is_integer(p->tensors[ARG_SRC].type) && is_integer(p->tensors[ARG_WEI].type);
+}
+
+static inline bool quantises_activations(const problem *p) {
+    return decompresses_weights(p) && p->math == MATH_S8;
+}
 
 /* Whether a product needs more than BLAS offers. */
 static inline bool has_epilogue(const problem *p) {
@@ -80,12 +145,14 @@ typedef struct kernel {
     /* Makes `calls` calls. Each library has its own loop, so that none is timed through a wrapper.
      */
     const char *(*run)(void *state, void *const *args, size_t calls);
-    /* Where packed_bytes[arg] is not 0, run takes that argument as pack converts it. */
-    const char *(*pack)(void *state, size_t arg, void *plain, void *packed);
+    /* Where packed_bytes[arg] is not 0, run takes that argument as pack converts it. `plain`
+     * holds every argument. */
+    const char *(*pack)(void *state, size_t arg, void *const *plain, void *packed);
     size_t packed_bytes[ARG_COUNT];
     void (*destroy)(void *state); /* may be NULL */
     void *state;
     char impl[64];
+    const char *inexact; /* why a peer is known to miss the reference, if it is */
 } kernel;
 
 /* An adapter exports one of these under the name dnnbench_peer. */

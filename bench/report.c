@@ -18,8 +18,9 @@ static void add_ratio(ratio_summary *s, double ratio, double our_seconds) {
 
 static void print_summary(const char *title, const char *name, const ratio_summary *s) {
     if (s->count)
-        printf("%s %s: geomean:%.3f min:%.3f total:%.3f\n", title, name,
-               exp(s->log_sum / (double)s->count), s->min, s->other_seconds / s->our_seconds);
+        printf("%s %s: geomean:%.3f min:%.3f total:%.3f%s\n", title, name,
+               exp(s->log_sum / (double)s->count), s->min, s->other_seconds / s->our_seconds,
+               s->inexact ? " (inexact)" : "");
 }
 
 static double gflops(const job *j, double seconds) { return 1e-9 * j->problem.flops / seconds; }
@@ -44,7 +45,7 @@ static void print_perf_line(report *r, const job *j, const outcome *o) {
                           .index = o->index,
                           .flops = j->problem.flops,
                           .create_seconds = o->create_seconds,
-                          .output_bytes = (double)(tensor_elements(dst) * element_bytes(dst->type)),
+                          .output_bytes = (double)dense_bytes(dst),
                           .peak_share = o->peak_share,
                           .roofline_share = o->roofline_share};
     record.input_bytes = (double)cold_bytes(&j->problem, COLD_ALL) - record.output_bytes;
@@ -74,20 +75,23 @@ static void print_race(const job *j, const outcome *o, size_t rival) {
     else
         printf("vs %s: not compared (%s) %s\n", rival_names[rival], r->note.chars,
                j->descriptor.chars);
+    if (r->inexact)
+        printf("inexact %s: %s\n", rival_names[rival], r->inexact);
 }
 
 static void print_table_row(const report *r, const job *j, const outcome *o) {
     if (!r->heading_printed)
-        printf("%-44s %-14s %-7s %10s %8s %7s %8s\n", "problem", "call", "result", "time(us)",
+        printf("%-44s %-18s %-7s %10s %8s %7s %8s\n", "problem", "call", "result", "time(us)",
                "GFLOP/s", "of peak", "roofline");
     if (!o->timed)
         return;
-    printf("%-44s %-14s %-7s %10.3f %8.1f %6.0f%% %7.0f%%", j->descriptor.chars, o->impl,
+    printf("%-44s %-18s %-7s %10.3f %8.1f %6.0f%% %7.0f%%", j->descriptor.chars, o->impl,
            j->settings->mode & MODE_CHECK ? "right" : "-", 1e6 * o->typical_seconds,
            gflops(j, o->typical_seconds), 100 * o->peak_share, 100 * o->roofline_share);
     for (size_t rival = 0; rival < RIVAL_COUNT; rival++)
         if (o->races[rival].ran)
-            printf("  %.3fx %s", o->races[rival].ratio, rival_names[rival]);
+            printf("  %.3fx %s%s", o->races[rival].ratio, rival_names[rival],
+                   o->races[rival].inexact ? " (inexact)" : "");
     putchar('\n');
 }
 
@@ -114,6 +118,7 @@ static void add_to_totals(report *r, const job *j, const outcome *o) {
         if (!o->races[rival].ran)
             continue;
         add_ratio(&r->versus[rival], o->races[rival].ratio, o->typical_seconds);
+        r->versus[rival].inexact |= o->races[rival].inexact != NULL;
         against_best = fmin(against_best, o->races[rival].ratio);
     }
     if (against_best < INFINITY)

@@ -9,7 +9,8 @@
 typedef struct race {
     bool ran;
     double seconds, ratio;
-    text note; /* its implementation, or why it did not run */
+    const char *inexact; /* why it missed the reference, if it did */
+    text note;           /* its implementation, or why it did not run */
 } race;
 
 typedef struct outcome {
@@ -26,6 +27,7 @@ typedef struct outcome {
 typedef struct ratio_summary {
     size_t count;
     double log_sum, min, our_seconds, other_seconds;
+    bool inexact; /* the other was, on some problem */
 } ratio_summary;
 
 typedef struct report {

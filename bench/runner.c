@@ -1,6 +1,7 @@
 #include "runner.h"
 
 #include "machine.h"
+#include "peak.h"
 #include "peers.h"
 #include "timing.h"
 
@@ -17,6 +18,8 @@ typedef struct trial {
     outcome outcome;
     dataset data;
     contender ours, rivals[RIVAL_COUNT];
+    problem f32_problem; /* these two are for --vs=f32 */
+    dataset f32_data;
 } trial;
 
 /* Sets the verdict if there is a reason to, and returns whether the job goes on. */
@@ -53,7 +56,7 @@ static void prepare_for_timing(runner *r, const settings *s) {
     if (r->memory_bandwidth == 0) {
         r->memory_bandwidth = measure_bandwidth(ctx, bytes_beyond_cache(ctx));
         printf("machine: isa:%s threads:%zu peak(GFLOP/s):%.1f memory(GB/s):%.1f\n",
-               ctx->hardware.isa, ctx->threads, 1e-9 * measure_peak(ctx),
+               ctx->hardware.isa, ctx->threads, 1e-9 * measure_peak(ctx, PEAK_F32),
                1e-9 * r->memory_bandwidth);
     }
     for (size_t rival = 0; rival < VS_SERIAL; rival++) {
@@ -64,11 +67,12 @@ static void prepare_for_timing(runner *r, const settings *s) {
     }
 }
 
-/* Allows for the packed and f64 copies beside each tensor. */
+/* Allows for the packed and f64 copies beside each tensor, and for the same in f32. */
 static bool fits_in_memory(const problem *p) {
     double needed = 0, memory = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
     for (size_t arg = 0; arg < ARG_COUNT; arg++)
-        needed += 3 * (double)tensor_bytes(&p->tensors[arg]);
+        needed += 3 * (double)tensor_bytes(&p->tensors[arg]) * 32 /
+                  (double)element_bits(p->tensors[arg].type);
     return needed < 0.75 * memory;
 }
 
@@ -94,11 +98,11 @@ static bool create_ours(trial *t) {
            unless(j, SKIPPED, too_large ? "Not enough RAM" : NULL);
 }
 
-static bool bind(trial *t, contender *c) {
+static bool bind(trial *t, contender *c, const dataset *data) {
     const settings *s = t->job->settings;
     cold_cache cold = s->mode & MODE_PERF ? s->cold : COLD_NONE;
     double start = seconds_now();
-    const char *failure = bind_arguments(c, &t->data, cold, bytes_beyond_cache(&t->runner->ctx));
+    const char *failure = bind_arguments(c, data, cold, bytes_beyond_cache(&t->runner->ctx));
     t->runner->report.fill_seconds += seconds_now() - start;
     return unless(t->job, FAILED, failure);
 }
@@ -111,27 +115,46 @@ static bool fail_comparison(job *j, const char *who, const comparison *c) {
     return refuse(&j->why, "errors:%zu total:%zu", c->errors, c->total);
 }
 
-static bool check(trial *t, contender *c, const char *who) {
+/* Returns whether the contender ran. */
+static bool compare(trial *t, contender *c, const dataset *data, comparison *result) {
     job *j = t->job;
     report *totals = &t->runner->report;
-    comparison result = {.problem = &j->problem,
-                         .inputs = t->data.inputs,
-                         .sampled = !(j->settings->mode & MODE_CHECK)};
-    if (!unless(j, FAILED, run_afresh(c, &t->data, &result.output)))
+    *result = (comparison){.problem = data->problem,
+                           .inputs = data->inputs,
+                           .sampled = !(j->settings->mode & MODE_CHECK)};
+    if (!unless(j, FAILED, run_afresh(c, data, &result->output)))
         return false;
     double start = seconds_now();
-    j->driver->compare(&result);
+    j->driver->compare(result);
     double compared = seconds_now();
     /* Every element has been put back, so what still differs is a write between the rows. */
-    if (!result.sampled && !result.errors &&
-        memcmp(result.output, t->data.inputs[ARG_DST],
-               tensor_bytes(&j->problem.tensors[ARG_DST])) != 0) {
-        result.errors++;
-        append(&result.first_error, "it wrote in the gaps of dst");
+    if (!result->sampled && !result->errors &&
+        memcmp(result->output, data->inputs[ARG_DST],
+               tensor_bytes(&data->problem->tensors[ARG_DST])) != 0) {
+        result->errors++;
+        append(&result->first_error, "it wrote in the gaps of dst");
     }
     totals->reference_seconds += compared - start;
     totals->compare_seconds += seconds_now() - compared;
-    return !result.errors || fail_comparison(j, who, &result);
+    return true;
+}
+
+static bool check_ours(trial *t) {
+    comparison result;
+    return compare(t, &t->ours, &t->data, &result) &&
+           (!result.errors || fail_comparison(t->job, "dnn", &result));
+}
+
+/* A peer that is known to be inexact stays in the race, and the report says so. */
+static bool check_rival(trial *t, size_t rival, const dataset *data) {
+    contender *c = &t->rivals[rival];
+    comparison result;
+    if (!compare(t, c, data, &result))
+        return false;
+    if (!result.errors)
+        return true;
+    t->outcome.races[rival].inexact = c->kernel.inexact;
+    return c->kernel.inexact || fail_comparison(t->job, rival_names[rival], &result);
 }
 
 static bool run_once(trial *t, void **output) {
@@ -151,18 +174,35 @@ static void check_rerun(trial *t) {
 
 /* ---- Timing ---------------------------------------------------------------------------------- */
 
+/* The same shapes, layouts, bias and post-ops, with no scales or zero points. */
+static problem in_f32(problem p) {
+    for (size_t arg = 0; arg < ARG_COUNT; arg++)
+        p.tensors[arg].type = TYPE_F32;
+    for (size_t arg = ARG_SCALES; arg < ARG_OPERAND; arg++) {
+        p.tensors[arg] = (tensor){0};
+        p.coverages[arg] = (coverage){.value = arg < ARG_ZERO_POINTS ? 1 : 0};
+    }
+    return p;
+}
+
 /* Returns false only if the rival is wrong. One that cannot run the problem just sits it out. */
 static bool enter_rival(trial *t, size_t rival) {
     const runner *r = t->runner;
-    const problem *p = &t->job->problem;
+    const dataset *data = &t->data;
+    if (rival == VS_F32) {
+        t->f32_problem = in_f32(t->job->problem);
+        t->f32_data = make_dataset(&t->f32_problem);
+        data = &t->f32_data;
+    }
     contender *c = &t->rivals[rival];
     race *entry = &t->outcome.races[rival];
-    const char *refusal = rival == VS_SERIAL
-                              ? t->job->driver->create(p, &r->serial_ctx, &c->kernel)
-                              : r->peers[rival]->create(p, (int)r->ctx.threads, &c->kernel);
+    const dnn_ctx *ctx = rival == VS_SERIAL ? &r->serial_ctx : &r->ctx;
+    const char *refusal =
+        rival >= VS_SERIAL ? t->job->driver->create(data->problem, ctx, &c->kernel)
+                           : r->peers[rival]->create(data->problem, (int)ctx->threads, &c->kernel);
     append(&entry->note, "%s", refusal ? refusal : c->kernel.impl);
     entry->ran = !refusal;
-    return refusal || (bind(t, c) && check(t, c, rival_names[rival]));
+    return refusal || (bind(t, c, data) && check_rival(t, rival, data));
 }
 
 /* The memory roof is the speed of reading as many bytes as the problem cycles through, so a problem
@@ -222,14 +262,14 @@ static void run_kernels(trial *t) {
     double start = seconds_now();
     t->data = make_dataset(&t->job->problem);
     t->runner->report.fill_seconds += seconds_now() - start;
-    if (!bind(t, &t->ours))
+    if (!bind(t, &t->ours, &t->data))
         return;
     void *output;
     if (s->mode & MODE_RERUN)
         check_rerun(t);
     else if (!(s->mode & (MODE_CHECK | MODE_PERF)))
         run_once(t, &output);
-    else if (check(t, &t->ours, "dnn") && s->mode & MODE_PERF)
+    else if (check_ours(t) && s->mode & MODE_PERF)
         measure(t);
 }
 
@@ -251,6 +291,7 @@ static void run_trial(runner *r, job j, size_t index) {
     for (size_t rival = 0; rival < RIVAL_COUNT; rival++)
         free_contender(&t.rivals[rival]);
     free_dataset(&t.data);
+    free_dataset(&t.f32_data);
 }
 
 void run_job(runner *r, const job *j) {

@@ -1,19 +1,6 @@
 #include "tensor.h"
 
-#include <math.h>
 #include <string.h>
-
-static double load_f32(const void *data, size_t offset) { return ((const float *)data)[offset]; }
-static void store_f32(void *data, size_t offset, double x) { ((float *)data)[offset] = (float)x; }
-
-static const struct {
-    const char *name;
-    size_t bytes;
-    double (*load)(const void *data, size_t offset);
-    void (*store)(void *data, size_t offset, double x);
-} types[] = {
-    [TYPE_F32] = {"f32", sizeof(float), load_f32, store_f32},
-};
 
 static const struct {
     const char *name, *order;
@@ -24,19 +11,6 @@ static const struct {
     {"oihw", "abcd"},   {"ohwi", "acdb"},   {"hwio", "cdba"},   {"ncdhw", "abcde"},
     {"ndhwc", "acdeb"}, {"oidhw", "abcde"}, {"odhwi", "acdeb"}, {"dhwio", "cdeba"},
 };
-
-bool parse_type(const char *name, data_type *type, text *why) {
-    for (size_t i = 0; i < COUNT_OF(types); i++) {
-        if (strcmp(name, types[i].name) == 0) {
-            *type = (data_type)i;
-            return true;
-        }
-    }
-    refuse(why, "unsupported data type '%s'; the types are", name);
-    for (size_t i = 0; i < COUNT_OF(types); i++)
-        append(why, " %s", types[i].name);
-    return false;
-}
 
 /* Whether `order` names each of its dimensions once, and skips none unless it has an x. */
 static bool is_plain_order(const char *order) {
@@ -136,8 +110,6 @@ tensor masked_tensor(const tensor *whole, size_t mask, data_type type) {
     return part;
 }
 
-size_t element_bytes(data_type type) { return types[type].bytes; }
-
 size_t tensor_elements(const tensor *t) {
     size_t count = t->rank > 0;
     for (size_t d = 0; d < t->rank; d++)
@@ -154,21 +126,26 @@ static size_t tensor_span(const tensor *t) {
     return last + 1;
 }
 
-size_t tensor_bytes(const tensor *t) { return tensor_span(t) * element_bytes(t->type); }
+static size_t bytes_of(size_t elements, data_type type) {
+    size_t bits = element_bits(type);
+    return bits < 8 ? (elements + 1) / 2 : elements * (bits / 8);
+}
 
-void fill_random(const tensor *t, void *data, uint64_t seed) {
+size_t tensor_bytes(const tensor *t) { return bytes_of(tensor_span(t), t->type); }
+size_t dense_bytes(const tensor *t) { return bytes_of(tensor_elements(t), t->type); }
+
+void fill_random(const tensor *t, void *data, interval range, uint64_t seed) {
+    const bool whole = is_integer(t->type);
+    const double step = (range.high - range.low + whole) * 0x1p-24;
     uint64_t state = (seed + 1) * 0x9E3779B97F4A7C15u;
     for (size_t i = 0, span = tensor_span(t); i < span; i++) {
         state = state * 6364136223846793005u + 1442695040888963407u;
-        types[t->type].store(data, i, (double)(int32_t)(state >> 40) * 0x1p-23 - 1);
+        double above = (double)(int32_t)(state >> 40) * step;
+        store_element(t->type, data, i, range.low + (whole ? (double)(int32_t)above : above));
     }
 }
 
-void fill_unwritten(const tensor *t, void *data) {
+void fill_constant(const tensor *t, void *data, double value) {
     for (size_t i = 0, span = tensor_span(t); i < span; i++)
-        types[t->type].store(data, i, NAN);
-}
-
-double load_element(const tensor *t, const void *data, size_t offset) {
-    return types[t->type].load(data, offset);
+        store_element(t->type, data, i, value);
 }

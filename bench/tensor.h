@@ -1,9 +1,8 @@
-/* Element types, layout tags and the sizes of tensors. */
+/* Layout tags, and the sizes and contents of tensors. */
 #ifndef BENCH_TENSOR_H
 #define BENCH_TENSOR_H
 
-#include "problem.h"
-#include "util.h"
+#include "types.h"
 
 #include <stdint.h>
 
@@ -18,7 +17,6 @@ typedef struct shape {
     size_t rank, values[MAX_RANK];
 } shape;
 
-bool parse_type(const char *name, data_type *type, text *why);
 bool parse_tag(const char *name, layout_tag *tag, text *why);
 
 /* Reads a shape and moves *cursor past it. */
@@ -32,13 +30,12 @@ bool lay_out_by_strides(tensor *t, const shape *strides, text *why);
 /* The dimensions of `whole` whose bits are set in `mask`, with 1 for the others. */
 tensor masked_tensor(const tensor *whole, size_t mask, data_type type);
 
-size_t element_bytes(data_type type);
 size_t tensor_elements(const tensor *t);
 size_t tensor_bytes(const tensor *t); /* from its first element to its last, gaps included */
+size_t dense_bytes(const tensor *t);  /* without the gaps */
 
-/* Dense values in [-1, 1), the same for the same seed. */
-void fill_random(const tensor *t, void *data, uint64_t seed);
-void fill_unwritten(const tensor *t, void *data); /* NaN */
-double load_element(const tensor *t, const void *data, size_t offset);
+/* Uniform values, the same for the same seed. Integers include the upper bound. */
+void fill_random(const tensor *t, void *data, interval range, uint64_t seed);
+void fill_constant(const tensor *t, void *data, double value);
 
 #endif

@@ -1,6 +1,6 @@
 #include "timing.h"
 
-#include "machine.h"
+#include "peak.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -88,8 +88,9 @@ static double completion(const stopwatch *watches, size_t count, const settings 
     return s->fixed_samples ? least : fmin(least, 1e3 * seconds / (double)(count * s->max_ms));
 }
 
-static void run_round(stopwatch *watches, size_t count, size_t round, const settings *s,
+static void run_round(stopwatch *watches, size_t count, size_t round, const job *j,
                       const dnn_ctx *ctx, double *peak) {
+    const settings *s = j->settings;
     double budget = 1e-3 * (double)s->max_ms;
     double turn = fmax(fmin(budget / (double)WANTED_ROUNDS, 0.01), budget / (MAX_ROUNDS - 1));
     size_t fixed = min_size((s->fixed_samples + WANTED_ROUNDS - 1) / WANTED_ROUNDS,
@@ -102,7 +103,7 @@ static void run_round(stopwatch *watches, size_t count, size_t round, const sett
             warm_up(w);
         w->rounds[round] = take_turn(w, fmax(turn, 1e-3), fixed);
         if (w == watches)
-            *peak = measure_peak(ctx);
+            *peak = measure_peak(ctx, peak_kind_of(&j->problem));
     }
 }
 
@@ -134,7 +135,7 @@ timing time_contenders(contender *const *contenders, size_t count, const job *j,
     size_t rounds = 0;
     for (; done < 1 && rounds < MAX_ROUNDS; rounds++) {
         show_progress(j, done);
-        run_round(watches, count, rounds, j->settings, ctx, &peaks[rounds]);
+        run_round(watches, count, rounds, j, ctx, &peaks[rounds]);
         done = completion(watches, count, j->settings);
     }
     return summarise(watches, count, rounds, peaks, j->problem.flops);

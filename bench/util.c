@@ -2,10 +2,12 @@
 
 #include <ctype.h>
 #include <limits.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <time.h>
 
 void append(text *to, const char *format, ...) {
@@ -58,6 +60,31 @@ bool parse_count(const char *string, size_t *count, text *why) {
     if (scan_count(&string, count) && !*string)
         return true;
     return refuse(why, "expected a whole number from 0 to %d", INT_MAX);
+}
+
+bool parse_real(const char *string, float *value, text *why) {
+    char *end;
+    *value = strtof(string, &end);
+    return (end != string && !*end && isfinite(*value)) ||
+           refuse(why, "'%s' is not a finite number", string);
+}
+
+bool choose(const char *value, const char *const *names, size_t *index, text *why) {
+    for (*index = 0; names[*index]; ++*index)
+        if (strcasecmp(value, names[*index]) == 0)
+            return true;
+    refuse(why, "unsupported value '%s'; the values are", value);
+    for (; *names; names++)
+        append(why, " %s", *names);
+    return false;
+}
+
+bool parse_switch(const char *value, bool *on, text *why) {
+    static const char *const names[] = {"false", "true", "0", "1", NULL};
+    size_t index;
+    bool known = choose(value, names, &index, why);
+    *on = index % 2;
+    return known;
 }
 
 static void *require_memory(void *block, size_t bytes) {

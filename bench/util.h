@@ -31,6 +31,12 @@ bool scan_count(const char **cursor, size_t *count);
 /* The same for a string that holds nothing else. */
 bool parse_count(const char *string, size_t *count, text *why);
 
+bool parse_real(const char *string, float *value, text *why);
+bool parse_switch(const char *value, bool *on, text *why);
+
+/* Finds a value, in either case, in a list that ends with NULL. */
+bool choose(const char *value, const char *const *names, size_t *index, text *why);
+
 /* These three end the program when there is no memory. Release their blocks with free. */
 void *allocate_zeroed(size_t bytes);
 void *allocate_buffer(size_t bytes); /* aligned to 2 MiB, as benchdnn's tensors are */

@@ -15,15 +15,17 @@ static inline blas_call blas_sizes(const gemm_view *g) {
     return (blas_call){(int)g->m, (int)g->n, (int)g->k, (int)g->lda, (int)g->ldb, (int)g->ldc};
 }
 
-/* Why one sgemm call cannot run the problem, or NULL if it can. */
-static inline const char *beyond_sgemm(const problem *p) {
+/* Why one GEMM call for a type cannot run the problem, or NULL if it can. */
+static inline const char *beyond_gemm(const problem *p, data_type type) {
     const gemm_view *g = &p->gemm;
     if (p->operation != OP_MATMUL && p->operation != OP_INNER_PRODUCT)
         return "it is not a matrix product";
+    if (!is_plain(p, type))
+        return "its GEMM has no such types, scales or zero points";
     if (g->batch_rank > 0 || has_epilogue(p))
-        return "sgemm has no batch, bias or post-op";
+        return "its GEMM has no batch, bias or post-op";
     if ((g->m | g->n | g->k | g->lda | g->ldb | g->ldc) > INT_MAX)
-        return "a size is beyond sgemm's integers";
+        return "a size is beyond its GEMM's integers";
     return NULL;
 }
 

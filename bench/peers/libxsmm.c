@@ -24,7 +24,7 @@ static const char *run(void *state, void *const *args, size_t calls) {
 
 static const char *create(const problem *p, int threads, kernel *out) {
     (void)threads;
-    const char *refusal = beyond_sgemm(p);
+    const char *refusal = beyond_gemm(p, TYPE_F32);
     if (refusal)
         return refusal;
     const gemm_view *g = &p->gemm;

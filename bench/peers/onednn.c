@@ -6,6 +6,7 @@
 #include <dnnl_debug.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 void omp_set_num_threads(int threads); /* not every compiler ships omp.h */
 
@@ -23,7 +24,22 @@ typedef struct session {
     int exec_arg_count;
 } session;
 
-static const dnnl_data_type_t types[] = {[TYPE_F32] = dnnl_f32};
+static const dnnl_data_type_t types[] = {
+    [TYPE_F32] = dnnl_f32, [TYPE_BF16] = dnnl_bf16, [TYPE_F16] = dnnl_f16, [TYPE_S32] = dnnl_s32,
+    [TYPE_S8] = dnnl_s8,   [TYPE_U8] = dnnl_u8,     [TYPE_S4] = dnnl_s4,   [TYPE_U4] = dnnl_u4,
+};
+
+/* It cannot quantise activations on the fly, so there it may narrow them as it likes. */
+static const dnnl_fpmath_mode_t math_modes[] = {
+    [MATH_STRICT] = dnnl_fpmath_mode_strict, [MATH_BF16] = dnnl_fpmath_mode_bf16,
+    [MATH_F16] = dnnl_fpmath_mode_f16,       [MATH_TF32] = dnnl_fpmath_mode_tf32,
+    [MATH_ANY] = dnnl_fpmath_mode_any,       [MATH_S8] = dnnl_fpmath_mode_any,
+};
+
+static const int main_ids[MAIN_ARGS] = {[ARG_SRC] = DNNL_ARG_SRC,
+                                        [ARG_WEI] = DNNL_ARG_WEIGHTS,
+                                        [ARG_BIAS] = DNNL_ARG_BIAS,
+                                        [ARG_DST] = DNNL_ARG_DST};
 
 static const dnnl_alg_kind_t algorithms[] = {
     [POST_RELU] = dnnl_eltwise_relu,
@@ -87,12 +103,12 @@ static const_dnnl_memory_desc_t chosen_layout(const session *s, size_t arg) {
         s->desc, arg == ARG_SRC ? dnnl_query_src_md : dnnl_query_weights_md, 0);
 }
 
-static const char *reorder(void *state, size_t arg, void *plain, void *packed) {
+static const char *reorder(void *state, size_t arg, void *const *plain, void *packed) {
     session *s = state;
     dnnl_exec_arg_t args[] = {{DNNL_ARG_FROM, NULL}, {DNNL_ARG_TO, NULL}};
     dnnl_primitive_desc_t desc = NULL;
     dnnl_primitive_t primitive = NULL;
-    if (note(s, dnnl_memory_create(&args[0].memory, s->plain[arg], s->engine, plain)) &&
+    if (note(s, dnnl_memory_create(&args[0].memory, s->plain[arg], s->engine, plain[arg])) &&
         note(s, dnnl_memory_create(&args[1].memory, chosen_layout(s, arg), s->engine, packed)) &&
         note(s, dnnl_reorder_primitive_desc_create(&desc, s->plain[arg], s->engine,
                                                    chosen_layout(s, arg), s->engine, NULL)) &&
@@ -123,8 +139,11 @@ static void destroy(void *state) {
 /* NULL for a tensor that the problem does not have. */
 static dnnl_memory_desc_t describe(session *s, size_t arg, bool any) {
     const tensor *t = &s->problem->tensors[arg];
-    /* The bias of an inner product is a vector. */
-    size_t first = arg == ARG_BIAS && s->problem->operation == OP_INNER_PRODUCT;
+    size_t first = 0;
+    if (arg == ARG_BIAS && s->problem->operation == OP_INNER_PRODUCT)
+        first = 1; /* a vector */
+    else if (t->rank && arg >= ARG_SCALES && arg < ARG_OPERAND)
+        first = t->rank - (s->problem->coverages[arg].policy == POLICY_PER_GROUP ? 2 : 1);
     dnnl_dims_t dims = {0}, strides = {0};
     for (size_t d = first; d < t->rank; d++) {
         dims[d - first] = (dnnl_dim_t)t->dims[d];
@@ -138,6 +157,20 @@ static dnnl_memory_desc_t describe(session *s, size_t arg, bool any) {
     else if (t->rank)
         note(s, dnnl_memory_desc_create_with_strides(&desc, rank, dims, types[t->type], strides));
     return desc;
+}
+
+static void set_coverage(session *s, dnnl_primitive_attr_t attributes, size_t arg) {
+    const problem *p = s->problem;
+    const coverage *c = &p->coverages[arg];
+    const int column = p->operation == OP_MATMUL ? 1 << (p->tensors[ARG_WEI].rank - 1) : 1;
+    const int depth = p->operation == OP_MATMUL ? column / 2 : 2;
+    const int masks[] = {
+        [POLICY_COMMON] = 0, [POLICY_PER_COLUMN] = column, [POLICY_PER_GROUP] = column | depth};
+    const dnnl_dims_t groups = {(dnnl_dim_t)c->group, 1};
+    note(s, (arg < ARG_ZERO_POINTS ? dnnl_primitive_attr_set_scales
+                                   : dnnl_primitive_attr_set_zero_points)(
+                attributes, main_ids[arg % MAIN_ARGS], masks[c->policy],
+                c->policy == POLICY_PER_GROUP ? 2 : 0, groups, types[p->tensors[arg].type]));
 }
 
 /* The scratchpad is ours, so that no call has to find or allocate one. */
@@ -158,6 +191,11 @@ static dnnl_primitive_attr_t make_attributes(session *s) {
     note(s, dnnl_primitive_attr_create(&attributes));
     note(s, dnnl_primitive_attr_set_post_ops(attributes, chain));
     note(s, dnnl_primitive_attr_set_scratchpad_mode(attributes, dnnl_scratchpad_mode_user));
+    note(s, dnnl_primitive_attr_set_fpmath_mode_v2(attributes, math_modes[s->problem->math],
+                                                   decompresses_weights(s->problem)));
+    for (size_t arg = ARG_SCALES; arg < ARG_OPERAND; arg++)
+        if (s->plain[arg])
+            set_coverage(s, attributes, arg);
     dnnl_post_ops_destroy(chain);
     return attributes;
 }
@@ -182,11 +220,15 @@ static bool create_primitive(session *s) {
     return note(s, dnnl_primitive_create(&s->primitive, s->desc));
 }
 
+static int id_of(size_t arg) {
+    if (arg >= ARG_OPERAND)
+        return DNNL_ARG_ATTR_MULTIPLE_POST_OP((int)arg - ARG_OPERAND) | DNNL_ARG_SRC_1;
+    if (arg >= ARG_ZERO_POINTS)
+        return DNNL_ARG_ATTR_ZERO_POINTS | main_ids[arg - ARG_ZERO_POINTS];
+    return arg >= ARG_SCALES ? DNNL_ARG_ATTR_SCALES | main_ids[arg - ARG_SCALES] : main_ids[arg];
+}
+
 static void create_memories(session *s, kernel *out) {
-    static const int ids[] = {[ARG_SRC] = DNNL_ARG_SRC,
-                              [ARG_WEI] = DNNL_ARG_WEIGHTS,
-                              [ARG_BIAS] = DNNL_ARG_BIAS,
-                              [ARG_DST] = DNNL_ARG_DST};
     for (size_t arg = 0; arg < ARG_COUNT; arg++) {
         if (!s->plain[arg])
             continue;
@@ -194,10 +236,7 @@ static void create_memories(session *s, kernel *out) {
         if (!dnnl_memory_desc_equal(layout, s->plain[arg]))
             out->packed_bytes[arg] = dnnl_memory_desc_get_size(layout);
         note(s, dnnl_memory_create(&s->memories[arg], layout, s->engine, NULL));
-        int id = arg < ARG_OPERAND
-                     ? ids[arg]
-                     : DNNL_ARG_ATTR_MULTIPLE_POST_OP((int)arg - ARG_OPERAND) | DNNL_ARG_SRC_1;
-        s->exec_args[s->exec_arg_count++] = (dnnl_exec_arg_t){id, s->memories[arg]};
+        s->exec_args[s->exec_arg_count++] = (dnnl_exec_arg_t){id_of(arg), s->memories[arg]};
     }
     const_dnnl_memory_desc_t scratch =
         dnnl_primitive_desc_query_md(s->desc, dnnl_query_scratchpad_md, 0);
@@ -206,9 +245,19 @@ static void create_memories(session *s, kernel *out) {
     s->exec_args[s->exec_arg_count++] = (dnnl_exec_arg_t){DNNL_ARG_SCRATCHPAD, s->scratchpad};
 }
 
+static const char *inexactness(const problem *p) {
+    dnnl_cpu_isa_t isa = dnnl_get_effective_cpu_isa();
+    bool lacks_vnni = isa == dnnl_cpu_isa_sse41 || isa == dnnl_cpu_isa_avx ||
+                      isa == dnnl_cpu_isa_avx2 || isa == dnnl_cpu_isa_avx512_core;
+    if (is_integer(p->tensors[ARG_SRC].type))
+        return lacks_vnni ? "without VNNI its int8 saturates at 16 bits, or halves the weights"
+                          : NULL;
+    return p->math == MATH_STRICT ? NULL : "--attr-fpmath lets it narrow its inputs";
+}
+
 static const char *create(const problem *p, int threads, kernel *out) {
     omp_set_num_threads(threads);
-    if (p->operation == OP_MATMUL && !p->tensors[ARG_WEI].any && !beyond_sgemm(p)) {
+    if (p->operation == OP_MATMUL && !p->tensors[ARG_WEI].any && !beyond_gemm(p, TYPE_F32)) {
         *out = (kernel){.run = run_sgemm, .state = (void *)&p->gemm, .impl = "dnnl_sgemm"};
         return NULL;
     }
@@ -225,7 +274,9 @@ static const char *create(const problem *p, int threads, kernel *out) {
         note(s, dnnl_primitive_desc_query(s->desc, dnnl_query_impl_info_str, 0, (void *)&impl));
     }
     snprintf(out->impl, sizeof out->impl, "%s", impl);
-    return reason(s->status);
+    out->inexact = inexactness(p);
+    return strncmp(impl, "ref", 3) == 0 ? "it has only a reference loop for this"
+                                        : reason(s->status);
 }
 
 const peer dnnbench_peer = {PEER_INTERFACE_SIZE, version, create};

@@ -1,3 +1,4 @@
 /* The library under test, compiled once for each tier. */
 #define DNN_IMPLEMENTATION
 #include "dnn_gemm.h"
+#include "ops/dnn_quant.h"

@@ -102,7 +102,16 @@ is.portable   := $(call expect,portable,4) $(call kernels,widen,widen,s16)
 # For a build whose f32 code another run has swept.
 NARROW_SWEEPS := --short --full=narrow/,edges/narrow,primitives/
 
-run.native          := native          | | --jobs=1
+# Criterion takes no options of ours, so the native run finds its kernels in the environment.
+ARCH_MACROS := $(filter __x86_64__ __AVX% __FMA__ __F16C__ DNN_NO_SIMD,$(call compiler_macros,$(ARCH) $(CFLAGS)))
+arch_has = $(filter $(1),$(ARCH_MACROS))
+NATIVE_VNNI := $(if $(call arch_has,__AVX512F__),$(if $(call arch_has,__AVX512VNNI__),avx512-vnni),\
+	$(and $(call arch_has,__AVXVNNI__),$(call arch_has,__FMA__),avx-vnni))
+NATIVE_KERNELS := $(if $(call arch_has,__AVX512BF16__),avx512-bf16,widen),$\
+	$(if $(call arch_has,__F16C__ __AVX512F__),f16c,widen),$(or $(strip $(NATIVE_VNNI)),pmaddwd)
+AS_NATIVE := $(if $(call arch_has,DNN_NO_SIMD),,$(if $(call arch_has,__x86_64__),env EXPECTED_KERNELS=$(NATIVE_KERNELS)))
+
+run.native          := native | $(AS_NATIVE) | --jobs=1
 run.avx512          := avx512          | | $(is.avx512) $(call unless_host_has,__AVX512VL__)
 run.avx512-emulated := avx512-emulated | | $(is.avx512) --emulated
 run.avx512-dot      := avx512-dot      | | $(is.avx512-dot) $(NARROW_SWEEPS) $(call unless_host_has,__AVX512BF16__)

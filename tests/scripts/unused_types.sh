@@ -10,7 +10,8 @@ passed=0 failed=0
 mkdir -p "$out"
 
 # Without __OPTIMIZE__ the kernels are not forced inline, which makes the build several times faster.
-set -- "$@" -O2 -U__OPTIMIZE__
+# It also leaves dead branches for the compiler to warn of.
+set -- "$@" -O2 -U__OPTIMIZE__ -w
 if [ "$mode" = sections ]; then
     "$@" -ffunction-sections -fdata-sections -c "$tier/library.c" -o "$out/library.o"
     set -- "$@" "$out/library.o" -Wl,--gc-sections

@@ -21,6 +21,60 @@ static inline __m512i emulated_cvtps_epi32(__m512 x) {
     return (__m512i)rounded;
 }
 
+static inline __m512i emulated_sllv_epi32(__m512i x, __m512i counts) {
+    __v16su shifted = (__v16su)x, n = (__v16su)counts;
+    for (int lane = 0; lane < 16; lane++)
+        shifted[lane] = n[lane] < 32 ? shifted[lane] << n[lane] : 0;
+    return (__m512i)shifted;
+}
+
+static inline __m512i emulated_srav_epi32(__m512i x, __m512i counts) {
+    __v16si shifted = (__v16si)x;
+    __v16su n = (__v16su)counts;
+    for (int lane = 0; lane < 16; lane++)
+        shifted[lane] >>= n[lane] < 32 ? n[lane] : 31;
+    return (__m512i)shifted;
+}
+
+static inline __m512 emulated_permutexvar_ps(__m512i indices, __m512 table) {
+    __m512 picked = {0};
+    for (int lane = 0; lane < 16; lane++)
+        picked[lane] = table[((__v16si)indices)[lane] & 15];
+    return picked;
+}
+
+/* The rest are four of the 128-bit instruction. */
+typedef union quarters {
+    __m512i whole;
+    __m128i part[4];
+} quarters;
+
+#define BY_QUARTERS(name)                                                                          \
+    static inline __m512i emulated_##name(__m512i a, __m512i b) {                                  \
+        quarters x = {a}, y = {b};                                                                 \
+        for (int i = 0; i < 4; i++)                                                                \
+            x.part[i] = _mm_##name(x.part[i], y.part[i]);                                          \
+        return x.whole;                                                                            \
+    }
+BY_QUARTERS(madd_epi16)
+BY_QUARTERS(maddubs_epi16)
+
+/* With every lane, and to nearest, which is all that the library asks. */
+static inline __m256i emulated_cvtps_ph(__m512 floats) {
+    quarters x = {(__m512i)floats};
+    __m256i halves = {0};
+    for (int i = 0; i < 4; i++)
+        halves[i] = _mm_cvtps_ph((__m128)x.part[i], _MM_FROUND_TO_NEAREST_INT)[0];
+    return halves;
+}
+
+#undef _mm512_maskz_cvtps_ph
+#define _mm512_maskz_cvtps_ph(mask, floats, rounding) emulated_cvtps_ph(floats)
+#define _mm512_sllv_epi32 emulated_sllv_epi32
+#define _mm512_srav_epi32 emulated_srav_epi32
+#define _mm512_permutexvar_ps emulated_permutexvar_ps
+#define _mm512_madd_epi16 emulated_madd_epi16
+#define _mm512_maddubs_epi16 emulated_maddubs_epi16
 #define _mm512_max_ps emulated_max_ps
 #define _mm512_min_ps emulated_min_ps
 #define _mm512_cvtps_epi32 emulated_cvtps_epi32

@@ -3318,7 +3318,7 @@ DNN__INLINE void dnn__copy_run(dnn_type to_type, char *to, dnn_type type, const 
 DNN__INLINE void dnn__copy_transposed(dnn_type to_type, float *to, size_t ld_to,
                                       const dnn__part *part) {
     float lanes[DNN__CHUNK_COLS * DNN__CHUNK_COLS / 4];
-    char run[2 * DNN__CHUNK_COLS / 4];
+    char run[DNN__CHUNK_COLS];
     const size_t height = DNN__CHUNK_COLS, length = DNN__CHUNK_COLS / 4;
     for (size_t j = 0; j < part->cols; j += length) {
         for (size_t first = 0; first < part->rows; first += height) {

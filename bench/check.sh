@@ -52,6 +52,14 @@ passes() {
     expect 0 "^tests:$count passed:$count " "$@"
 }
 
+# lacks PATTERN OPTION...: a small product is unimplemented, for a reason that matches.
+lacks() {
+    reason=$1
+    shift
+    expect 1 "$reason" --matmul "$@" $small
+    also '^0:UNIMPLEMENTED'
+}
+
 small=2x3:3x4
 
 # Errors name what is wrong.
@@ -60,14 +68,21 @@ expect 0 '^usage: dnnbench' --help
 expect 2 "'--conv'" --conv
 expect 2 'driver .* must come first' $small
 expect 2 'second driver' --matmul --ip
-for option in --frobnicate=1 --mb=2 --dir=FWD_B --attr-scales=src:common:2 --engine=gpu \
-    --engine=cpu:1 --mode=X --dt=bf16 --dt=f32:f32 --stag=aBx16b --wtag=aa --bia_dt=s8 \
+for option in --frobnicate=1 --mb=2 --dir=FWD_B --attr-dropout=0.5 --engine=gpu \
+    --engine=cpu:1 --mode=X --dt=f64 --dt=f32:f32 --stag=aBx16b --wtag=aa --bia_dt=f8_e5m2 \
     --bia_mask=-1 --strides=1x1 --threads=1025 --threads=two --cold-cache=custom --vs=blis \
     --call=jit --perf-template=%speed% --perf-template=%time --repeats-per-prb=0 --canonical=yes \
     --attr-post-ops=elu --attr-post-ops=swish --attr-post-ops=sum:1:2 --attr-post-ops=add \
-    --attr-post-ops=add:s8 --attr-post-ops=relu:x --attr-post-ops=clip:1:0 --wtag=ab,zz -x; do
+    --attr-post-ops=add:f64 --attr-post-ops=relu:x --attr-post-ops=clip:1:0 --wtag=ab,zz -x \
+    --attr-scales=src --attr-scales=bia:common:2 --attr-scales=src:common --attr-scales=src:per_oc \
+    --attr-scales=dst:common:0 --attr-scales=wei:per_oc:s8 --attr-scales=wei:per_oc:f16:32x1 \
+    --attr-scales=wei:per_ocic:f16:0x1 --attr-scales=wei:per_ocic:f16:32x2 \
+    --attr-zero-points=src:common:0.5 \
+    --attr-zero-points=wei:common:16:u4 --attr-zero-points=wei:per_oc:f32 --attr-fpmath=s4 \
+    --attr-fpmath=bf16:maybe; do
     expect 2 "'$option'" --matmul "$option" $small
 done
+expect 2 'wei is named twice' --matmul --attr-scales=wei:per_oc+wei:per_oc $small
 expect 2 'sum .* first' --matmul --attr-post-ops=relu+sum $small
 expect 2 "'BWD_D'" --ip --dir=BWD_D ic1oc1
 expect 2 'max-ms-per-prb' --mode=F --max-ms-per-prb=100 --matmul $small
@@ -109,13 +124,13 @@ printf '1x1 \\ :1x1\n' >lists/glued
 printf '%s' '--stag=ab' >lists/inner
 printf '%s\n' '--batch=loop_b' >lists/loop_a
 printf '%s\n' '--batch=./lists/loop_a' >lists/loop_b
-printf '%s\n' $small '' '--dt=f16' >lists/bad
+printf '%s\n' $small '' '--dt=f64' >lists/bad
 printf '2\000x\0003\000' >lists/utf16
 lists "--wtag=ba 2x3:3x4_na#b;--stag=ab --wtag=ba $small" --matmul --batch=lists/outer $small
 lists 1x1:1x1 --matmul --batch=lists/glued
 expect 1 "'--batch=absent': cannot open" --matmul --batch=absent
 expect 1 'includes itself' --matmul --batch=lists/loop_a
-expect 2 "lists/bad:3: '--dt=f16'" --matmul --batch=lists/bad
+expect 2 "lists/bad:3: '--dt=f64'" --matmul --batch=lists/bad
 expect 1 'NUL byte' --matmul --batch=lists/utf16
 expect 1 'cannot read' --matmul --batch=lists
 for list in "$bench"/shapes/*; do
@@ -143,6 +158,47 @@ passes 2 --ip --stag=nchw --wtag=oihw --mb=1,9 --attr-post-ops=sum+relu ic5ih3oc
 passes 3 --matmul --threads=1 200x200:200x200 --threads=3 200x200:200x200 --mode=B 200x200:200x200
 passes 2 --matmul --mode=I $small --mode=R $small
 
+# Reduced precision
+odd=13x71:71x37
+scaled=src:common:0.25+wei:per_oc+dst:common:2
+shifted=src:common:3+wei:per_oc+dst:common:7
+groups=wei:per_ocic:f16:32x1
+passes 72 --matmul --dt=bf16,f16,f32:bf16:f32,f16:f16:f32,u8:s8:s32,s8:s8:f32 --stag=ab,ba \
+    --wtag=any,ab,ba $odd 3x0:0x5
+passes 32 --matmul --dt=bf16,f16 --dtag=ab,ba --call=auto,tiny --bia_dt=undef,bf16 \
+    --attr-scales=src:common:2+dst:common:0.5 --attr-post-ops=,sum:0.5+tanh $odd
+passes 96 --matmul --dt=u8:s8:u8,s8:s8:s8 --wtag=any,abx --bia_dt=undef,f32,s32 \
+    --attr-scales=$scaled,wei:common:0.001 --attr-zero-points=$shifted,wei:common:-5 \
+    --attr-post-ops=,relu+mul:f32:1 2x13x71:1x71x37
+passes 8 --matmul --dt=s8:s8:s32,s8:s8:f32 --dtag=ab,ba --bia_dt=s32 --attr-scales=,wei:per_oc \
+    --attr-zero-points=src:common:-9+wei:common:4 $odd
+passes 3 --matmul --dt=f32,bf16,u8:s8:s32 --attr-scales=wei:per_oc:bf16 3x5x7:3x7x9
+passes 48 --matmul --dt=f32:u4:f32,f32:s4:f32,f32:u8:f32,f32:s8:f32 \
+    --attr-scales=$groups,wei:per_oc --attr-zero-points=,wei:per_ocic:u4:32x1,wei:common:7 \
+    --attr-fpmath=strict:true,s8:true $odd
+passes 6 --matmul --dt=f32:u4:f32 --attr-scales=wei:per_ocic:f16:64x1,wei:per_ocic:f16:128x1 \
+    --attr-zero-points=wei:common:8,wei:per_oc,wei:per_oc:s8 --bia_dt=f32 --bia_mask=4 \
+    --attr-post-ops=sum+gelu_erf 2x3x300:1x300x19
+passes 4 --ip --dt=bf16,u8:s8:u8,f32:s8:f32 --attr-scales=wei:per_oc mb9ic5ih3oc40 \
+    --dt=f32:s4:f32 --attr-scales=$groups mb9ic5ih3oc40
+lacks 'a_type' --dt=bf16:f16:f32
+lacks 'a_type' --dt=u8:f32:f32
+lacks 'c_type' --dt=u8:s8:bf16
+lacks 'c_type' --dt=f32:f32:u4
+lacks 'B is f32' --dt=u8:u8:s32
+lacks 'zero point is outside' --dt=u8:s8:u8 --attr-zero-points=src:common:-1
+lacks 'need integer tensors' --dt=bf16 --attr-zero-points=src:common:1
+lacks 'no sum' --dt=s8 --attr-post-ops=sum
+lacks 'no int8' --dt=s8 --call=tiny
+lacks 'add and mul are f32' --attr-post-ops=add:s8
+lacks 'per_ocic needs' --dt=s8 --attr-scales=$groups
+lacks 'src and dst are f32' --dt=bf16:u4:bf16
+lacks 'wtag=any' --dt=f32:u4:f32 --wtag=ba
+lacks 'groups are f16' --dt=f32:u4:f32 --attr-scales=wei:per_ocic:f32:32x1
+lacks 'not 32, 64 or 128' --dt=f32:u4:f32 --attr-scales=wei:per_ocic:f16:48x1
+lacks 'one size' --dt=f32:u4:f32 --attr-scales=$groups --attr-zero-points=wei:per_ocic:u4:64x1
+lacks 'range of the weights' --dt=f32:s4:f32 --attr-zero-points=wei:common:8
+
 # Timing
 real='[0-9][0-9.e+-]*'
 expect 0 "^perf,cpu,packed:[a-z0-9]+,x,--mode=F --threads=1 --matmul 8x8:8x8_nx(,$real){6}$" \
@@ -155,6 +211,12 @@ tail -n 1 output | grep -qE "^ratio vs serial: geomean:$real min:$real total:$re
 judge $? 'the ratio is the last line'
 expect 0 '^64x64:64x64 .* right .*%$' --mode=CP --fix-times-per-prb=3 --cold-cache=all \
     --perf-template=table --matmul --bia_dt=f32 64x64:64x64
+# 256 bytes of src, 1024 of codes, 128 of scales and 32 of zero points
+expect 0 '^1440$' --mode=P --fix-times-per-prb=1 --vs=f32 --perf-template=%ibytes% --matmul \
+    --dt=f32:u4:f32 --attr-scales=$groups --attr-zero-points=wei:per_ocic:u4:32x1 1x64:64x32 \
+    --reset --dt=bf16,u8:s8:s32 $odd
+also '^vs f32: ratio:.* impl:packed:'
+also '^tests:3 passed:3 '
 expect 0 '^threadpool round-trip: threads:2 median' --mode=F --threads=2 --threadpool
 also '^threadpool empty: '
 also '^threadpool idle: .* cpu'
@@ -170,6 +232,12 @@ if grep -q 'onednn.so' output; then # a static build loads no adapters
     also '^1:FAILED \(errors:1 total:10\)'
     also 'mkl is wrong: it wrote in the gaps'
     also '^vs mkl: not compared'
+    expect 1 '^0:PASSED' --mode=CP --fix-times-per-prb=1 --vs=mkl --matmul --dt=u8:s8:s32 \
+        2x900:900x3 2x900:900x5 2x900:900x8
+    also '^1:FAILED \(errors:1 total:10\)'
+    also '^2:PASSED'
+    also '^inexact mkl: it says so'
+    also '^ratio vs mkl: .* \(inexact\)$'
 else
     echo 'skipped: the faulty peer, which a static dnnbench cannot load'
 fi

@@ -3,8 +3,6 @@
  *     dst = post_ops(src_scale * wei_scale * product + bias) / dst_scale + dst_zero_point */
 #include "gemm_kernel.h"
 
-enum { WEI_SCALES = ARG_SCALES + ARG_WEI, WEI_ZERO_POINTS = ARG_ZERO_POINTS + ARG_WEI };
-
 static void add_step(gemm_state *s, dnn_post_op step) { s->steps[s->desc.post_op_count++] = step; }
 
 static void add_operand_step(gemm_state *s, post_kind kind, size_t arg) {
@@ -60,9 +58,9 @@ static void ask_to_convert(const gemm_state *s, size_t arg, kernel *out) {
 
 void convert_constants(const gemm_state *s, size_t arg, const void *plain, void *converted) {
     const tensor *t = &s->problem->tensors[arg];
-    double factor = arg == WEI_SCALES && s->quant.per_column ? s->alpha : 1;
+    double factor = arg == ARG_WEI_SCALES && s->quant.per_column ? s->alpha : 1;
     for (size_t i = 0, count = tensor_elements(t); i < count; i++)
-        store_element(arg == WEI_ZERO_POINTS ? TYPE_S32 : TYPE_F32, converted, i,
+        store_element(arg == ARG_WEI_ZERO_POINTS ? TYPE_S32 : TYPE_F32, converted, i,
                       factor * load_element(t->type, plain, i));
 }
 
@@ -73,27 +71,29 @@ static const char *plan_zero_points(gemm_state *s, kernel *out) {
     s->quant.a_zero_point = (int32_t)zero_points[s->view->a].value;
     s->quant.b_zero_point = (int32_t)zero_points[s->view->b].value;
     s->quant.c_zero_point = (int32_t)zero_points[ARG_DST].value;
-    if (!is_per_column(s, WEI_ZERO_POINTS))
+    if (!is_per_column(s, ARG_WEI_ZERO_POINTS))
         return NULL;
-    ask_to_convert(s, WEI_ZERO_POINTS, out);
+    ask_to_convert(s, ARG_WEI_ZERO_POINTS, out);
     return s->view->b == ARG_WEI ? NULL : "per_oc zero points need a row-major dst";
 }
 
 static const char *plan_weight_scales(gemm_state *s, kernel *out) {
-    s->alpha *= s->problem->coverages[WEI_SCALES].value;
-    if (!is_per_column(s, WEI_SCALES))
+    s->alpha *= s->problem->coverages[ARG_WEI_SCALES].value;
+    if (!is_per_column(s, ARG_WEI_SCALES))
         return NULL;
-    ask_to_convert(s, WEI_SCALES, out);
-    s->quant.per_column = is_int8(s) && runs_along_columns(s, WEI_SCALES);
+    ask_to_convert(s, ARG_WEI_SCALES, out);
+    s->quant.per_column = is_int8(s) && runs_along_columns(s, ARG_WEI_SCALES);
     if (!s->quant.per_column)
-        add_operand_step(s, POST_MUL, WEI_SCALES);
+        add_operand_step(s, POST_MUL, ARG_WEI_SCALES);
     return s->view->beta == 0 ? NULL : "sum cannot follow per_oc scales, since it is beta";
 }
 
 static const char *plan_weights(gemm_state *s, kernel *out) {
     const coverage *coverages = s->problem->coverages;
-    if (coverages[WEI_SCALES].policy == POLICY_PER_GROUP ||
-        coverages[WEI_ZERO_POINTS].policy == POLICY_PER_GROUP)
+    if (decompresses_weights(s->problem)) /* the rest is packed with the weights */
+        return plan_weight_scales(s, out);
+    if (coverages[ARG_WEI_SCALES].policy == POLICY_PER_GROUP ||
+        coverages[ARG_WEI_ZERO_POINTS].policy == POLICY_PER_GROUP)
         return "per_ocic needs float activations and integer weights";
     const char *refusal = plan_zero_points(s, out);
     return refusal ? refusal : plan_weight_scales(s, out);
@@ -116,7 +116,7 @@ const char *plan_epilogue(gemm_state *s, kernel *out) {
     if (is_int8(s) && s->view->beta != 0)
         return "int8 has no sum, since it has no beta";
     s->alpha = p->coverages[ARG_SCALES + ARG_SRC].value;
-    const char *refusal = decompresses_weights(p) ? NULL : plan_weights(s, out);
+    const char *refusal = plan_weights(s, out);
     if (refusal)
         return refusal;
     if (p->tensors[ARG_BIAS].rank)
@@ -142,9 +142,9 @@ void bind_operands(gemm_state *s, void *const *args, size_t product) {
             s->steps[i].operand = (const float *)args[arg] + batch_offset(s->view, arg, product);
     }
     if (s->quant.per_column)
-        s->quant.scales = args[WEI_SCALES];
+        s->quant.scales = args[ARG_WEI_SCALES];
     if (s->integer_bias)
         s->quant.bias = args[ARG_BIAS];
-    if (is_per_column(s, WEI_ZERO_POINTS))
-        s->quant.b_zero_points = args[WEI_ZERO_POINTS];
+    if (is_per_column(s, ARG_WEI_ZERO_POINTS))
+        s->quant.b_zero_points = args[ARG_WEI_ZERO_POINTS];
 }

@@ -21,6 +21,8 @@ static dnn_status multiply_packed(const gemm_state *s, const void *a, const void
     const dnn_gemm_desc *d = &s->desc;
     const size_t size = s->packed_size;
     const float alpha = s->alpha, beta = s->view->beta;
+    if (s->grouped.group)
+        return dnn_qgemm(s->ctx, &s->grouped, alpha, a, b, size, beta, c);
     switch (s->b_type) {
     case TYPE_BF16: return dnn_gemm_packed_bf16(s->ctx, d, alpha, a, b, size, beta, c);
     case TYPE_F16: return dnn_gemm_packed_f16(s->ctx, d, alpha, a, b, size, beta, c);
@@ -112,7 +114,10 @@ static const char *run_inline(void *state, void *const *args, size_t calls) {
     return NULL;
 }
 
-static dnn_status pack_weights(const gemm_state *s, const void *b, void *packed) {
+static dnn_status pack_weights(const gemm_state *s, void *const *plain, void *packed) {
+    const void *b = plain[ARG_WEI];
+    if (s->grouped.group)
+        return pack_grouped(s, plain, packed);
     switch (s->b_type) {
     case TYPE_BF16: return dnn_gemm_pack_bf16(s->ctx, &s->desc, NULL, b, packed, s->packed_size);
     case TYPE_F16: return dnn_gemm_pack_f16(s->ctx, &s->desc, NULL, b, packed, s->packed_size);
@@ -123,7 +128,7 @@ static dnn_status pack_weights(const gemm_state *s, const void *b, void *packed)
 
 static const char *pack(void *state, size_t arg, void *const *plain, void *packed) {
     if (arg == ARG_WEI)
-        return reason(pack_weights(state, plain[arg], packed));
+        return reason(pack_weights(state, plain, packed));
     convert_constants(state, arg, plain[arg], packed);
     return NULL;
 }
@@ -188,13 +193,25 @@ static const char *choose_inline(gemm_state *s, kernel *out) {
     return s->inlined ? NULL : "--call=inline has only the shapes of bench/shapes/tiny compiled in";
 }
 
-static const char *choose_packed(gemm_state *s, kernel *out) {
-    dnn_status status = families[s->b_type].pack_size(&s->desc, NULL, &s->packed_size);
-    name_impl(s, out, "packed");
+static void use_packed_weights(gemm_state *s, kernel *out) {
     s->batch.count = 1;
     out->run = s->view->batch_rank ? run_looped : run_single;
     out->packed_bytes[ARG_WEI] = s->packed_size;
+}
+
+static const char *choose_packed(gemm_state *s, kernel *out) {
+    dnn_status status = families[s->b_type].pack_size(&s->desc, NULL, &s->packed_size);
+    name_impl(s, out, "packed");
+    use_packed_weights(s, out);
     return reason(status);
+}
+
+static const char *choose_grouped(gemm_state *s, kernel *out) {
+    const char *refusal = plan_grouped(s);
+    snprintf(out->impl, sizeof out->impl, "qgemm:%s",
+             dnn_kernel_name(s->grouped.quantize_a ? DNN_S8 : DNN_F32));
+    use_packed_weights(s, out);
+    return refusal;
 }
 
 static void choose_unpacked(const gemm_state *s, kernel *out) {
@@ -206,13 +223,6 @@ static void choose_unpacked(const gemm_state *s, kernel *out) {
         name_impl(s, out, as_blas ? "sgemm" : "gemm");
         out->run = as_blas ? run_sgemm : run_single;
     }
-}
-
-/* The library packs one matrix, and only as B. */
-static bool can_pack(const problem *p) {
-    const gemm_view *g = &p->gemm;
-    return p->tensors[ARG_WEI].any && g->b == ARG_WEI &&
-           tensor_elements(&p->tensors[ARG_WEI]) == g->k * g->n;
 }
 
 const char *create_gemm(const problem *p, const dnn_ctx *ctx, kernel *out) {
@@ -238,6 +248,8 @@ const char *create_gemm(const problem *p, const dnn_ctx *ctx, kernel *out) {
                            inner_batch_stride(g, g->a), inner_batch_stride(g, g->b),
                            inner_batch_stride(g, ARG_DST)};
     const char *refusal = plan_epilogue(s, out);
+    if (!refusal && decompresses_weights(p))
+        return choose_grouped(s, out);
     if (!refusal)
         refusal = check_types(s);
     if (refusal)

@@ -2,7 +2,7 @@
 #ifndef BENCH_GEMM_KERNEL_H
 #define BENCH_GEMM_KERNEL_H
 
-#include "../dnn_gemm.h"
+#include "../ops/dnn_quant.h"
 #include "gemm.h"
 
 enum { MAX_STEPS = 3 + 2 * MAX_POST_OPS }; /* two scales and a bias, and linear takes two */
@@ -13,8 +13,9 @@ typedef struct gemm_state {
     const dnn_ctx *ctx;
     data_type b_type; /* picks the family of functions */
     dnn_gemm_desc desc;
-    dnn_batch batch; /* the innermost batch dimension */
-    float alpha;     /* the common scales; column scales are multiplied by it beforehand */
+    dnn_qgemm_desc grouped; /* in its place, if it has a group */
+    dnn_batch batch;        /* the innermost batch dimension */
+    float alpha;            /* the common scales; column scales are multiplied by it beforehand */
     dnn_quant quant;
     bool integer_bias; /* the bias is quant's, not a step */
     dnn_post_op steps[MAX_STEPS];
@@ -37,6 +38,13 @@ static inline void *locate(const gemm_state *s, void *const *args, size_t arg, s
     return (char *)args[arg] + batch_offset(s->view, arg, product) * bytes;
 }
 
+/* The library packs one matrix, and only as B. */
+static inline bool can_pack(const problem *p) {
+    const gemm_view *g = &p->gemm;
+    return p->tensors[ARG_WEI].any && g->b == ARG_WEI &&
+           tensor_elements(&p->tensors[ARG_WEI]) == g->k * g->n;
+}
+
 /* gemm_epilogue.c: turns scales, zero points, bias and post-ops into alpha, quant and steps, and
  * asks for the constants among them that convert_constants must first convert. */
 const char *plan_epilogue(gemm_state *s, kernel *out);
@@ -44,5 +52,9 @@ void convert_constants(const gemm_state *s, size_t arg, const void *plain, void 
 
 /* Points quant and the steps at their tensors, anew for each run, since a cold cache moves them. */
 void bind_operands(gemm_state *s, void *const *args, size_t product);
+
+/* gemm_grouped.c: once the epilogue is planned, fills in `grouped` and packed_size. */
+const char *plan_grouped(gemm_state *s);
+dnn_status pack_grouped(const gemm_state *s, void *const *plain, void *packed);
 
 #endif

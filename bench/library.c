@@ -1,3 +1,4 @@
 /* The library, compiled apart so that no size in a benchmark is a constant to it. */
 #define DNN_IMPLEMENTATION
 #include "../dnn_gemm.h"
+#include "../ops/dnn_quant.h"

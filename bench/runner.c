@@ -213,6 +213,8 @@ static void find_roofline(trial *t) {
     outcome *o = &t->outcome;
     cold_cache cold = t->job->settings->cold;
     size_t bytes = cold_bytes(p, cold == COLD_NONE ? COLD_ALL : cold);
+    if (decompresses_weights(p)) /* as the blob holds them, which may not be as the options say */
+        bytes = bytes - cold_bytes(p, COLD_WEI) + t->ours.kernel.packed_bytes[ARG_WEI];
     size_t far = bytes_beyond_cache(&r->ctx),
            cycled = cold == COLD_NONE ? min_size(bytes, far) : far;
     o->roofline_share = o->peak_share;

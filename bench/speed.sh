@@ -22,6 +22,32 @@ row() {
     printf '%-20s threads:%s  %s\n' "$title" "$threads" "$summary"
 }
 
+# precision_rows THREADS
+precision_rows() {
+    t=$1
+    for type in bf16=bf16 int8-s32=u8:s8:s32 int8-s8-s32=s8:s8:s32; do
+        row "${type%=*}-packed" "$t" 'ratio vs' --vs=onednn --matmul --dt="${type#*=}" \
+            --batch="$shapes/packed"
+    done
+    row int8-u8-packed "$t" 'ratio vs' --vs=onednn --matmul --dt=u8:s8:u8 \
+        --attr-scales=wei:per_oc --batch="$shapes/packed"
+    row bf16-large "$t" 'share of peak' --matmul --dt=bf16 --batch="$shapes/packed_large"
+    row int8-large "$t" 'share of peak' --matmul --dt=u8:s8:s32 --batch="$shapes/packed_large"
+    row int8-vs-f32 "$t" 'ratio vs' --vs=f32 --matmul --dt=u8:s8:s32 --batch="$shapes/packed"
+    row f16-large "$t" 'ratio vs' --vs=f32 --matmul --dt=f16 --batch="$shapes/packed_large"
+    row f16-vs-mkl "$t" 'ratio vs' --vs=mkl --matmul --dt=f16 --batch="$shapes/packed"
+    row f16-decode "$t" "$memory" --vs=f32 --cold-cache=wei --matmul --dt=f16 \
+        --batch="$shapes/decode"
+    for bits in 4 8; do
+        set -- --matmul --dt=f32:s$bits:f32 --attr-scales=wei:per_ocic:f16:32x1
+        row q$bits-decode "$t" 'share of roofline' --cold-cache=wei "$@" --batch="$shapes/decode"
+        row q$bits-prefill "$t" 'ratio vs' --vs=f32 "$@" --batch="$shapes/prefill"
+        set -- "$@" --attr-fpmath=s8:true
+        row q$bits-s8-decode "$t" 'share of roofline' --cold-cache=wei "$@" --batch="$shapes/decode"
+        row q$bits-s8-prefill "$t" 'ratio vs' --vs=f32 "$@" --batch="$shapes/prefill"
+    done
+}
+
 memory='ratio vs|share of roofline'
 for t in 1 2; do
     row unpacked $t 'ratio vs best' --vs=onednn,openblas --matmul --batch="$shapes/unpacked"
@@ -34,6 +60,7 @@ for t in 1 2; do
     row tiny-sgemm $t 'ratio vs' --vs=openblas --matmul --batch="$shapes/tiny"
     row ip-1d $t "$memory" --vs=onednn --ip --batch="$shapes/ip_1d"
     row ip-3d $t "$memory" --vs=onednn --ip --batch="$shapes/ip_3d"
+    precision_rows $t
 done
 # These two forms never leave the calling thread.
 row tiny-resolved 1 'ratio vs' --vs=libxsmm --matmul --call=tiny --batch="$shapes/tiny"

@@ -1,7 +1,9 @@
 /* A peer with one small fault for each N, by which check.sh shows that the comparison can fail. */
 #include "../problem.h"
 
-enum { LEAVES_LAST_UNWRITTEN = 4, IS_SLIGHTLY_OFF = 5, WRITES_PAST_A_ROW = 6 };
+#include <stdint.h>
+
+enum { LEAVES_LAST_UNWRITTEN = 4, IS_SLIGHTLY_OFF = 5, WRITES_PAST_A_ROW = 6, ADMITS_A_FAULT = 8 };
 
 static const char *run(void *state, void *const *args, size_t calls) {
     (void)calls;
@@ -22,11 +24,30 @@ static const char *run(void *state, void *const *args, size_t calls) {
     return NULL;
 }
 
+/* u8:s8:s32 */
+static const char *run_integers(void *state, void *const *args, size_t calls) {
+    (void)calls;
+    const gemm_view *g = state;
+    const uint8_t *a = args[ARG_SRC];
+    const int8_t *b = args[ARG_WEI];
+    int32_t *c = args[ARG_DST];
+    for (size_t i = 0; i < g->m * g->n; i++) {
+        c[i] = 0;
+        for (size_t k = 0; k < g->k; k++)
+            c[i] += a[i / g->n * g->lda + k] * b[k * g->ldb + i % g->n];
+    }
+    c[0] += g->n == IS_SLIGHTLY_OFF || g->n == ADMITS_A_FAULT;
+    return NULL;
+}
+
 static const char *version(void) { return "faulty"; }
 
 static const char *create(const problem *p, int threads, kernel *out) {
     (void)threads;
-    *out = (kernel){.run = run, .state = (void *)&p->gemm, .impl = "faulty"};
+    *out = (kernel){.run = is_integer(p->tensors[ARG_SRC].type) ? run_integers : run,
+                    .state = (void *)&p->gemm,
+                    .impl = "faulty",
+                    .inexact = p->gemm.n == ADMITS_A_FAULT ? "it says so" : NULL};
     return p->gemm.trans_a ? "it takes no transposes" : NULL;
 }
 

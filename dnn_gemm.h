@@ -2615,7 +2615,9 @@ static inline dnn_layout dnn__layout(dnn_type type, size_t panel, uint32_t int_g
 }
 
 DNN__API dnn_layout dnn_layout_native(dnn_type type) {
-    return dnn__layout(type, dnn__nr(), DNN__INT_GROUP);
+    /* gcc 12 would put SVE's length and the group in one constant vector, and lose the length. */
+    volatile size_t panel = dnn__nr();
+    return dnn__layout(type, panel, DNN__INT_GROUP);
 }
 DNN__API dnn_layout dnn_layout_portable(dnn_type type) { return dnn__layout(type, 4, 2); }
 
@@ -3358,6 +3360,12 @@ DNN__INLINE void dnn__pack_words(dnn_type to_type, size_t group, float *to, size
 
 /* ---- Narrow types: running ------------------------------------------------------------------- */
 
+/* How much to load of a staged vector, of which `count` lanes are wanted. A partial load would wait
+ * for the store before it to reach the cache; only the longest vectors outgrow an empty tile. */
+DNN__INLINE size_t dnn__staged_lanes(size_t count) {
+    return dnn__lanes() <= DNN__CHUNK_COLS ? dnn__lanes() : count;
+}
+
 /* With nothing to multiply, tiles of zeros are finished. */
 static inline void dnn__empty_staged(const dnn__gemm *g, size_t batch, size_t row, size_t rows) {
     static const float zeros[DNN__CHUNK_COLS] = {0};
@@ -3811,7 +3819,7 @@ DNN__INLINE dnn__vi dnn__column_offsets(const dnn__int_columns *at, const float 
               : offsets;
 }
 
-DNN__NOINLINE void dnn__remove_b_zero_points(const dnn__int_columns *at, const float *row_sums) {
+DNN__INLINE void dnn__remove_b_zero_points(const dnn__int_columns *at, const float *row_sums) {
     const dnn_quant *quant = at->gemm->quant;
     uint32_t all_zeros = (uint32_t)at->gemm->k * (uint32_t)dnn__kernel_zero_point(at->gemm);
     dnn__vi zb = quant->b_zero_points ? dnn__vi_load(quant->b_zero_points + at->col, at->count)
@@ -3835,7 +3843,7 @@ DNN__INLINE dnn__vi dnn__vi_requantize(dnn__vi x, dnn__vi multiplier, dnn__vi ri
     return dnn__vi_if_less(zero, right, dnn__vi_right(dnn__vi_add(doubled, one), 1), rounded);
 }
 
-DNN__NOINLINE void dnn__finish_by_multiplier(const dnn__int_columns *at, const float *col_sums) {
+DNN__INLINE void dnn__finish_by_multiplier(const dnn__int_columns *at, const float *col_sums) {
     const dnn_quant *quant = at->gemm->quant;
     dnn__vi offsets = dnn__column_offsets(at, col_sums), shift = dnn__per_column(at, quant->shifts);
     dnn__vi multiplier = dnn__per_column(at, quant->multipliers);
@@ -3843,7 +3851,8 @@ DNN__NOINLINE void dnn__finish_by_multiplier(const dnn__int_columns *at, const f
     dnn__vi most = dnn__vi_right_each(dnn__vi_set(INT32_MAX), left),
             least = dnn__vi_xor(most, dnn__vi_set(-1));
     for (size_t i = 0; i < at->rows; i++) {
-        dnn__vi x = dnn__vi_add(dnn__vi_load(at->sums + i * at->ld, at->count), offsets);
+        dnn__vi x =
+            dnn__vi_add(dnn__vi_load(at->sums + i * at->ld, dnn__staged_lanes(at->count)), offsets);
         x = dnn__vi_if_less(most, x, dnn__vi_set(INT32_MAX),
                             dnn__vi_left_each(dnn__vi_max(x, least), left));
         x = dnn__vi_requantize(x, multiplier, right, quant->rounding == DNN_ROUND_ONCE);
@@ -3897,13 +3906,24 @@ DNN__INLINE void dnn__store_sums(dnn_type route, const dnn__int_columns *at, cha
         dnn__store_scaled(route, at, c, dnn__vf_mul(dnn__vf_from_int(sums), scales));
 }
 
+DNN__INLINE void dnn__store_rows(dnn_type route, dnn__int_columns at, dnn__vi offsets,
+                                 dnn__vf scales) {
+    DNN__ROLLED
+    for (; at.rows; at.rows--, at.sums += at.ld, at.c += at.c_row_bytes)
+        dnn__store_sums(route, &at, at.c,
+                        dnn__vi_add(dnn__vi_load(at.sums, dnn__staged_lanes(at.count)), offsets),
+                        scales);
+}
+
 DNN__INLINE void dnn__store_columns(dnn_type route, dnn__int_columns at, const float *col_sums) {
     dnn__vi offsets = dnn__column_offsets(&at, col_sums);
     dnn__vf scales = dnn__column_scales(&at);
-    DNN__ROLLED
-    for (; at.rows; at.rows--, at.sums += at.ld, at.c += at.c_row_bytes)
-        dnn__store_sums(route, &at, at.c, dnn__vi_add(dnn__vi_load(at.sums, at.count), offsets),
-                        scales);
+    if (route == DNN__EXACTLY) /* a loop for each literal route that is common */
+        dnn__store_rows(DNN__EXACTLY, at, offsets, scales);
+    else if (dnn__type_bytes(route) == 1)
+        dnn__store_rows(DNN_S8, at, offsets, scales);
+    else
+        dnn__store_rows(route == DNN_F32 ? DNN_F32 : DNN_S32, at, offsets, scales);
 }
 
 /* What post-ops have made of the scaled sums, which may now be NaN. */
@@ -3911,7 +3931,7 @@ DNN__INLINE void dnn__store_after_post_ops(dnn__int_columns at) {
     const dnn_type c_type = at.gemm->c_type;
     DNN__ROLLED
     for (; at.rows; at.rows--, at.sums += at.ld, at.c += at.c_row_bytes) {
-        dnn__vi bits = dnn__vi_load(at.sums, at.count);
+        dnn__vi bits = dnn__vi_load(at.sums, dnn__staged_lanes(at.count));
         bits = c_type == DNN_F32 ? bits : dnn__vi_if_nan(bits, dnn__vi_set(0), bits);
         dnn__store_scaled(c_type, &at, at.c, dnn__vf_from_bits(bits));
     }

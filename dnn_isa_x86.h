@@ -341,6 +341,10 @@ DNN__INLINE dnn__vi dnn__vi_right_each(dnn__vi v, dnn__vi n) {
 
 /* ---- Narrow loads and stores ----------------------------------------------------------------- */
 
+#if defined(__AVX512BW__) && defined(__AVX512VL__)
+#define DNN__X86_BYTE_MASKS
+#endif
+
 /* Fills a register of `size` bytes from `bytes` of memory, or the reverse. Only the end of a row is
  * partial, and without byte masks it goes by way of the stack. */
 DNN__INLINE void dnn__x86_read(void *vector, size_t size, const void *p, size_t bytes) {
@@ -348,9 +352,14 @@ DNN__INLINE void dnn__x86_read(void *vector, size_t size, const void *p, size_t 
         memcpy(vector, p, size);
         return;
     }
-#if DNN__VECTOR_BYTES == 64 && defined(__AVX512BW__)
-    __m512i part = _mm512_maskz_loadu_epi8(((__mmask64)1 << bytes) - 1, p);
-    memcpy(vector, &part, size);
+#ifdef DNN__X86_BYTE_MASKS
+    __mmask64 mask = ((__mmask64)1 << bytes) - 1;
+    if (size == 16)
+        *(__m128i *)vector = _mm_maskz_loadu_epi8((__mmask16)mask, p);
+    else if (size == 32)
+        *(__m256i *)vector = _mm256_maskz_loadu_epi8((__mmask32)mask, p);
+    else
+        *(__m512i *)vector = _mm512_maskz_loadu_epi8(mask, p);
 #else
     char part[DNN__VECTOR_BYTES] = {0};
     memcpy(part, p, bytes < size ? bytes : 0);
@@ -363,12 +372,18 @@ DNN__INLINE void dnn__x86_write(void *p, size_t bytes, const void *vector, size_
         memcpy(p, vector, size);
         return;
     }
-    dnn__x86_int part = {0};
-    memcpy(&part, vector, size);
-#if DNN__VECTOR_BYTES == 64 && defined(__AVX512BW__)
-    _mm512_mask_storeu_epi8(p, ((__mmask64)1 << bytes) - 1, part);
+#ifdef DNN__X86_BYTE_MASKS
+    __mmask64 mask = ((__mmask64)1 << bytes) - 1;
+    if (size == 16)
+        _mm_mask_storeu_epi8(p, (__mmask16)mask, *(const __m128i *)vector);
+    else if (size == 32)
+        _mm256_mask_storeu_epi8(p, (__mmask32)mask, *(const __m256i *)vector);
+    else
+        _mm512_mask_storeu_epi8(p, mask, *(const __m512i *)vector);
 #else
-    memcpy(p, &part, bytes < size ? bytes : 0);
+    char part[DNN__VECTOR_BYTES];
+    memcpy(part, vector, size);
+    memcpy(p, part, bytes < size ? bytes : 0);
 #endif
 }
 

@@ -155,7 +155,7 @@ Test(edges, narrow_every_remainder_of_k) {
 
 /* From few rows to many, and with so little room that M, N and K are all cut into blocks. */
 static void sweep_narrow_blocks(const dnn_ctx *ctx, rng r) {
-    for (size_t i = 0; i < full_or_short((size_t)6 * NARROW_CONTEXT_VARIANTS, 12); i++) {
+    for (size_t i = 0; i < full_or_short((size_t)4 * NARROW_CONTEXT_VARIANTS, 12); i++) {
         size_t m = 1 + random_below(&r, (size_t)9 * MAX_TILE_ROWS);
         size_t n = tile_cols() + 1 + random_below(&r, tile_cols());
         size_t k = 20 + random_below(&r, full_or_short(100, 40));

@@ -136,12 +136,12 @@ Test(narrow, int8_is_exact_up_to_the_stated_k_and_then_wraps) {
     const dnn_quant opposite_zeros = {.a_zero_point = 255, .b_zero_point = -128};
     check_ints(DNN_U8, 65793, 255, -128, NO_QUANT, -2147483520);
     check_ints(DNN_U8, 65794, 255, -128, NO_QUANT, 2147451136);
-    check_ints(DNN_S8, 65793, 127, -128, NO_QUANT, -1069531008);
+    check_ints(DNN_S8, 131071, -128, -128, NO_QUANT, 2147467264);
     check_ints(DNN_S8, 33025, -128, -128, far_zeros, 2147450625);
     check_ints(DNN_U8, 33025, 0, 127, opposite_zeros, -2147450625);
 }
 
-/* 7984 is 16 * 499, and the product is 11.4993: nearer 11, but 5887.6 / 512 first becomes 11.5. */
+/* The sum is 7984 and the result 11.4993, but rounding twice first makes that 5888 / 512. */
 Test(narrow, tflites_two_roundings_differ) {
     const int32_t multiplier = 1583594044, shift = -9;
     dnn_quant quant = {.multipliers = &multiplier, .shifts = &shift};

@@ -121,10 +121,15 @@ static void vary_all_but_threads(problem *p, const guarded *bits) {
     vary_workspace(p, bits);
 }
 
+/* Work enough for two threads grows with the vectors, so with the widest an emulator gets only one
+ * problem. */
 static void for_narrow_problems(size_t stride, variations_fn *vary) {
+    const size_t packed_int8 = NARROW_MIXES + NARROW_MIXES / 2;
+    bool only_one = short_sweeps && dnn_hardware_probe().vector_bytes > 64;
+    size_t end = only_one ? packed_int8 + 1 : NARROW_CONTEXT_VARIANTS;
     rng r = {1};
-    for (size_t i = 1, turn = 0; i <= NARROW_CONTEXT_VARIANTS; i += stride, turn++) {
-        gemm_spec spec = narrow_parallel_spec(&r, i - 1, full_or_short(3, 2));
+    for (size_t i = only_one ? packed_int8 : 0, turn = 0; i < end; i += stride, turn++) {
+        gemm_spec spec = narrow_parallel_spec(&r, i, full_or_short(3, 2));
         const gemm_spec shapes[] = {spec, reshaped(spec, 1 + i % 5, 9 * spec.n),
                                     reshaped(spec, 9 * spec.m, 1 + i % 4)};
         check_spec(shapes[turn % COUNT(shapes)], vary);

@@ -277,6 +277,14 @@ DNN__INLINE dnn__vi dnn__vi_if_less(dnn__vi a, dnn__vi b, dnn__vi then, dnn__vi 
     return svsel_s32(svcmplt_s32(dnn__sve_all(), a, b), then, otherwise);
 }
 
+/* Clang leaves a sizeless variable in memory if it sees it read or written as two types. */
+DNN__INLINE dnn__vi dnn__sve_hide_cast(dnn__vi v) {
+#ifdef __clang__
+    __asm__("" : "+w"(v));
+#endif
+    return v;
+}
+
 /* As bytes, which may alias anything and lie anywhere. */
 DNN__INLINE svbool_t dnn__sve_bytes_of(size_t count) {
     bool whole = DNN__IS_LITERAL(count == dnn__lanes()) && count == dnn__lanes();
@@ -284,7 +292,8 @@ DNN__INLINE svbool_t dnn__sve_bytes_of(size_t count) {
 }
 
 DNN__INLINE dnn__vi dnn__vi_load(const void *p, size_t count) {
-    return svreinterpret_s32(svld1_u8(dnn__sve_bytes_of(count), (const uint8_t *)p));
+    svuint8_t bytes = svld1_u8(dnn__sve_bytes_of(count), (const uint8_t *)p);
+    return dnn__sve_hide_cast(svreinterpret_s32(bytes));
 }
 DNN__INLINE dnn__vi dnn__vi_load_u8(const void *p, size_t count) {
     return svld1ub_s32(dnn__sve_first(count), (const uint8_t *)p);
@@ -297,7 +306,7 @@ DNN__INLINE dnn__vi dnn__vi_load_u16(const void *p, size_t count) {
 }
 
 DNN__INLINE void dnn__vi_store(void *p, dnn__vi v, size_t count) {
-    svst1_u8(dnn__sve_bytes_of(count), (uint8_t *)p, svreinterpret_u8(v));
+    svst1_u8(dnn__sve_bytes_of(count), (uint8_t *)p, svreinterpret_u8(dnn__sve_hide_cast(v)));
 }
 DNN__INLINE void dnn__vi_store_8(void *p, dnn__vi v, size_t count) {
     svst1b_s32(dnn__sve_first(count), (int8_t *)p, v);
@@ -510,9 +519,13 @@ DNN__INLINE dnn__vi dnn__arm_words(const float *words, size_t i, bool four) {
 #define DNN__INT_ACCUMULATORS 24 /* 6 rows by 4 vectors, since two rows of A share a register */
 
 /* One of the instructions that shuffle two vectors, on lanes of 64 bits. */
+#ifdef __ARM_FEATURE_SVE
+#define DNN__SVE_AS_64(v) svreinterpret_s64(dnn__sve_hide_cast(v))
 #define DNN__ARM_SHUFFLE_64(name, a, b)                                                            \
-    DNN__SVE_OR_NEON(svreinterpret_s32(sv##name(svreinterpret_s64(a), svreinterpret_s64(b))),      \
-                     (dnn__vi)v##name##q_s64((int64x2_t)(a), (int64x2_t)(b)))
+    dnn__sve_hide_cast(svreinterpret_s32(sv##name(DNN__SVE_AS_64(a), DNN__SVE_AS_64(b))))
+#else
+#define DNN__ARM_SHUFFLE_64(name, a, b) ((dnn__vi)v##name##q_s64((int64x2_t)(a), (int64x2_t)(b)))
+#endif
 
 DNN__INLINE dnn__vi dnn__arm_repeat_64(const void *p) {
     int64_t pair;
@@ -527,9 +540,9 @@ DNN__INLINE dnn__vi dnn__vi_load_rows(const float *upper, const float *lower) {
 }
 
 DNN__INLINE dnn__vi dnn__vi_dot_rows(dnn__vi rows, dnn__vi b, dnn__vi sum) {
-    DNN__ARM_ASM(DNN__SVE_OR_NEON("smmla %0.s, %1.b, %2.b", "smmla %0.4s, %1.16b, %2.16b")
-                 : "+w"(sum)
-                 : "w"(rows), "w"(b));
+    __asm__ volatile(DNN__SVE_OR_NEON("smmla %0.s, %1.b, %2.b", "smmla %0.4s, %1.16b, %2.16b")
+                     : "+w"(sum)
+                     : "w"(rows), "w"(b));
     return sum;
 }
 
@@ -565,9 +578,14 @@ DNN__INLINE dnn__vi dnn__arm_signed_codes(dnn__vi codes, bool nibbles) {
 #define DNN__INT_KERNEL "sdot"
 #define DNN__INT_A DNN_S8
 #define DNN__INT_GROUP 4
-#define DNN__ARM_INT_LANE DNN__ARM_SDOT
 
 DNN__INLINE dnn__vi dnn__vi_load_weights(const void *p) { return dnn__vi_load(p, dnn__lanes()); }
+
+DNN__INLINE dnn__vi dnn__vi_dot(const float *words, size_t i, bool four, dnn__vi b, dnn__vi sum) {
+    dnn__vi a = dnn__arm_words(words, i, four);
+    DNN__ARM_BY_LANE(DNN__ARM_SDOT, sum, b, a, i)
+    return sum;
+}
 
 DNN__INLINE dnn__vi dnn__vi_dot_codes(const void *word, bool nibbles, dnn__vi codes, dnn__vi sum) {
     DNN__ARM_SDOT(sum, dnn__arm_signed_codes(codes, nibbles), dnn__vi_set(dnn__word(word)), 0);
@@ -581,23 +599,43 @@ DNN__INLINE dnn__vi dnn__vi_dot_codes(const void *word, bool nibbles, dnn__vi co
 #define DNN__INT_GROUP 2
 
 #ifdef __aarch64__
-#define DNN__ARM_SMLAL(lane)                                                                       \
+#ifdef __clang__
+#define DNN__INT_ACCUMULATORS 16 /* it widens B two steps ahead, so a fifth row spills */
+#endif
+#define DNN__NEON_SMLAL_TEXT(lane)                                                                 \
     "smlal %0.4s, %1.4h, %2.h[2 * " #lane "]\n\tsmlal2 %0.4s, %1.8h, %2.h[2 * " #lane " + 1]"
 #else
+#define DNN__INT_ACCUMULATORS 6 /* A must be in the first 4 registers, and gcc wants one spare */
 #define DNN__ARMV7_SMLAL(low, high) "vmlal.s16 %q0, %e1, " low "\n\tvmlal.s16 %q0, %f1, " high
 #define DNN__ARMV7_SMLAL_0 DNN__ARMV7_SMLAL("%e2[0]", "%e2[1]")
 #define DNN__ARMV7_SMLAL_1 DNN__ARMV7_SMLAL("%e2[2]", "%e2[3]")
 #define DNN__ARMV7_SMLAL_2 DNN__ARMV7_SMLAL("%f2[0]", "%f2[1]")
 #define DNN__ARMV7_SMLAL_3 DNN__ARMV7_SMLAL("%f2[2]", "%f2[3]")
-#define DNN__ARM_SMLAL(lane) DNN__ARMV7_SMLAL_##lane
+#define DNN__NEON_SMLAL_TEXT(lane) DNN__ARMV7_SMLAL_##lane
 #endif
-#define DNN__ARM_INT_LANE(sum, b, four, lane)                                                      \
-    DNN__ARM_ASM(DNN__ARM_SMLAL(lane) : "+&w"(sum) : "w"(b), "x"(four))
+#define DNN__NEON_SMLAL(sum, b, four, lane)                                                        \
+    DNN__ARM_ASM(DNN__NEON_SMLAL_TEXT(lane) : "+&w"(sum) : "w"(b), "x"(four))
 
 /* As s16: the first value of each column's pair, and then the second of each. */
 DNN__INLINE dnn__vi dnn__vi_load_weights(const void *p) {
-    const int8x8_t order = {0, 2, 4, 6, 1, 3, 5, 7};
-    return (dnn__vi)vmovl_s8(vtbl1_s8(vld1_s8((const int8_t *)p), order));
+    int8x8_t bytes = vld1_s8((const int8_t *)p);
+#ifdef __aarch64__
+    const uint8x16_t order = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
+    return (dnn__vi)vqtbl1q_s8((int8x16_t)vmovl_s8(bytes), order);
+#elif defined(__clang__) /* on ARMv7, each compiler spills or copies with the other's way */
+    int16x4_t pairs = (int16x4_t)bytes;
+    return (dnn__vi)vshrq_n_s16(vcombine_s16(vshl_n_s16(pairs, 8), pairs), 8);
+#else
+    int16x8_t pairs = vmovl_s8(bytes);
+    __asm__("vuzp.16 %e0, %f0" : "+w"(pairs));
+    return (dnn__vi)pairs;
+#endif
+}
+
+DNN__INLINE dnn__vi dnn__vi_dot(const float *words, size_t i, bool four, dnn__vi b, dnn__vi sum) {
+    dnn__vi a = dnn__arm_words(words, i, four);
+    DNN__ARM_BY_LANE(DNN__NEON_SMLAL, sum, b, a, i)
+    return sum;
 }
 
 /* With no -128 in the word, two products fit in 16 bits. */
@@ -613,12 +651,6 @@ DNN__INLINE dnn__vi dnn__vi_dot_codes(const void *word, bool nibbles, dnn__vi co
 #endif
 }
 #endif
-
-DNN__INLINE dnn__vi dnn__vi_dot(const float *words, size_t i, bool four, dnn__vi b, dnn__vi sum) {
-    dnn__vi a = dnn__arm_words(words, i, four);
-    DNN__ARM_BY_LANE(DNN__ARM_INT_LANE, sum, b, a, i)
-    return sum;
-}
 #endif
 
 #if defined(__aarch64__) && defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC)
@@ -630,6 +662,15 @@ DNN__INLINE dnn__vf dnn__vf_dot_bf16(const float *words, size_t i, bool four, dn
     dnn__vi a = dnn__arm_words(words, i, four);
     DNN__ARM_BY_LANE(DNN__ARM_BFDOT, sum, b, a, i)
     return sum;
+}
+
+#define DNN__ISA_HAS_BF16_STORE
+DNN__INLINE void dnn__vf_store_normal_bf16(void *p, dnn__vf v) {
+#ifdef __ARM_FEATURE_SVE
+    dnn__vi_store_16(p, svreinterpret_s32(DNN__SVE(cvt_bf16, v)), dnn__lanes());
+#else
+    dnn__neon_store_16(p, vget_low_u16(vreinterpretq_u16_bf16(vcvtq_low_bf16_f32(v))), 4);
+#endif
 }
 #endif
 

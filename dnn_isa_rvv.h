@@ -157,6 +157,7 @@ DNN__INLINE dnn__vi dnn__vi_load(const void *p, size_t count) {
 }
 
 DNN__INLINE void dnn__vi_store(void *p, dnn__vi v, size_t count) {
+    __asm__("" : "+vr"(v)); /* clang leaves a variable in memory if it sees it read as two types */
     __riscv_vse8_v_i8m2((int8_t *)p, DNN__RVV_AS(i8m2, v), 4 * count);
 }
 

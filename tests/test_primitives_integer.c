@@ -149,11 +149,19 @@ static bool both_f16_nan(lane actual, lane expected, const lane in[MAX_OPERANDS]
     return (actual.half & 0x7FFF) > 0x7C00 && (expected.half & 0x7FFF) > 0x7C00;
 }
 
+static bool flushed_or_both_bf16_nan(lane actual, lane expected, const lane in[MAX_OPERANDS]) {
+    if ((in[0].bits & 0x7F800000) == 0)
+        return actual.half == (expected.half & 0x8000);
+    return (actual.half & 0x7FFF) > 0x7F80 && (expected.half & 0x7FFF) > 0x7F80;
+}
+
 Test(primitives, floats_of_16_bits) {
     CHECK_LANEWISE(from_f16, .operands = {&half}, .also_right = both_f32_nan);
     CHECK_LANEWISE(to_f16, .operands = {&narrowable}, .result_bytes = 2,
                    .also_right = both_f16_nan);
     CHECK_LANEWISE(to_bf16, .operands = {&narrowable});
+    CHECK_LANEWISE(to_normal_bf16, .operands = {&narrowable}, .result_bytes = 2,
+                   .also_right = flushed_or_both_bf16_nan);
 }
 
 /* ---- The reference --------------------------------------------------------------------------- */

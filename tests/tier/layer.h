@@ -38,6 +38,7 @@
     X(from_int, STORE_F32, dnn__vf_from_int(S32(0)))                                               \
     X(from_float, STORE_S32, dnn__vi_from_float(F32(0)))                                           \
     X(to_bf16, STORE_S32, dnn__vi_bf16(F32(0)))                                                    \
+    X(to_normal_bf16, STORE_BF16, F32(0))                                                          \
     X(to_f16, STORE_F16, F32(0))                                                                   \
     X(from_f16, STORE_F32, dnn__vf_load_f16((const dnn_f16 *)in[0] + at, dnn__lanes()))
 

@@ -620,12 +620,9 @@ DNN__INLINE dnn__vi dnn__q_exponent_bits(void) {
  * that makes its last bit worth 1, a code is a float: a power of two more than its value. Each such
  * place costs registers, so only the low bits are used, and the others shift into them. */
 DNN__INLINE dnn__vf dnn__q_decode(dnn__q_tile tile, dnn__vi word, size_t i, dnn__vf zeros) {
-    const int shift = dnn__q_code_shift(i), place = shift % (tile.rows > 1 ? 8 : 16);
+    const int shift = dnn__q_code_shift(i);
+    const int place = tile.rows == 1 && DNN__ACCUMULATORS > 16 ? shift % 16 : shift & 8;
     const int32_t power = (127 + 23 - place) << 23;
-#ifdef DNN__ISA_HAS_NIBBLE_LESS_8
-    if (tile.bits == 4 && !tile.zeros)
-        return dnn__vf_nibble_less_8(word, shift / 4);
-#endif
     dnn__vi marked =
         dnn__vi_or(dnn__vi_right_unsigned(word, shift - place), dnn__q_exponent_bits());
     dnn__vi raised = dnn__vi_mask(marked, power | dnn__q_last_code(tile.bits) << place);
@@ -728,6 +725,8 @@ DNN__INLINE void dnn__q_integer_round(dnn__q_tile tile, dnn__vi *const *sums, co
     const bool nibbles = tile.bits == 4;
     DNN__UNROLL
     for (size_t half = 0; half < 2; half++) {
+        if (tile.rows > 4) /* no registers are left to keep the words in: load them again */
+            b = dnn__own_register(b, panel_stride);
         DNN__UNROLL
         for (size_t j = 0; j < tile.vectors; j++) {
             *row[j] = dnn__q_load(b + (nibbles ? 0 : half * dnn__nr()), panel_stride, j);
@@ -1164,13 +1163,18 @@ static inline void dnn__q_plan_fit(dnn__q_plan *plan, size_t bytes) {
     }
 }
 
+/* In bytes: room for one expanded group, and as much again for the rest. */
+static inline size_t dnn__q_least_to_expand(const dnn__q_plan *plan) {
+    return 2 * dnn__q_expanded_group_words(plan) * sizeof(float);
+}
+
 static inline dnn__q_plan dnn__q_make_plan(const dnn_ctx *ctx, const dnn__gemm *g,
                                            dnn__q_format format, bool quantize_a, size_t limit) {
     dnn__q_plan plan = {.gemm = g, .format = format, .kind = DNN__Q_EXPANDED};
     plan.threads = dnn__max(1, dnn__min(dnn__gemm_threads(ctx, g), limit / DNN__LEAST_SCRATCH));
     /* A few strips would rather decode B again than write it out. */
     bool expands = !DNN__SAVE_FLASH && g->m > 4 * dnn__q_mr(DNN__Q_DECODING) &&
-                   2 * dnn__q_expanded_group_words(&plan) * sizeof(float) <= limit / plan.threads;
+                   dnn__q_least_to_expand(&plan) <= limit / plan.threads;
     if (quantize_a || !expands)
         plan.kind = quantize_a ? DNN__Q_INTEGER : DNN__Q_DECODING;
     dnn__q_plan_for_caches(&plan, dnn__l2_bytes(ctx) / sizeof(float));
@@ -1262,8 +1266,8 @@ DNN__API dnn_status dnn_qgemm_workspace_size(const dnn_ctx *ctx, const dnn_qgemm
                                     .k = g.k};
         dnn__q_plan plan =
             dnn__q_make_plan(ctx, &g, dnn__q_format_of(&header), desc->quantize_a, SIZE_MAX / 2);
-        size_t each =
-            dnn__max(dnn__q_scratch_bytes(&plan), plan.threads > 1 ? DNN__LEAST_SCRATCH : 0);
+        size_t each = dnn__max(dnn__q_scratch_bytes(&plan), dnn__q_least_to_expand(&plan));
+        each = dnn__max(each, plan.threads > 1 ? DNN__LEAST_SCRATCH : 0);
         most = dnn__max(most, plan.threads * each);
     }
     *size = most + DNN__LINE_BYTES;

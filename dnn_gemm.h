@@ -380,12 +380,14 @@ DNN__INLINE size_t dnn__mr(size_t vectors) { return DNN__MR(DNN__ACCUMULATORS, v
 #define DNN__EIGHT(prefix, name)                                                                   \
     prefix name##0, prefix name##1, prefix name##2, prefix name##3, prefix name##4,                \
         prefix name##5, prefix name##6, prefix name##7
+/* NOLINTBEGIN(bugprone-macro-parentheses): they declare */
 #define DNN__8_VECTORS(type, name)                                                                 \
     type DNN__EIGHT(, name);                                                                       \
     type *const name[] = {DNN__EIGHT(&, name)}
 #define DNN__24_VECTORS(type, name)                                                                \
     type DNN__EIGHT(, name##0), DNN__EIGHT(, name##1), DNN__EIGHT(, name##2);                      \
     type *const name[] = {DNN__EIGHT(&, name##0), DNN__EIGHT(&, name##1), DNN__EIGHT(&, name##2)}
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 typedef enum dnn__kind {
     DNN__BY_F32,
@@ -1050,9 +1052,11 @@ static inline dnn_status dnn__epilogue_check(dnn__epilogue epilogue, size_t batc
 #define DNN__WIDE_VECTORS ((size_t)2 * DNN__PANEL_VECTORS)
 #define DNN__WIDE_ROWS                                                                             \
     (DNN__VECTOR_BYTES > 4 ? (DNN__ACCUMULATORS < 12 ? 2 : 4) / DNN__PANEL_VECTORS : 0)
-/* The widening kernels serve only a few rows, which need no edge tiles. */
-#define DNN__ROOM(kind) ((kind) == DNN__DOT_INT ? DNN__INT_ACCUMULATORS : DNN__ACCUMULATORS)
+/* The accumulators that a kind's tiles may have. */
+#define DNN__ROOM(kind) ((kind) == DNN__DOT_INT ? DNN__INT_ACCUMULATORS : +DNN__ACCUMULATORS)
 #define DNN__FULL_ROWS(kind) ((size_t)DNN__ROOM(kind) / DNN__PANEL_VECTORS)
+
+/* The widening kernels serve only a few rows, which need no edge tiles. */
 #define DNN__LEAST_VECTORS(kind)                                                                   \
     ((kind) == DNN__BY_F16 || (kind) == DNN__BY_BF16 ? DNN__PANEL_VECTORS : 1)
 #define DNN__TILE_EXISTS(kind, rows, vectors)                                                      \
@@ -1133,10 +1137,10 @@ DNN__INLINE void dnn__float_kernel(dnn__kind kind, size_t rows, size_t vectors,
     if (!DNN__LIKELY(call->grid.alpha == 1))
         dnn__tile_scale(tile, call->grid.alpha);
     /* C and then the bias, in a loop to save the code. */
-    const float *from = call->grid.beta != 0 ? call->c : call->bias;
     DNN__ROLLED
-    for (bool is_c = call->grid.beta != 0; from; from = is_c ? call->bias : NULL, is_c = false)
-        dnn__tile_add(of_c, is_c ? call->grid.beta : 1, from, is_c ? call->grid.ldc : 0);
+    for (int is_bias = call->grid.beta == 0; is_bias <= (call->bias != NULL); is_bias++)
+        dnn__tile_add(of_c, is_bias ? 1 : call->grid.beta, is_bias ? call->bias : call->c,
+                      is_bias ? 0 : call->grid.ldc);
     dnn__tile_store(of_c, call->c, call->grid.ldc);
 }
 
@@ -1420,7 +1424,7 @@ static inline void dnn__look_ahead(dnn__product *x, size_t i, size_t j, size_t h
 
 DNN__INLINE void dnn__multiply_tile(dnn__block_fn *const *kernels, const dnn__call *call,
                                     size_t rows, size_t cols) {
-    dnn__block_fn *kernel = kernels[dnn__tile_index(rows, dnn__divide_up(cols, dnn__lanes()))];
+    dnn__block_fn *kernel = kernels[dnn__tile_index(rows, (cols - 1) / dnn__lanes() + 1)];
 #if !DNN__MASKS
     if (cols % dnn__lanes()) {
         dnn__bounce_tile(kernel, call, rows, cols);
@@ -3738,7 +3742,7 @@ DNN__KERNELS(dnn__dot_int, DNN__DOT_INT);
 
 /* The zero point of A as the kernels see it; see dnn__copy_run. */
 static inline int32_t dnn__kernel_zero_point(const dnn__gemm *g) {
-    if (DNN__INT_A == DNN__S16 || DNN__INT_A == g->a.type)
+    if (dnn__type_bytes(DNN__INT_A) == 2 || DNN__INT_A == g->a.type)
         return g->quant->a_zero_point;
     return g->quant->a_zero_point + (g->a.type == DNN_S8 ? 128 : -128);
 }
@@ -3748,6 +3752,7 @@ static inline bool dnn__b_has_zero_point(const dnn_quant *quant) {
 }
 
 static inline int32_t dnn__sum_row(const float *words, size_t count) {
+    const dnn_type type = DNN__INT_A;
     const int bits = (int)(32 / DNN__INT_PER_WORD);
     dnn__vi sum = dnn__vi_set(0);
     for (size_t p = 0; p < count; p += dnn__lanes()) {
@@ -3755,8 +3760,8 @@ static inline int32_t dnn__sum_row(const float *words, size_t count) {
         DNN__UNROLL
         for (int above = 0; above < 32; above += bits) {
             dnn__vi top = dnn__vi_left(v, above);
-            sum = dnn__vi_add(sum, DNN__INT_A == DNN_U8 ? dnn__vi_right_unsigned(top, 32 - bits)
-                                                        : dnn__vi_right(top, 32 - bits));
+            sum = dnn__vi_add(sum, type == DNN_U8 ? dnn__vi_right_unsigned(top, 32 - bits)
+                                                  : dnn__vi_right(top, 32 - bits));
         }
     }
     return dnn__vi_sum(sum);

@@ -668,17 +668,18 @@ DNN__INLINE void dnn__q_decoding_round(dnn__q_tile tile, dnn__vf *const *sums, c
 }
 
 DNN__INLINE void dnn__q_expanded_round(dnn__q_tile tile, dnn__vf *const *sums, const float *a,
-                                       const float *b) {
+                                       const float *b, size_t panel_stride) {
     DNN__8_VECTORS(dnn__vf, row);
     DNN__UNROLL
     for (size_t p = 0; p < DNN__Q_ROUND; p++) {
         DNN__UNROLL
         for (size_t j = 0; j < tile.vectors; j++)
-            *row[j] = dnn__vf_load(b + p * dnn__nr() + j * dnn__lanes());
+            *row[j] = dnn__vf_load(b + j * dnn__lanes());
         DNN__UNROLL
         for (size_t at = 0; at < tile.rows * tile.vectors; at++)
             *sums[at] = dnn__vf_fma_lane(a + at / tile.vectors * DNN__Q_ROUND + p / 4 * 4, p % 4,
                                          *row[at % tile.vectors], *sums[at]);
+        b = dnn__own_register(b + dnn__nr(), panel_stride); /* or clang mixes steps, and spills */
     }
 }
 
@@ -689,6 +690,7 @@ DNN__INLINE void dnn__q_add_to_total(float *total, dnn__vf sum, dnn__vf scale) {
 DNN__INLINE void dnn__q_float_group(dnn__q_tile tile, dnn__q_call *call, size_t group) {
     DNN__24_VECTORS(dnn__vf, sums);
     DNN__8_VECTORS(dnn__vf, zeros);
+    DNN__8_VECTORS(dnn__vf, scales);
     const bool expanded = tile.kind == DNN__Q_EXPANDED;
     const size_t size = call->format.group, done = group - call->first, nr = dnn__nr();
     const float *a = call->a + done * size * tile.rows, *end = a + size * tile.rows;
@@ -703,19 +705,19 @@ DNN__INLINE void dnn__q_float_group(dnn__q_tile tile, dnn__q_call *call, size_t 
     DNN__ROLLED
     do {
         if (expanded)
-            dnn__q_expanded_round(tile, sums, a, b);
+            dnn__q_expanded_round(tile, sums, a, b, call->panel_stride);
         else
             dnn__q_decoding_round(tile, sums, a, b, call->panel_stride, zeros);
         dnn__q_fetch(tile, call);
         b += (expanded ? DNN__Q_ROUND : tile.bits / 4) * nr;
     } while ((a += DNN__Q_ROUND * tile.rows) < end);
     DNN__UNROLL
-    for (size_t j = 0; j < tile.vectors; j++) {
-        dnn__vf scales =
-            expanded ? dnn__vf_load(b + j * dnn__lanes()) : dnn__q_scales(call, group, j);
-        DNN__UNROLL
-        for (size_t at = j; at < tile.rows * tile.vectors; at += tile.vectors)
-            dnn__q_add_to_total(call->totals + at * dnn__lanes(), *sums[at], scales);
+    for (size_t at = 0; at < tile.rows * tile.vectors; at++) {
+        if (at < tile.vectors)
+            *scales[at] =
+                expanded ? dnn__vf_load(b + at * dnn__lanes()) : dnn__q_scales(call, group, at);
+        dnn__q_add_to_total(call->totals + at * dnn__lanes(), *sums[at],
+                            *scales[at % tile.vectors]);
     }
 }
 
@@ -920,36 +922,37 @@ DNN__INLINE void dnn__q_quantize_group(float *head, int8_t *bytes, const float *
     memcpy(head + DNN__Q_A_START, &start, sizeof start);
 }
 
-/* Spreads a group of one row over the rounds of a strip that is `rows` high. */
-DNN__INLINE void dnn__q_deal(float *to, size_t rows, const void *from, size_t size, size_t words) {
-    DNN__ROLLED
-    for (size_t round = 0; round < size / DNN__Q_ROUND; round++)
-        memcpy(to + round * rows * words, (const char *)from + round * words * sizeof *to,
-               words * sizeof *to);
-}
-
-/* Each makes `count` values into row i of a strip, padded with zeros to a whole group. */
-DNN__NOINLINE void dnn__q_copy_row(float *strip, size_t i, size_t rows, const float *x,
-                                   size_t count, const dnn__q_format *format) {
-    const size_t size = format->group;
-    float copy[DNN__Q_MOST_GROUP];
-    for (size_t p = 0; p < count; p += size)
-        dnn__q_deal(strip + p * rows + i * DNN__Q_ROUND, rows,
-                    dnn__q_whole_group(copy, x + p, count - p, size), size, DNN__Q_ROUND);
-}
-
-DNN__NOINLINE void dnn__q_quantize_row(float *strip, size_t i, size_t rows, const float *x,
-                                       size_t count, const dnn__q_format *format) {
+/* Each makes rows x count of A into a strip, padded with zeros to a whole group. */
+DNN__NOINLINE void dnn__q_quantize_strip(float *strip, const float *a, size_t lda, size_t rows,
+                                         size_t count, const dnn__q_format *format) {
     const size_t size = format->group;
     const int32_t zero = (format->zeros ? 0 : dnn__q_middle_code(format->bits)) -
-                         (format->bits == 8 ? DNN__CODE_OFFSET : 0);
+                         DNN__CODE_OFFSET * (format->bits == 8);
     float copy[DNN__Q_MOST_GROUP];
     int8_t bytes[DNN__Q_MOST_GROUP];
     for (size_t p = 0; p < count; p += size, strip += (DNN__Q_A_HEAD + size / 4) * rows) {
-        dnn__q_quantize_group(strip + i * DNN__Q_A_HEAD, bytes,
-                              dnn__q_whole_group(copy, x + p, count - p, size), size, zero);
-        dnn__q_deal(strip + rows * DNN__Q_A_HEAD + i * 2, rows, bytes, size, 2);
+        int8_t *rounds = (int8_t *)(strip + rows * DNN__Q_A_HEAD);
+        for (size_t i = 0; i < rows; i++) {
+            const float *x = dnn__q_whole_group(copy, a + i * lda + p, count - p, size);
+            dnn__q_quantize_group(strip + i * DNN__Q_A_HEAD, bytes, x, size, zero);
+            DNN__ROLLED
+            for (size_t at = 0; at < size; at += DNN__Q_ROUND)
+                memcpy(rounds + at * rows + i * DNN__Q_ROUND, bytes + at, DNN__Q_ROUND);
+        }
     }
+}
+
+DNN__NOINLINE void dnn__q_copy_strip(float *strip, const float *a, size_t lda, size_t rows,
+                                     size_t count, const dnn__q_format *format) {
+    const size_t full = count - count % DNN__Q_ROUND;
+    for (size_t p = 0; p < full; p += DNN__Q_ROUND) {
+        DNN__ROLLED
+        for (size_t i = 0; i < rows; i++, strip += DNN__Q_ROUND)
+            memcpy(strip, a + i * lda + p, DNN__Q_ROUND * sizeof *a);
+    }
+    memset(strip, 0, (dnn__round_up(count, format->group) - full) * rows * sizeof *a);
+    for (size_t i = 0; i < rows && full < count; i++)
+        memcpy(strip + i * DNN__Q_ROUND, a + i * lda + full, (count - full) * sizeof *a);
 }
 
 /* ---- The loops ----------------------------------------------------------------------------------
@@ -1017,12 +1020,13 @@ static inline void dnn__q_prepare_a(const dnn__q_task *task) {
     const size_t p = task->first * plan->format.group, lda = g->a.row_stride;
     const size_t count = dnn__min(g->k, task->end * plan->format.group) - p;
     const float *a = dnn__words(dnn__term(&g->a, 0, 0)) + task->c.row * lda + p;
-    for (size_t top = 0, rows; top < task->c.rows; top += rows) {
-        float *strip = task->a + top * dnn__q_a_row_words(plan);
-        rows = dnn__q_strip_rows(task, top);
-        for (size_t i = 0; i < rows; i++)
-            (plan->kind == DNN__Q_INTEGER ? dnn__q_quantize_row : dnn__q_copy_row)(
-                strip, i, rows, a + (top + i) * lda, count, &plan->format);
+    for (size_t i = 0, rows; i < task->c.rows; i += rows) {
+        float *strip = task->a + i * dnn__q_a_row_words(plan);
+        rows = dnn__q_strip_rows(task, i);
+        if (plan->kind == DNN__Q_INTEGER)
+            dnn__q_quantize_strip(strip, a + i * lda, lda, rows, count, &plan->format);
+        else
+            dnn__q_copy_strip(strip, a + i * lda, lda, rows, count, &plan->format);
     }
 }
 
@@ -1050,7 +1054,8 @@ static inline const float *dnn__q_panel(const dnn__gemm *g, size_t col) {
 /* How far ahead a lone strip asks for its own B: more than arrives during one wait for memory. */
 #define DNN__Q_LEAD_BYTES ((size_t)3072)
 
-/* Several strips share the fetching of the next panel's block instead. */
+/* Several strips share the fetching of the next panel's block instead. The one kernel for expanded
+ * panels makes the requests of a 4-bit one. */
 static inline void dnn__q_aim_fetch(const dnn__q_task *task, dnn__q_call *call) {
     const dnn__q_format *format = &call->format;
     const size_t strips = dnn__divide_up(task->c.rows, dnn__q_mr(task->plan->kind));
@@ -1075,6 +1080,7 @@ static inline void dnn__q_multiply_panel(const dnn__q_task *task, size_t j) {
                         .panels = ld / dnn__nr(),
                         .b = dnn__q_panel(g, task->c.col + j),
                         .panel_stride = g->b.panel_stride};
+    const bool last = task->end == plan->format.groups;
     dnn__q_aim_fetch(task, &call);
     if (!DNN__SAVE_FLASH && plan->kind == DNN__Q_EXPANDED) {
         dnn__q_expand(task->expanded, call);
@@ -1086,8 +1092,10 @@ static inline void dnn__q_multiply_panel(const dnn__q_task *task, size_t j) {
         call.totals = task->totals + (dnn__q_keeps_totals(plan) ? j * task->c.rows + i * ld : 0);
         if (task->first == 0)
             memset(call.totals, 0, call.rows * ld * sizeof(float));
+        if (last)
+            dnn__prefetch_tile(task->c.data, sizeof(float), task->c.ld, i, j, call.rows);
         dnn__q_multiply_tile(plan->kind, &call);
-        if (task->end == plan->format.groups)
+        if (last)
             dnn__q_finish(
                 g, call.totals, ld,
                 dnn__output_block(g, 0, task->c.row + i, task->c.col + j, call.rows, cols));

@@ -191,7 +191,7 @@ typedef void variation_fn(const quant_problem *p, const guarded *bits);
 /* One row, a few and many, in both modes, each with enough work for several threads. */
 static void for_each_problem(variation_fn *vary) {
     static const size_t heights[] = {1, 5, MANY_ROWS + 6};
-    for (unsigned i = 0; i < full_or_short(6 * QUANT_FORMATS, 6); i++) {
+    for (unsigned i = 0; i < 6 * full_or_short(QUANT_FORMATS, 1); i++) {
         size_t m = heights[i % 3], n = (m == 1 ? 7 : 3) * quant_panel() - 3;
         size_t k = full_or_short(9000, 3500) / (m == 1 ? 7 : m) + i;
         quant_spec spec = plain_quant_spec((i / 6 + 5 * i % 6) % QUANT_FORMATS, m, n, k);
@@ -258,7 +258,7 @@ static void vary_workspace(const quant_problem *p, const guarded *bits) {
 Test(quant_same_bits, in_any_workspace) { for_each_problem(vary_workspace); }
 
 Test(quant_same_bits, whatever_batch_a_row_is_in) {
-    for (unsigned i = 0; i < full_or_short(2 * QUANT_FORMATS, 8); i++) {
+    for (unsigned i = 0; i < 2 * full_or_short(QUANT_FORMATS, 4); i++) {
         const size_t m = full_or_short(300, MANY_ROWS), n = quant_panel() + 3, k = 140;
         quant_spec spec = plain_quant_spec(i / 2, m, n, k);
         quant_problem p;

@@ -106,10 +106,10 @@ void quant_open(quant_problem *p, const quant_spec *spec) {
 }
 
 void quant_close(quant_problem *p) {
-    guarded *all[] = {&p->codes, &p->scales,  &p->zero_points, &p->packed,
-                      &p->a,     &p->first_c, &p->operands[0], &p->operands[1]};
+    guarded all[] = {p->codes, p->scales,  p->zero_points, p->packed,
+                     p->a,     p->first_c, p->operands[0], p->operands[1]};
     for (size_t i = 0; i < COUNT(all); i++)
-        guarded_free(all[i]);
+        guarded_free(&all[i]);
 }
 
 static double value_of_f16(dnn_f16 half) {

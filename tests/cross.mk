@@ -22,16 +22,22 @@ suite.cortex-m4 := $(CORTEX_M_CC) $(CORTEX_M4) | $(NO_SYSTEM) $(MINIMAL) tests/r
 # ---- Builds: suite | compiler | flags ------------------------------------------------------------
 # SVE is built by gcc, since clang's code needs a vector length that is a power of two.
 build.neon      := aarch64   | $(AARCH64_CC)  | -march=armv8-a
+build.neon-sdot := aarch64   | $(AARCH64_CC)  | -march=armv8.2-a+dotprod+bf16
+build.neon-i8mm := aarch64   | $(AARCH64_CC)  | -march=armv8.2-a+i8mm
 build.sve       := aarch64   | $(AARCH64_CC)  | -march=armv8.2-a+sve
+build.sve-i8mm  := aarch64   | $(AARCH64_CC)  | -march=armv8.2-a+sve+i8mm+bf16
 build.armv7     := armv7     | $(ARMV7_CC)    | -march=armv7-a -mfpu=neon-vfpv4
 build.armv7-vfp := armv7     | $(ARMV7_CC)    | -march=armv7-a -mfpu=vfpv3-d16
 build.rvv       := riscv64   | $(RISCV_CC)    | -march=rv64gcv
+build.rvv-zvfh  := riscv64   | $(RISCV_CC)    | -march=rv64gcv_zvfh
 build.rv64gc    := riscv64   | $(RISCV_CC)    | -march=rv64gc
 build.musl      := musl      | $(MUSL_CC)     | $(call flags_of,$(BEST_ISA))
 build.cortex-m4 := cortex-m4 | $(CORTEX_M_CC) | $(CORTEX_M4) -Os
 
 # ---- Runs: build | launcher | the runner's options -----------------------------------------------
 CORTEX_A53 := qemu-aarch64 -cpu cortex-a53
+NEOVERSE_N1 := qemu-aarch64 -cpu neoverse-n1
+NEON_ONLY := qemu-aarch64 -cpu max,sve=off
 ARMV7_NO_NEON := qemu-arm -cpu cortex-a15,neon=off
 RV64GC := qemu-riscv64 -cpu rv64,v=false
 SSE2_ONLY := qemu-x86_64 -cpu qemu64,-sse3
@@ -41,32 +47,54 @@ MPS2_AN386 := qemu-system-arm -M mps2-an386 -display none -serial none -monitor 
 sve_bytes = qemu-aarch64 -cpu max,sve-default-vector-length=$(1)
 # Lanes that an instruction leaves undefined become all ones, which is NaN.
 rvv_bits = qemu-riscv64 -cpu rv64,v=true,vext_spec=v1.0,vlen=$(1),rvv_ta_all_1s=true,rvv_ma_all_1s=true
+# qemu 7 has Zvfh always on, but neither an option for it nor the system call that would report it.
+QEMU_7 := $(filter 7.%,$(shell qemu-riscv64 --version 2>/dev/null))
+ZVFH_ON := ,zfh=true,zvfh=true
+zvfh_bits = $(call rvv_bits,$(1))$(if $(QEMU_7),,$(ZVFH_ON))
+
+is.neon      := $(call expect,neon,16) $(call kernels,widen,fcvt,smlal)
+is.neon-sdot := $(call expect,neon,16) $(call kernels,bfdot,fcvt,sdot)
+is.neon-i8mm := $(call expect,neon,16) $(call kernels,widen,fcvt,i8mm)
+is_sve        = $(call expect,sve,$(1)) $(call kernels,widen,fcvt,sdot)
+is_sve_i8mm   = $(call expect,sve,$(1)) $(call kernels,bfdot,fcvt,i8mm)
+is_rvv        = $(call expect,rvv,$(1)) $(call kernels,widen,widen,vwmacc)
+is_rvv_zvfh   = $(call expect,rvv,$(1)) $(call kernels,widen,zvfh,vwmacc) $(if $(QEMU_7),--emulated)
 
 SHORT := --short
 EDGES := --short --full=edges/
+# For a build whose f32 code another run has tested.
+NARROW := --short --only=narrow/,edges/narrow,primitives/,stored/,quant,nonfinite/
+NARROW_EDGES := $(NARROW) --full=edges/narrow
 
-run.neon      := neon      | $(CORTEX_A53)            | $(call expect,neon,16) $(EDGES)
-run.armv7     := armv7     | qemu-arm -cpu cortex-a15 | $(call expect,neon,16) $(SHORT)
-run.armv7-vfp := armv7-vfp | $(ARMV7_NO_NEON)         | $(call expect,portable,4) $(SHORT)
-run.sve-128   := sve       | $(call sve_bytes,16)     | $(call expect,sve,16) $(EDGES)
-run.sve-256   := sve       | $(call sve_bytes,32)     | $(call expect,sve,32) $(SHORT)
-run.sve-384   := sve       | $(call sve_bytes,48)     | $(call expect,sve,48) $(SHORT)
-run.sve-512   := sve       | $(call sve_bytes,64)     | $(call expect,sve,64) $(SHORT)
-run.sve-2048  := sve       | $(call sve_bytes,256)    | $(call expect,sve,256) $(SHORT)
-run.rvv-128   := rvv       | $(call rvv_bits,128)     | $(call expect,rvv,16) $(EDGES)
-run.rvv-256   := rvv       | $(call rvv_bits,256)     | $(call expect,rvv,32) $(SHORT)
-run.rvv-1024  := rvv       | $(call rvv_bits,1024)    | $(call expect,rvv,128) $(SHORT)
-run.rv64gc    := rv64gc    | $(RV64GC)                | $(call expect,portable,4) $(SHORT)
-run.sse2-only := sse2      | $(SSE2_ONLY)             | $(call expect,sse2,16) $(SHORT)
-run.haswell   := avx2      | $(HASWELL)               | $(call expect,avx2,32) $(SHORT)
-run.musl      := musl      |                          | $(call options_of,$(BEST_ISA)) $(SHORT)
-run.cortex-m4 := cortex-m4 | $(MPS2_AN386)            | $(call expect,portable,4) $(SHORT)
+run.neon          := neon      | $(CORTEX_A53)            | $(is.neon) $(EDGES)
+run.neon-sdot     := neon-sdot | $(NEON_ONLY)             | $(is.neon-sdot) $(NARROW_EDGES)
+run.neon-i8mm     := neon-i8mm | $(NEON_ONLY)             | $(is.neon-i8mm) $(NARROW_EDGES)
+run.armv7         := armv7     | qemu-arm -cpu cortex-a15 | $(is.neon) $(SHORT)
+run.armv7-vfp     := armv7-vfp | $(ARMV7_NO_NEON)         | $(is.portable) $(SHORT)
+run.sve-128       := sve       | $(call sve_bytes,16)     | $(call is_sve,16) $(EDGES)
+run.sve-256       := sve-i8mm  | $(call sve_bytes,32)     | $(call is_sve_i8mm,32) $(SHORT)
+run.sve-384       := sve       | $(call sve_bytes,48)     | $(call is_sve,48) $(SHORT)
+run.sve-512       := sve       | $(call sve_bytes,64)     | $(call is_sve,64) $(SHORT)
+run.sve-2048      := sve       | $(call sve_bytes,256)    | $(call is_sve,256) $(SHORT)
+run.sve-i8mm-128  := sve-i8mm  | $(call sve_bytes,16)     | $(call is_sve_i8mm,16) $(NARROW_EDGES)
+run.sve-i8mm-384  := sve-i8mm  | $(call sve_bytes,48)     | $(call is_sve_i8mm,48) $(NARROW)
+run.sve-i8mm-2048 := sve-i8mm  | $(call sve_bytes,256)    | $(call is_sve_i8mm,256) $(NARROW)
+run.rvv-128       := rvv       | $(call rvv_bits,128)     | $(call is_rvv,16) $(EDGES)
+run.rvv-256       := rvv-zvfh  | $(call zvfh_bits,256)    | $(call is_rvv_zvfh,32) $(SHORT)
+run.rvv-1024      := rvv       | $(call rvv_bits,1024)    | $(call is_rvv,128) $(SHORT)
+run.rv64gc        := rv64gc    | $(RV64GC)                | $(is.portable) $(SHORT)
+run.sse2-only     := sse2      | $(SSE2_ONLY)             | $(is.sse2) $(SHORT)
+run.haswell       := avx2      | $(HASWELL)               | $(is.avx2) $(SHORT)
+run.musl          := musl      |                          | $(call options_of,$(BEST_ISA)) $(SHORT)
+run.cortex-m4     := cortex-m4 | $(MPS2_AN386)            | $(is.portable) $(SHORT)
 
-run.refuse-avx2   := avx2   | $(SSE2_ONLY)     | --must-refuse
-run.refuse-avx512 := avx512 | $(HASWELL)       | --must-refuse
-run.refuse-neon   := armv7  | $(ARMV7_NO_NEON) | --must-refuse
-run.refuse-sve    := sve    | $(CORTEX_A53)    | --must-refuse
-run.refuse-rvv    := rvv    | $(RV64GC)        | --must-refuse
+run.refuse-avx2   := avx2      | $(SSE2_ONLY)     | --must-refuse
+run.refuse-avx512 := avx512    | $(HASWELL)       | --must-refuse
+run.refuse-neon   := armv7     | $(ARMV7_NO_NEON) | --must-refuse
+run.refuse-sve    := sve       | $(CORTEX_A53)    | --must-refuse
+run.refuse-sdot   := neon-sdot | $(CORTEX_A53)    | --must-refuse
+run.refuse-i8mm   := neon-i8mm | $(NEOVERSE_N1)   | --must-refuse
+run.refuse-rvv    := rvv       | $(RV64GC)        | --must-refuse
 
 # With GLib's own allocator, qemu can hang in the child when a program with threads forks.
 export G_SLICE := always-malloc

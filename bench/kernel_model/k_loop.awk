@@ -39,7 +39,7 @@ NF == 0 || $1 ~ /^[.#@]/ { next }
 
 {
     code[++count] = $0
-    is_multiply[count] = $1 ~ "^" multiply "$"
+    is_multiply[count] = ($1 == "{vex}" ? $2 : $1) ~ "^" multiply "$"
     if (rank > largest_rank && is_multiply[count])
         largest_rank = rank
 }

@@ -10,7 +10,7 @@ clang=${MODEL_CLANG:-clang-19}
 mca=${MODEL_MCA:-llvm-mca-19}
 passed=0 failed=0 skipped=0
 
-say() { printf '%-4s %-17s %s\n' "$1" "$build" "$2"; }
+say() { printf '%-4s %-20s %s\n' "$1" "$build" "$2"; }
 pass() { passed=$((passed + 1)) && say ok "$1"; }
 fail() { failed=$((failed + 1)) && say FAIL "$1"; }
 skip() { skipped=$((skipped + 1)) && say SKIP "$1"; }
@@ -18,7 +18,8 @@ skip() { skipped=$((skipped + 1)) && say SKIP "$1"; }
 # extract SOURCE KERNEL MULTIPLY STEM: compiles to STEM.s, and leaves the K loop in STEM.loop.
 extract() {
     if [ ! -f "$4.s" ]; then
-        $cc -std=c11 -O2 $flags -I"$here/../.." -S "$here/$1" -o "$4.tmp" || return
+        $cc -std=c11 -O2 $flags -DKERNEL="$2" -DKIND="$kind" -I"$here/../.." \
+            -S "$here/$1" -o "$4.tmp" || return
         mv "$4.tmp" "$4.s"
     fi
     awk -v kernel="$2" -v multiply="$3" -f "$here/k_loop.awk" "$4.s" >"$4.loop"
@@ -34,12 +35,14 @@ peak_loop() {
 }
 
 # RVV instructions do not name their width, so the model is told that of the last vsetvli before the
-# loop with the given label.
+# first multiply of the loop with the given label.
 vector_type() {
-    awk -F '[ \t,]+' -v label="$1" '
+    awk -F '[ \t,]+' -v label="$1" -v multiply="^$multiply\$" '
         $2 ~ /^vseti?vli$/ { width = toupper($5); group = toupper($6) }
-        $1 == label && width {
+        $1 == label { in_loop = 1 }
+        in_loop && width && $2 ~ multiply {
             print "# LLVM-MCA-RISCV-LMUL " group "\n# LLVM-MCA-RISCV-SEW " width
+            exit
         }' "$stem.s"
 }
 
@@ -80,13 +83,14 @@ check_kernel() {
     extract library.c "$kernel" "$multiply" "$stem" || { fail "no build, or no K loop" && return; }
     read -r _ tile multiplies _ <"$stem.loop"
     awk -f "$here/waste.awk" "$stem.loop" >"$stem.waste"
-    faults=$(grep -vc ^integer "$stem.waste") integers=$(grep -c ^integer "$stem.waste")
+    spills=$(grep -c ^spill "$stem.waste") copies=$(grep -c ^copy "$stem.waste")
+    integers=$(grep -c ^integer "$stem.waste")
     if [ $((multiplies % (${tile%x*} * ${tile#*x}))) -ne 0 ]; then
         fail "$tile: a loop of $multiplies multiplies is no whole number of steps"
-    elif [ "$faults" -gt 0 ]; then
-        fail "$tile: $faults spills or copies, listed in $stem.waste"
+    elif [ "$spills" -gt 0 ] || [ "$copies" -gt "$most_copies" ]; then
+        fail "$tile: $spills spills and $copies copies, listed in $stem.waste"
     else
-        pass "$tile: no spills or copies; $multiplies multiplies, $integers integers read from the stack"
+        pass "$tile: no spills; $multiplies multiplies, $copies copies, $integers integers from the stack"
     fi
     peak_loop >"$stem.peak"
     for target in $cores; do
@@ -94,7 +98,7 @@ check_kernel() {
     done
 }
 
-# spill.c is f32 whatever the row's type, so it has its own pattern for a multiply.
+# spill.c is f32, and runs with each ISA's f32 row.
 check_that_spills_are_seen() {
     if extract spill.c spill_ 'v?f?m(la|ad|ac).*' "$stem-spill" &&
         awk -f "$here/waste.awk" "$stem-spill.loop" | grep -q '^spill'; then
@@ -104,16 +108,18 @@ check_that_spills_are_seen() {
     fi
 }
 
+# check_build COMPILER[:MOST_COPIES]
 check_build() {
-    build=$name-$1 stem=$out/$name-$1
+    build=$name-${1%:*} stem=$out/$name-${1%:*} most_copies=0
+    case $1 in *:*) most_copies=${1#*:} ;; esac
     case $build in $pattern) ;; *) return ;; esac
     case $1 in
-    gcc) cc=$triple-gcc ;;
+    gcc*) cc=$triple-gcc ;;
     *) cc="$clang --target=$triple" ;;
     esac
     if echo '#include <pthread.h>' | $cc -E -x c - >/dev/null 2>&1; then
         check_kernel
-        check_that_spills_are_seen
+        case $name in f32-*) check_that_spills_are_seen ;; esac
     else
         skip "no $cc, or no C library for it"
     fi
@@ -121,7 +127,7 @@ check_build() {
 
 mkdir -p "$out"
 sed '/^#/d; s/ *| */|/g' "$here/kernels.txt" >"$out/rows"
-while IFS='|' read -r name kernel triple compilers flags multiply peak cores; do
+while IFS='|' read -r name kernel kind triple compilers flags multiply peak cores; do
     for compiler in $compilers; do
         check_build "$compiler" </dev/null
     done

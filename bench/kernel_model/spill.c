@@ -4,8 +4,8 @@
 enum { ROWS = 12, VECTORS = 4 };
 
 void spill_12x4(size_t k, const float *a, const float *b, float *c) {
-    DNN__24_VECTORS(upper);
-    DNN__24_VECTORS(lower);
+    DNN__24_VECTORS(dnn__vf, upper);
+    DNN__24_VECTORS(dnn__vf, lower);
     dnn__vf *const *halves[] = {upper, lower};
     DNN__UNROLL
     for (size_t i = 0; i < 24; i++)

@@ -11,7 +11,7 @@ function is_store() {
 function is_vector_copy() {
     return ($1 ~ /^v?mov(ap|up|dq)/ && /mm[0-9]+, %[xyz]mm/) ||
            ($1 ~ /^(mov|movprfx|orr)$/ && $2 ~ /^[vz][0-9]/ && $3 ~ /^[vzp][0-9]/) ||
-           ($1 ~ /^(vmov|vorr)/ && $2 ~ /^[qd][0-9]/ && $3 ~ /^[qd][0-9]/) ||
+           ($1 ~ /^(vmov|vorr)(\.|$)/ && $2 ~ /^[qd][0-9]/ && $3 ~ /^[qd][0-9]/) ||
            $1 ~ /^vmv([1248]r\.v|\.v\.v)$/
 }
 

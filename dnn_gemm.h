@@ -124,9 +124,9 @@ DNN__API dnn_status dnn_gemm_reduce_f32(const dnn_ctx *ctx, const dnn_gemm_desc 
                                         float alpha, const float *const *a, const float *const *b,
                                         float beta, float *c);
 
-/* The ctx.workspace_size with which any form of GEMM runs this shape at full speed on ctx. A
- * smaller workspace gives the same bits from smaller blocks; 4 KB is enough for every shape (but
- * 16 KB for other types than f32, where vectors are wider than 512 bits). */
+/* The ctx.workspace_size with which any form of GEMM runs this shape at full speed on ctx (a sum of
+ * products, up to 8 of them). A smaller workspace gives the same bits from smaller blocks. 4 KB is
+ * enough for every shape, but types other than f32 need 16 KB with vectors beyond 512 bits. */
 DNN__API dnn_status dnn_gemm_workspace_size_f32(const dnn_ctx *ctx, const dnn_gemm_desc *desc,
                                                 size_t *size);
 
@@ -763,8 +763,10 @@ DNN__INLINE void dnn__inline_block(dnn__grid *grid, size_t m, size_t n, const fl
 }
 
 DNN__INLINE void dnn__scale_output(size_t m, size_t n, float beta, float *c, size_t ldc) {
+    if (beta == 1)
+        return;
     DNN__ROLLED
-    for (size_t i = 0; i < m && beta != 1; i++) {
+    for (size_t i = 0; i < m; i++) {
         DNN__ROLLED
         for (size_t j = 0; j < n; j += dnn__lanes()) {
             size_t count = dnn__min(dnn__lanes(), n - j);
@@ -1137,10 +1139,11 @@ DNN__INLINE void dnn__float_kernel(dnn__kind kind, size_t rows, size_t vectors,
     if (!DNN__LIKELY(call->grid.alpha == 1))
         dnn__tile_scale(tile, call->grid.alpha);
     /* C and then the bias, in a loop to save the code. */
+    bool is_c = call->grid.beta != 0;
     DNN__ROLLED
-    for (int is_bias = call->grid.beta == 0; is_bias <= (call->bias != NULL); is_bias++)
-        dnn__tile_add(of_c, is_bias ? 1 : call->grid.beta, is_bias ? call->bias : call->c,
-                      is_bias ? 0 : call->grid.ldc);
+    for (bool more = is_c || call->bias; more; more = is_c && call->bias, is_c = false)
+        dnn__tile_add(of_c, is_c ? call->grid.beta : 1, is_c ? call->c : call->bias,
+                      is_c ? call->grid.ldc : 0);
     dnn__tile_store(of_c, call->c, call->grid.ldc);
 }
 
@@ -1424,6 +1427,7 @@ static inline void dnn__look_ahead(dnn__product *x, size_t i, size_t j, size_t h
 
 DNN__INLINE void dnn__multiply_tile(dnn__block_fn *const *kernels, const dnn__call *call,
                                     size_t rows, size_t cols) {
+    /* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): it supposes a tile of no size */
     dnn__block_fn *kernel = kernels[dnn__tile_index(rows, (cols - 1) / dnn__lanes() + 1)];
 #if !DNN__MASKS
     if (cols % dnn__lanes()) {

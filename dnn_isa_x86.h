@@ -573,11 +573,11 @@ DNN__INLINE dnn__vi dnn__vi_load_weights(const void *p) {
 #endif
 }
 
-/* Left alone, gcc gathers many products before it adds any, and has no registers for them. */
+/* Left alone, a compiler gathers many products before it adds any, and has no room for them. */
 DNN__INLINE dnn__vi dnn__vi_dot(const float *words, size_t i, bool four, dnn__vi b, dnn__vi sum) {
     dnn__vi a = dnn__vi_set(dnn__word(words + i));
     (void)four;
-#if !defined(__clang__) && (DNN__VECTOR_BYTES == 32 || defined(__AVX512BW__))
+#if DNN__VECTOR_BYTES == 32 || defined(__AVX512BW__)
     dnn__vi product;
     __asm__("vpmaddwd {%3, %2, %1|%1, %2, %3}\n\tvpaddd {%1, %0, %0|%0, %0, %1}"
             : "+v"(sum), "=&v"(product)

@@ -67,7 +67,8 @@ flags_of = $(call column,3,build.$(1))
 
 build.native          := criterion | $(CC)    | $(ARCH)
 build.avx512          := host      | $(CC)    | $(AVX512)
-build.avx512-emulated := host      | $(CLANG) | $(AVX512) -O1 -include tests/tier/avx512_emulation.h
+# Without BW, whose integer kernel is assembly that cannot be lowered.
+build.avx512-emulated := host      | $(CLANG) | $(AVX512) -mno-avx512bw -O1 -include tests/tier/avx512_emulation.h
 build.avx512-dot      := host      | $(CC)    | $(AVX512) -mavx512vnni -mavx512bf16
 build.avx2            := host      | $(CC)    | -mavx2 -mfma
 build.avx2-f16c       := host      | $(CC)    | -mavx2 -mfma -mf16c

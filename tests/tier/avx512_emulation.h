@@ -43,21 +43,10 @@ static inline __m512 emulated_permutexvar_ps(__m512i indices, __m512 table) {
     return picked;
 }
 
-/* The rest are four of the 128-bit instruction. */
 typedef union quarters {
     __m512i whole;
     __m128i part[4];
 } quarters;
-
-#define BY_QUARTERS(name)                                                                          \
-    static inline __m512i emulated_##name(__m512i a, __m512i b) {                                  \
-        quarters x = {a}, y = {b};                                                                 \
-        for (int i = 0; i < 4; i++)                                                                \
-            x.part[i] = _mm_##name(x.part[i], y.part[i]);                                          \
-        return x.whole;                                                                            \
-    }
-BY_QUARTERS(madd_epi16)
-BY_QUARTERS(maddubs_epi16)
 
 /* With every lane, and to nearest, which is all that the library asks. */
 static inline __m256i emulated_cvtps_ph(__m512 floats) {
@@ -73,8 +62,6 @@ static inline __m256i emulated_cvtps_ph(__m512 floats) {
 #define _mm512_sllv_epi32 emulated_sllv_epi32
 #define _mm512_srav_epi32 emulated_srav_epi32
 #define _mm512_permutexvar_ps emulated_permutexvar_ps
-#define _mm512_madd_epi16 emulated_madd_epi16
-#define _mm512_maddubs_epi16 emulated_maddubs_epi16
 #define _mm512_max_ps emulated_max_ps
 #define _mm512_min_ps emulated_min_ps
 #define _mm512_cvtps_epi32 emulated_cvtps_epi32

@@ -760,12 +760,22 @@ DNN__INLINE void dnn__q_rescale(dnn__q_tile tile, dnn__vi *const *sums, const dn
     }
 }
 
+/* A processor fetches ahead only of lines that are read in order, so this asks for the scales and
+ * zero points before the codes that follow them, although they are needed last. */
+DNN__INLINE void dnn__q_touch_scales(dnn__q_tile tile, const dnn__q_call *call, size_t group) {
+    const float *word = call->b + dnn__q_scale_word(&call->format, group) * dnn__nr();
+    for (size_t at = 0; at < (tile.zeros ? 2 : 1) * dnn__nr(); at += DNN__LINE_BYTES / sizeof *word)
+        DNN__PREFETCH(word + at);
+}
+
 DNN__INLINE void dnn__q_integer_group(dnn__q_tile tile, dnn__q_call *call, size_t group) {
     DNN__24_VECTORS(dnn__vi, sums);
     const size_t words = (DNN__Q_A_HEAD + call->format.group / 4) * tile.rows;
     const float *head = call->a + (group - call->first) * words;
     const float *a = head + DNN__Q_A_HEAD * tile.rows;
     const float *b = call->b + dnn__q_code_word(&call->format, group) * dnn__nr();
+    if (tile.rows == 1 && group % 2 == 0)
+        dnn__q_touch_scales(tile, call, group);
     DNN__UNROLL
     for (size_t at = 0; at < tile.rows * tile.vectors; at++)
         *sums[at] =
@@ -1090,8 +1100,10 @@ static inline void dnn__q_multiply_panel(const dnn__q_task *task, size_t j) {
         call.rows = dnn__q_strip_rows(task, i);
         call.a = task->a + i * dnn__q_a_row_words(plan);
         call.totals = task->totals + (dnn__q_keeps_totals(plan) ? j * task->c.rows + i * ld : 0);
-        if (task->first == 0)
+        if (task->first == 0) {
+            /* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): scratch is never empty */
             memset(call.totals, 0, call.rows * ld * sizeof(float));
+        }
         if (last)
             dnn__prefetch_tile(task->c.data, sizeof(float), task->c.ld, i, j, call.rows);
         dnn__q_multiply_tile(plan->kind, &call);

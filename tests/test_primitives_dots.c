@@ -94,7 +94,7 @@ static void check_dot_codes(bool nibbles, size_t round, rng *r) {
     guarded word = draw_bytes(4, -127, 127, round, r);
     guarded codes = draw_bytes(4 * lanes(), 0, nibbles ? 15 : 255, round, r);
     int32_t sums[MAX_LANES];
-    uint32_t expected[MAX_LANES];
+    uint32_t expected[MAX_LANES] = {0};
     draw_sums(sums, expected, round, r);
     for (size_t at = 0; at < 4 * lanes(); at++) {
         int code = ((const uint8_t *)codes.data)[at] - (nibbles ? 0 : tier_layer.code_offset);
@@ -129,7 +129,7 @@ static guarded draw_bf16(float *values, size_t count, size_t round, rng *r) {
 static void check_dot_bf16(size_t round, rng *r) {
     const size_t i = round % 4;
     const bool four = round / 4 % 2;
-    float a[8], b[2 * MAX_LANES], sums[MAX_LANES];
+    float a[8] = {0}, b[2 * MAX_LANES] = {0}, sums[MAX_LANES] = {0};
     guarded words = draw_bf16(a, four ? 8 : 2 * i + 2, round, r);
     guarded pairs = draw_bf16(b, 2 * lanes(), round, r);
     for (size_t j = 0; j < lanes(); j++)

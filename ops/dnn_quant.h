@@ -635,9 +635,13 @@ DNN__INLINE size_t dnn__q_requests(size_t bits) {
     return dnn__divide_up((bits + 1) * DNN__PANEL_VECTORS * DNN__VECTOR_BYTES / 4, DNN__LINE_BYTES);
 }
 
-/* One row of integers does so little with a line that a core runs far enough ahead by itself. */
+/* Where a vector of codes feeds only a few dot products, a core runs far enough ahead by itself. */
+DNN__INLINE bool dnn__q_streams(dnn__q_tile tile) {
+    return tile.kind == DNN__Q_INTEGER && tile.rows * 8 / tile.bits <= 4;
+}
+
 DNN__INLINE void dnn__q_fetch(dnn__q_tile tile, dnn__q_call *call) {
-    if ((tile.rows == 1 && tile.kind == DNN__Q_INTEGER) || DNN__VECTOR_BYTES == 4)
+    if (dnn__q_streams(tile) || DNN__VECTOR_BYTES == 4)
         return;
     DNN__UNROLL
     for (size_t i = 0; i < dnn__q_requests(tile.bits); i++, call->fetch += call->fetch_step) {
@@ -774,7 +778,7 @@ DNN__INLINE void dnn__q_integer_group(dnn__q_tile tile, dnn__q_call *call, size_
     const float *head = call->a + (group - call->first) * words;
     const float *a = head + DNN__Q_A_HEAD * tile.rows;
     const float *b = call->b + dnn__q_code_word(&call->format, group) * dnn__nr();
-    if (tile.rows == 1 && group % 2 == 0)
+    if (dnn__q_streams(tile) && group % 2 == 0)
         dnn__q_touch_scales(tile, call, group);
     DNN__UNROLL
     for (size_t at = 0; at < tile.rows * tile.vectors; at++)

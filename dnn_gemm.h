@@ -2623,9 +2623,7 @@ static inline dnn_layout dnn__layout(dnn_type type, size_t panel, uint32_t int_g
 }
 
 DNN__API dnn_layout dnn_layout_native(dnn_type type) {
-    /* gcc 12 would put SVE's length and the group in one constant vector, and lose the length. */
-    volatile size_t panel = dnn__nr();
-    return dnn__layout(type, panel, DNN__INT_GROUP);
+    return dnn__layout(type, dnn__nr(), DNN__INT_GROUP);
 }
 DNN__API dnn_layout dnn_layout_portable(dnn_type type) { return dnn__layout(type, 4, 2); }
 

@@ -38,7 +38,7 @@
 #include <arm_sve.h>
 
 #define DNN__ISA_NAME "sve"
-#define DNN__REGISTER_BYTES svcntb()
+#define DNN__REGISTER_BYTES (dnn__lanes() * sizeof(float))
 #define DNN__MASKS 1
 #define DNN__L1_BYTES (64 * 1024)
 #define DNN__L2_BYTES (1024 * 1024)
@@ -47,7 +47,15 @@ typedef svfloat32_t dnn__vf;
 DNN__INLINE svbool_t dnn__sve_all(void) { return svptrue_b32(); }
 DNN__INLINE svbool_t dnn__sve_first(size_t count) { return svwhilelt_b32_u64(0, count); }
 
-DNN__INLINE size_t dnn__lanes(void) { return svcntw(); }
+/* Hidden from gcc. Version 12 takes it for a constant, and loses it when it vectorises the stores
+ * of it and of a real constant beside it. */
+DNN__INLINE size_t dnn__lanes(void) {
+    size_t lanes = svcntw();
+#ifndef __clang__
+    __asm__("" : "+r"(lanes));
+#endif
+    return lanes;
+}
 DNN__INLINE dnn__vf dnn__vf_set(float x) { return svdup_n_f32(x); }
 DNN__INLINE dnn__vf dnn__vf_load(const float *p) { return svld1_f32(dnn__sve_all(), p); }
 DNN__INLINE void dnn__vf_store(float *p, dnn__vf v) { svst1_f32(dnn__sve_all(), p, v); }

@@ -319,7 +319,6 @@ DNN__API dnn_status dnn_parallel_for(const dnn_ctx *ctx, size_t count, dnn_task_
  *   DNN__ISA_HAS_BF16_STORE  dnn__vf_store_normal_bf16(p, v), which may flush subnormals
  *   DNN__INT_ACCUMULATORS    for integer tiles, where they differ from DNN__ACCUMULATORS
  *   DNN__CODE_OFFSET         dnn__vi_dot_codes, below, natively
- *   DNN__ISA_HAS_NIBBLE      dnn__vf_nibble, below, natively
  *   DNN__ISA_HAS_FROM_F16    dnn__vf_from_f16, below, natively
  *   DNN__ISA_KNOWS_CACHES    dnn__isa_caches(bytes): the sizes of levels 1 to 3, or 0
  *   DNN__REGISTER_BYTES      the width of a register, where that is not DNN__VECTOR_BYTES
@@ -673,13 +672,6 @@ DNN__INLINE size_t dnn__type_bytes(dnn_type type) {
         return 4;
     return type == DNN_S8 || type == DNN_U8 ? 1 : 2;
 }
-
-#ifndef DNN__ISA_HAS_NIBBLE
-/* Bits 4i to 4i + 3 of each lane, as a number. */
-DNN__INLINE dnn__vf dnn__vf_nibble(dnn__vi v, int i) {
-    return dnn__vf_from_int(dnn__vi_mask(dnn__vi_right_unsigned(v, 4 * i), 15));
-}
-#endif
 
 #ifndef DNN__CODE_OFFSET
 /* sum + the dot product of the four s8 at `word`, none of them -128, with each lane's four unsigned

@@ -623,15 +623,6 @@ DNN__INLINE void dnn__vf_store_normal_bf16(void *p, dnn__vf v) {
 }
 #endif
 
-#if DNN__VECTOR_BYTES == 64
-/* A permutation looks at only the low four bits of each index. */
-#define DNN__ISA_HAS_NIBBLE
-DNN__INLINE dnn__vf dnn__vf_nibble(dnn__vi v, int i) {
-    const dnn__vf numbers = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    return _mm512_permutexvar_ps((__m512i)dnn__vi_right_unsigned(v, 4 * i), numbers);
-}
-#endif
-
 /* ---- The processor --------------------------------------------------------------------------- */
 #include <cpuid.h>
 

@@ -127,18 +127,6 @@ Test(primitives, conversions_round_to_nearest_even) {
     CHECK_LANEWISE(from_float, .operands = {&convertible});
 }
 
-Test(primitives, each_nibble_becomes_a_number) {
-    rng r = {3};
-    for (int round = 0; round < 128; round++) {
-        int32_t v[MAX_LANES];
-        float out[MAX_LANES];
-        fill_integers(v, &r);
-        tier_layer.nibble(out, v, round % 8);
-        for (size_t i = 0; i < lanes(); i++)
-            EXPECT(out[i] == (float)(v[i] >> round % 8 * 4 & 15));
-    }
-}
-
 static bool both_f32_nan(lane actual, lane expected, const lane in[MAX_OPERANDS]) {
     (void)in;
     return isnan(actual.f32) && isnan(expected.f32);

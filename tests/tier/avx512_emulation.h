@@ -36,13 +36,6 @@ static inline __m512i emulated_srav_epi32(__m512i x, __m512i counts) {
     return (__m512i)shifted;
 }
 
-static inline __m512 emulated_permutexvar_ps(__m512i indices, __m512 table) {
-    __m512 picked = {0};
-    for (int lane = 0; lane < 16; lane++)
-        picked[lane] = table[((__v16si)indices)[lane] & 15];
-    return picked;
-}
-
 typedef union quarters {
     __m512i whole;
     __m128i part[4];
@@ -61,7 +54,6 @@ static inline __m256i emulated_cvtps_ph(__m512 floats) {
 #define _mm512_maskz_cvtps_ph(mask, floats, rounding) emulated_cvtps_ph(floats)
 #define _mm512_sllv_epi32 emulated_sllv_epi32
 #define _mm512_srav_epi32 emulated_srav_epi32
-#define _mm512_permutexvar_ps emulated_permutexvar_ps
 #define _mm512_max_ps emulated_max_ps
 #define _mm512_min_ps emulated_min_ps
 #define _mm512_cvtps_epi32 emulated_cvtps_epi32

@@ -74,7 +74,6 @@ typedef struct vector_layer {
     void (*int_set)(int32_t *out, int32_t x);
     int32_t (*int_sum)(const int32_t *v);
     shift_fn *left, *right, *right_unsigned;
-    void (*nibble)(float *out, const int32_t *v, int i);
     partial_load_fn *load_32, *load_u16, *load_u8, *load_s8, *load_f16;
     partial_store_fn *store_32, *store_16, *store_8, *store_f16;
 

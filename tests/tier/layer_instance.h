@@ -66,10 +66,6 @@ static void call_right_unsigned(int32_t *v, int n) {
     store_ints(v, dnn__vi_right_unsigned(load_ints(v), n));
 }
 
-static void call_nibble(float *out, const int32_t *v, int i) {
-    dnn__vf_store(out, dnn__vf_nibble(load_ints(v), i));
-}
-
 #define DEFINE_LOAD(name, load, store_whole)                                                       \
     static void name(void *vector, const void *p, size_t count) {                                  \
         store_whole(vector, load(p, count));                                                       \
@@ -145,7 +141,6 @@ const vector_layer LAYER = {
     .left = call_left,
     .right = call_right,
     .right_unsigned = call_right_unsigned,
-    .nibble = call_nibble,
     .load_32 = call_load_32,
     .load_u16 = call_load_u16,
     .load_u8 = call_load_u8,

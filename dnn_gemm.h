@@ -1309,11 +1309,11 @@ static inline char *dnn__c_at(const dnn__gemm *g, size_t batch, size_t row, size
     return (char *)g->c + (batch * g->stride_c + row * g->ldc + col) * dnn__type_bytes(g->c_type);
 }
 
-/* Its data is NULL unless C is f32. */
+/* Of an f32 C. */
 static inline dnn_block dnn__output_block(const dnn__gemm *g, size_t batch, size_t row, size_t col,
                                           size_t rows, size_t cols) {
-    void *data = g->c_type == DNN_F32 ? dnn__c_at(g, batch, row, col) : NULL;
-    dnn_block block = {(float *)data, g->ldc, rows, cols, batch, row, col};
+    float *data = (float *)g->c + batch * g->stride_c + row * g->ldc + col;
+    dnn_block block = {data, g->ldc, rows, cols, batch, row, col};
     return block;
 }
 
@@ -1696,7 +1696,7 @@ DNN__NOINLINE size_t dnn__scratch_bytes(const dnn__plan *plan) {
 /* One task, and where it has got to. */
 struct dnn__task {
     const dnn__gemm *gemm;
-    dnn_block c;
+    dnn_block c; /* its place in C, without data */
     float *sums, *stage, *col_sums, *row_sums, *a_scratch;
     size_t ld_sums;
     size_t p, depth; /* the current block of K, in steps */
@@ -1872,10 +1872,12 @@ static inline void dnn__blocked_task(const void *job, size_t thread, size_t inde
     const dnn__gemm *g = plan->gemm;
     size_t row = index % plan->row_tasks * plan->mt;
     size_t col = index / plan->row_tasks % plan->col_tasks * plan->nt;
-    dnn__task task = {.gemm = g};
-    task.c = dnn__output_block(g, index / plan->row_tasks / plan->col_tasks, row, col,
-                               dnn__min(plan->mt, g->m - row), dnn__min(plan->nt, g->n - col));
-    task.sums = task.c.data, task.ld_sums = g->ldc;
+    size_t batch = index / plan->row_tasks / plan->col_tasks;
+    dnn__task task = {.gemm = g,
+                      .c = {NULL, g->ldc, dnn__min(plan->mt, g->m - row),
+                            dnn__min(plan->nt, g->n - col), batch, row, col}};
+    if (!g->finish)
+        task.sums = dnn__output_block(g, batch, row, col, 0, 0).data, task.ld_sums = g->ldc;
     if (plan->scratch)
         dnn__task_share_scratch(&task, plan, plan->scratch + thread * dnn__scratch_bytes(plan));
     task.x.gemm = g, task.x.call.ld_sums = task.ld_sums,
@@ -3776,7 +3778,8 @@ static inline void dnn__tally_columns(const dnn__task *task, size_t j) {
     for (size_t at = 0; at < task->x.cols; at += dnn__nr()) {
         call.b = task->x.b + at / dnn__nr() * task->x.call.grid.panel_stride;
         call.c = task->col_sums + j + at, call.sums = task->p ? call.c : NULL;
-        dnn__multiply_tile(dnn__dot_int_kernels, &call, 1, dnn__min(dnn__nr(), task->x.cols - at));
+        size_t vectors = dnn__min(DNN__PANEL_VECTORS, (task->x.cols - at - 1) / dnn__lanes() + 1);
+        dnn__dot_int_kernels[dnn__tile_index(1, vectors)](&call);
     }
 }
 

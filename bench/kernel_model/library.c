@@ -3,6 +3,11 @@
 #define DNN_STATIC
 #include "dnn_gemm.h"
 
+#ifndef KERNEL
+#define KERNEL dnn__block_
+#define KIND DNN__BY_F32
+#endif
+
 #define IF_FULL(rows, vectors, prefix, kind)                                                       \
     (rows) == DNN__MR(DNN__ROOM(kind), DNN__PANEL_VECTORS) && (vectors) == DNN__PANEL_VECTORS      \
         ? prefix##rows##x##vectors                                                                 \

@@ -736,13 +736,13 @@ DNN__API const char *dnn_status_text(dnn_status status) {
 
 DNN__INLINE size_t dnn__size_add(size_t a, size_t b) { return a + b < a ? SIZE_MAX : a + b; }
 
-DNN__INLINE size_t dnn__size_mul(size_t a, size_t b) {
+static inline size_t dnn__size_mul(size_t a, size_t b) {
     bool both_small = (a | b) >> (sizeof(size_t) * 4) == 0; /* spares the division */
     return both_small || b == 0 || a <= SIZE_MAX / b ? a * b : SIZE_MAX;
 }
 
 /* The offset of the last of `count` items that lie `stride` apart. */
-DNN__INLINE size_t dnn__last_offset(size_t count, size_t stride) {
+static inline size_t dnn__last_offset(size_t count, size_t stride) {
     return count ? dnn__size_mul(count - 1, stride) : 0;
 }
 

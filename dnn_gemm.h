@@ -357,7 +357,7 @@ DNN__API dnn_status dnn_gemm_packed_s8(const dnn_ctx *ctx, const dnn_gemm_desc *
 
 #define DNN__K_UNROLL ((size_t)4)
 
-/* A microcontroller's flash is worth more than the last few percent of speed. */
+/* A microcontroller has no caches to fetch into, and its flash is worth more than unrolling. */
 #if defined(__OPTIMIZE_SIZE__) && DNN__VECTOR_BYTES == 4
 #define DNN__SAVE_FLASH 1
 #else
@@ -1494,7 +1494,8 @@ static inline void dnn__multiply_strip(dnn__product *x, size_t i, size_t height)
                                                                               : dnn__min(nr, left);
         if (width < nr)
             dnn__grid_set_cols(&call->grid, j, x->cols, x->padded);
-        dnn__look_ahead(x, i, j, height, width);
+        if (!DNN__SAVE_FLASH)
+            dnn__look_ahead(x, i, j, height, width);
         call->sums = x->sums ? x->sums + i * call->ld_sums + j : NULL;
         call->bias = x->bias ? x->bias + j : NULL;
         call->b = x->b + j / nr * call->grid.panel_stride;
@@ -1843,7 +1844,7 @@ static inline void dnn__task_run(dnn__task *task, const dnn__plan *plan) {
                     dnn__round_up(x->cols, DNN__LEAST_VECTORS(g->method->kind) * dnn__lanes());
             if (g->method->tally)
                 g->method->tally(task, j);
-            if (plan->fetch_b)
+            if (!DNN__SAVE_FLASH && plan->fetch_b)
                 dnn__task_fetch_b(task, plan, j);
 
             if (task->p + task->depth < end)
@@ -1988,7 +1989,7 @@ DNN__NOINLINE dnn__plan dnn__plan_for_caches(const dnn_ctx *ctx, const dnn__gemm
     /* The limits on rows are where the next plan's packing, or its wait for B, is repaid. */
     if (plain_b && g->m <= (dnn__aliases(&g->b) ? 8 : 16))
         dnn__plan_for_rows_of_b(&plan, l2);
-    else if (g->b.panel_stride ? g->m <= 256 : plain_b && far && g->m <= 192)
+    else if (!DNN__SAVE_FLASH && (g->b.panel_stride ? g->m <= 256 : plain_b && far && g->m <= 192))
         dnn__plan_for_panels(&plan, l2);
     else
         dnn__plan_for_reuse(&plan, l1, l2);
@@ -2098,7 +2099,7 @@ static inline dnn_status dnn__gemm_blocked(const dnn_ctx *ctx, const dnn__gemm *
 
 /* ---- Small GEMM: B fits level 1 as it is, so nothing is blocked or packed -------------------- */
 
-DNN__INLINE dnn__grid dnn__whole_grid(const dnn__gemm *g) {
+static inline dnn__grid dnn__whole_grid(const dnn__gemm *g) {
     dnn__grid grid = {.k = g->k,
                       .lda = g->a.row_stride,
                       .a_step = g->a.col_stride,
@@ -2356,7 +2357,7 @@ static const dnn__family dnn__family_f32 = {DNN_F32, DNN__BIT(DNN_F32), DNN__BIT
 /* ---- Checking arguments ---------------------------------------------------------------------- */
 
 /* The elements from the first of a stored matrix to its last. */
-DNN__INLINE size_t dnn__span(size_t rows, size_t cols, size_t ld) {
+static inline size_t dnn__span(size_t rows, size_t cols, size_t ld) {
     return rows && cols ? dnn__size_add(dnn__size_mul(rows - 1, ld), cols) : 0;
 }
 
@@ -2367,9 +2368,9 @@ typedef struct dnn__blame {
 
 /* Finds the strides of op(X), which is rows x cols. A stride that is never used becomes 1, so that
  * a single row or column counts as running either way. */
-DNN__INLINE dnn_status dnn__describe_operand(dnn__operand *x, dnn_trans trans, size_t rows,
-                                             size_t cols, size_t ld, size_t batch,
-                                             dnn__blame blame) {
+static inline dnn_status dnn__describe_operand(dnn__operand *x, dnn_trans trans, size_t rows,
+                                               size_t cols, size_t ld, size_t batch,
+                                               dnn__blame blame) {
     if (trans != DNN_NO_TRANS && trans != DNN_TRANS)
         return blame.trans;
     size_t lines = trans ? cols : rows, length = trans ? rows : cols;
@@ -2384,12 +2385,12 @@ DNN__INLINE dnn_status dnn__describe_operand(dnn__operand *x, dnn_trans trans, s
     return DNN_OK;
 }
 
-DNN__INLINE dnn_status dnn__describe_b(dnn__operand *b, const dnn_gemm_desc *desc, size_t batch) {
+static inline dnn_status dnn__describe_b(dnn__operand *b, const dnn_gemm_desc *desc, size_t batch) {
     const dnn__blame blame = {DNN_ERR_TRANS_B, DNN_ERR_LDB, DNN_ERR_OVERFLOW_B};
     return dnn__describe_operand(b, desc->trans_b, desc->k, desc->n, desc->ldb, batch, blame);
 }
 
-DNN__INLINE dnn_status dnn__describe_c(dnn__gemm *g, size_t ldc) {
+static inline dnn_status dnn__describe_c(dnn__gemm *g, size_t ldc) {
     g->ldc = dnn__or_default(ldc, g->n);
     if (g->ldc < g->n)
         return DNN_ERR_LDC;
@@ -2408,8 +2409,8 @@ DNN__INLINE bool dnn__one_of(dnn_type type, unsigned types) {
     return (unsigned)type < 32 && (types & DNN__BIT(type));
 }
 
-DNN__INLINE dnn_status dnn__describe_types(dnn__gemm *g, const dnn__family *family,
-                                           const dnn_gemm_desc *desc) {
+static inline dnn_status dnn__describe_types(dnn__gemm *g, const dnn__family *family,
+                                             const dnn_gemm_desc *desc) {
     dnn__set_type(&g->a, desc->a_type ? desc->a_type : family->type);
     dnn__set_type(&g->b, family->type);
     g->c_type = desc->c_type ? desc->c_type : family->type;

@@ -2010,7 +2010,9 @@ static inline float dnn__plan_time(const dnn__plan *plan, size_t mt, size_t nt) 
     float rows = (float)mt, vectors = (float)dnn__divide_up(nt, dnn__lanes());
     float bring_a = (plan->pack_a ? 12.0F : 4.0F) / (float)dnn__lanes();
     float bring_b = plan->pack_b ? 8 : 2;
-    float task = rows * vectors + rows * bring_a + vectors * bring_b;
+    /* Each row of a B that is read in place starts a new stream, which is slow to get going. */
+    float restart = plan->pack_b || g->b.panel_stride ? 0 : 256;
+    float task = rows * vectors + rows * bring_a + vectors * bring_b + restart;
     return task * ((float)dnn__divide_up(tasks, plan->threads) + 0.125F);
 }
 

@@ -15,8 +15,11 @@ row() {
     title=$1 threads=$2 lines=$3
     shift 3
     echo "$title" | grep -qE "$pattern" || return 0
-    output=$("$dnnbench" --mode=P --max-ms-per-prb="$ms" --threads="$threads" "$@") ||
-        { status=1 title="$title FAILED"; }
+    output=$("$dnnbench" --mode=P --max-ms-per-prb="$ms" --threads="$threads" "$@" 2>&1) ||
+        case $output in
+        *"it ran none of the problems"*) title="$title skipped, no peer" ;;
+        *) status=1 title="$title FAILED" ;;
+        esac
     printf '== %s, threads: %s\n%s\n' "$title" "$threads" "$output" >>"$log"
     summary=$(echo "$output" | grep -E "^($lines)" | paste -sd '|' - | sed 's/|/ | /g')
     printf '%-20s threads:%s  %s\n' "$title" "$threads" "$summary"

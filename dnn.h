@@ -173,8 +173,8 @@ enum {
     DNN_CPU_RVV = 1 << 12
 };
 
-/* The first three fields report; the others steer blocking and threading. They change speed and
- * scratch sizes, never a result. */
+/* The first three fields report; the others may steer blocking and threading. They change speed and
+ * scratch sizes, never a result. No operator reads l3_bytes yet. */
 typedef struct dnn_hardware {
     const char *isa;     /* dnn_isa_name() */
     size_t vector_bytes; /* the width of one vector register in this build */
@@ -992,10 +992,6 @@ static inline size_t dnn__l1_bytes(const dnn_ctx *ctx) {
 
 static inline size_t dnn__l2_bytes(const dnn_ctx *ctx) {
     return dnn__or_default(ctx->hardware.l2_bytes, (size_t)DNN__L2_BYTES);
-}
-
-static inline size_t dnn__l3_bytes(const dnn_ctx *ctx) {
-    return dnn__or_default(ctx->hardware.l3_bytes, 4 * (size_t)DNN__L2_BYTES);
 }
 
 /* ---- Memory ---------------------------------------------------------------------------------- */

@@ -108,7 +108,29 @@ extern "C" {
     X(DNN_ERR_GROUP, "group is not 32, 64 or 128, or for GGUF blocks not 32")                      \
     X(DNN_ERR_NULL_SCALES, "scales is NULL")                                                       \
     X(DNN_ERR_WEIGHT_RANGE, "a weight is not finite, or too large for an f16 scale")               \
-    X(DNN_ERR_INDEX, "an index is beyond the last row")
+    X(DNN_ERR_INDEX, "an index is beyond the last row")                                            \
+    X(DNN_ERR_NULL_X, "x, or its gradient, is NULL")                                               \
+    X(DNN_ERR_NULL_Y, "y, or its gradient, is NULL")                                               \
+    X(DNN_ERR_NULL_WEIGHTS, "weights is NULL")                                                     \
+    X(DNN_ERR_CHANNELS, "desc.in_channels or desc.out_channels is 0, or above 2^31 - 1")           \
+    X(DNN_ERR_CHANNEL_GROUPS, "desc.groups does not divide in_channels and out_channels")          \
+    X(DNN_ERR_KERNEL, "desc.kernel is 0 on an axis that desc uses, or on all")                     \
+    X(DNN_ERR_IN_SIZE, "desc.in_size is 0 on an axis of the kernel")                               \
+    X(DNN_ERR_AXIS_LIMIT, "an axis, with its padding, stride and dilation, is too long")           \
+    X(DNN_ERR_NO_OUTPUT, "no output is left: check desc.in_size, kernel, dilation and padding")    \
+    X(DNN_ERR_OUTPUT_PADDING, "desc.output_padding is set, but desc.transposed is not")            \
+    X(DNN_ERR_FORMAT, "desc.x_format or desc.y_format is not a dnn_format")                        \
+    X(DNN_ERR_WEIGHT_ORDER, "desc.weight_order is not one that this call takes")                   \
+    X(DNN_ERR_LDX, "desc.ldx is less than in_channels")                                            \
+    X(DNN_ERR_LDY, "desc.ldy is less than out_channels")                                           \
+    X(DNN_ERR_OVERFLOW_X, "the size of x overflows the address space")                             \
+    X(DNN_ERR_OVERFLOW_Y, "the size of y overflows the address space")                             \
+    X(DNN_ERR_OVERFLOW_WEIGHTS, "the size of the weights overflows the address space")             \
+    X(DNN_ERR_X_TYPE, "desc.x_type is not an input type for weights of this type")                 \
+    X(DNN_ERR_Y_TYPE, "desc.y_type is not an output type for weights of this type")                \
+    X(DNN_ERR_PATH, "desc.path is unknown, or cannot take this geometry or type")                  \
+    X(DNN_ERR_PACKED_PATH, "packed is for a path that desc.path or the geometry rules out")        \
+    X(DNN_ERR_BATCH_NORM, "norm lacks a mean or a variance, or variance + epsilon is not above 0")
 
 #define DNN__STATUS_CODE(code, text) code,
 typedef enum dnn_status { DNN__STATUSES(DNN__STATUS_CODE) } dnn_status;

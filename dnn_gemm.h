@@ -82,6 +82,12 @@ DNN__API dnn_post_op dnn_post_add(const float *operand, size_t batch_stride, siz
 DNN__API dnn_post_op dnn_post_mul(const float *operand, size_t batch_stride, size_t row_stride,
                                   size_t col_stride);
 
+/* x + scale * (operand - zero_point), for an operand of f32, bf16, f16, s8 or u8. Any other type
+ * gives a step with no definition. */
+DNN__API dnn_post_op dnn_post_residual(dnn_type type, const void *operand, float scale,
+                                       float zero_point, size_t batch_stride, size_t row_stride,
+                                       size_t col_stride);
+
 /* ---- Blocked and batched GEMM ---------------------------------------------------------------- */
 
 typedef enum dnn_trans { DNN_NO_TRANS = 0, DNN_TRANS = 1 } dnn_trans;

@@ -100,3 +100,13 @@ void element_set(dnn_type type, void *data, size_t index, double value) {
     default: ((uint16_t *)data)[index] = nearest_half(type, (float)value);
     }
 }
+
+int32_t random_byte(rng *r, dnn_type type, bool extreme) {
+    uint32_t bits = random_bits(r);
+    uint32_t offset = extreme && bits >> 8 & 7 ? bits % 2 * 255 : bits % 256;
+    return least_value(type) + (int32_t)offset;
+}
+
+double random_element(rng *r, dnn_type type, bool extreme) {
+    return is_float(type) ? (double)random_float(r) : random_byte(r, type, extreme);
+}

@@ -3,6 +3,7 @@
 #define SUPPORT_ELEMENTS_H
 
 #include "dnn.h"
+#include "support/sweep.h"
 
 size_t element_bytes(dnn_type type);
 const char *type_name(dnn_type type);
@@ -21,5 +22,11 @@ uint16_t narrow_to_half(dnn_type type, uint32_t bits);
 /* Storing rounds to a float type; for an integer type the value must be one of its own. */
 double element_get(dnn_type type, const void *data, size_t index);
 void element_set(dnn_type type, void *data, size_t index, double value);
+
+/* A value of an 8-bit type; if `extreme`, mostly one of its two ends. */
+int32_t random_byte(rng *r, dnn_type type, bool extreme);
+
+/* That, or for a float type a value in [-1, 1). */
+double random_element(rng *r, dnn_type type, bool extreme);
 
 #endif

@@ -2,6 +2,15 @@
 #include "support/expect.h"
 #include <float.h>
 
+static void draw_residual(rng *r, step *s) {
+    const dnn_type types[] = {DNN_F32, DNN_BF16, DNN_F16, DNN_S8, DNN_U8};
+    s->residual_type = RANDOM_ITEM(r, types);
+    if (!is_float(s->residual_type))
+        s->first /= 128, s->second = (float)random_byte(r, s->residual_type, false);
+    else if (random_below(r, 2)) /* a plain sum */
+        s->first = 1, s->second = 0;
+}
+
 step random_step(rng *r, step_kind kind, size_t m, size_t n) {
     step s = {.kind = kind, .first = 2 * random_float(r)};
     s.second = s.first + 1 + random_float(r);
@@ -11,19 +20,43 @@ step random_step(rng *r, step_kind kind, size_t m, size_t n) {
     s.row_stride = RANDOM_ITEM(r, row_strides);
     const size_t batch_strides[] = {0, 1, m * n};
     s.batch_stride = RANDOM_ITEM(r, batch_strides);
+    if (kind == STEP_RESIDUAL)
+        draw_residual(r, &s);
     return s;
 }
 
-size_t step_operand_index(const step *s, size_t batch, size_t row, size_t col) {
+static bool has_operand(const step *s) { return s->kind <= STEP_MUL; }
+
+static dnn_type operand_type(const step *s) {
+    return s->kind == STEP_RESIDUAL ? s->residual_type : DNN_F32;
+}
+
+static size_t operand_index(const step *s, size_t batch, size_t row, size_t col) {
     if (s->kind == STEP_BIAS)
         return col;
     return batch * s->batch_stride + row * s->row_stride + col * s->col_stride;
 }
 
-dnn_post_op step_post_op(const step *s, const float *operand) {
+guarded step_draw_operand(const step *s, rng *r, size_t count, size_t m, size_t n,
+                          guard_side side) {
+    if (!has_operand(s))
+        return (guarded){0};
+    const dnn_type type = operand_type(s);
+    size_t elements = count && m && n ? operand_index(s, count - 1, m - 1, n - 1) + 1 : 0;
+    guarded operand = guarded_new(elements * element_bytes(type), side);
+    for (size_t i = 0; i < elements; i++)
+        element_set(type, operand.data, i, random_element(r, type, false));
+    guarded_make_read_only(&operand);
+    return operand;
+}
+
+dnn_post_op step_post_op(const step *s, const void *operand) {
     switch (s->kind) {
     case STEP_BIAS: return dnn_post_bias(operand);
     case STEP_ADD: return dnn_post_add(operand, s->batch_stride, s->row_stride, s->col_stride);
+    case STEP_RESIDUAL:
+        return dnn_post_residual(s->residual_type, operand, s->first, s->second, s->batch_stride,
+                                 s->row_stride, s->col_stride);
     case STEP_MUL: return dnn_post_mul(operand, s->batch_stride, s->row_stride, s->col_stride);
     case STEP_SCALE: return dnn_post_scale(s->first);
     case STEP_RELU: return dnn_post_relu();
@@ -49,6 +82,7 @@ static double exact(const step *s, double x, double operand) {
     switch (s->kind) {
     case STEP_BIAS:
     case STEP_ADD: return x + operand;
+    case STEP_RESIDUAL: return x + s->first * (operand - s->second);
     case STEP_MUL: return x * operand;
     case STEP_SCALE: return x * s->first;
     case STEP_RELU: return fmax(x, 0);
@@ -80,5 +114,19 @@ static double own_error(step_kind kind, double result) {
 estimate step_apply(const step *s, estimate x, double operand) {
     const double steepest = 2; /* no slope, parameter or operand is larger */
     double result = exact(s, x.value, operand);
-    return (estimate){result, steepest * x.error + own_error(s->kind, result)};
+    double error = steepest * x.error + own_error(s->kind, result);
+    if (s->kind == STEP_RESIDUAL) /* its difference and its product may each be rounded */
+        error += 1.5 * FLT_EPSILON * fabs(result - x.value);
+    return (estimate){result, error};
+}
+
+estimate steps_apply(const step *steps, const guarded *operands, size_t count, size_t batch,
+                     size_t row, size_t col, estimate x) {
+    for (size_t i = 0; i < count; i++) {
+        const step *s = &steps[i];
+        size_t at = operand_index(s, batch, row, col);
+        x = step_apply(s, x,
+                       has_operand(s) ? element_get(operand_type(s), operands[i].data, at) : 0);
+    }
+    return x;
 }

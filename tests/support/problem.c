@@ -30,18 +30,13 @@ static matrices arrange(const gemm_spec *spec, dnn_type type, dnn_trans trans, s
     return x;
 }
 
-static double random_element(const gemm_spec *s, dnn_type type, rng *r) {
-    return is_float(type) ? (double)random_float(r)
-                          : random_byte(r, type, s->quant & QUANT_EXTREME);
-}
-
 /* Random elements, or NaN without a generator. */
 static void fill(const gemm_spec *s, void *data, const matrices *x, rng *r) {
     for (size_t item = 0; item < x->count; item++)
         for (size_t i = 0; i < x->rows; i++)
             for (size_t j = 0; j < x->cols; j++)
                 element_set(x->type, data, item * x->stride + i * x->ld + j,
-                            r ? random_element(s, x->type, r) : NAN);
+                            r ? random_element(r, x->type, s->quant & QUANT_EXTREME) : NAN);
 }
 
 static guarded random_input(const gemm_spec *s, const matrices *x, rng *r) {
@@ -116,14 +111,9 @@ static void open_terms(problem *p) {
 
 static void open_epilogue(problem *p, rng *r) {
     const gemm_spec *s = &p->spec;
-    size_t last_batch = s->form == FORM_BATCH ? s->count - 1 : 0;
+    size_t outputs = s->form == FORM_BATCH ? s->count : 1;
     for (size_t i = 0; i < s->step_count; i++) {
-        if (step_has_operand(&s->steps[i])) {
-            size_t last = step_operand_index(&s->steps[i], last_batch, s->m - 1, s->n - 1);
-            matrices operand = {
-                .count = 1, .rows = 1, .cols = p->memory.c.bytes ? last + 1 : 0, .type = DNN_F32};
-            p->memory.operands[i] = random_input(s, &operand, r);
-        }
+        p->memory.operands[i] = step_draw_operand(&s->steps[i], r, outputs, s->m, s->n, s->guard);
         p->post_ops[i] = step_post_op(&s->steps[i], p->memory.operands[i].data);
     }
     p->desc.post_ops = s->step_count ? p->post_ops : NULL;
@@ -174,7 +164,7 @@ void problem_open(problem *p, const gemm_spec *spec) {
     open_output(p, &r);
     open_epilogue(p, &r);
     if (spec->b_type == DNN_S8)
-        open_quant(p, &r);
+        p->quant = random_quantisation(&p->spec, &r, p->memory.quant);
     if (reduces)
         open_terms(p);
     if (spec->form == FORM_PACKED)

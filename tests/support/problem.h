@@ -123,6 +123,13 @@ void problem_close(problem *p);
 /* Resets C and makes the call. It never asserts, so any thread may use it. */
 dnn_status problem_call(problem *p, const dnn_ctx *ctx);
 
+/* In any order of summation, the most that one rounding adds to a sum of terms whose magnitudes add
+ * up to `size`. */
+double rounding_error(dnn_type a_type, double size);
+
+/* What an output holds for x. It never falls as x rises, so it takes bounds to bounds. */
+double as_stored(dnn_type type, const dnn_quant *quant, double x);
+
 bool problem_is_untouched(const problem *p);
 const char *problem_fault(const problem *p); /* NULL if C is right and its padding intact */
 const char *problem_text(const problem *p);  /* both texts last until the next call */

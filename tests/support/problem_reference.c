@@ -35,11 +35,11 @@ static void add_dot(const problem *p, inputs in, size_t item, size_t i, size_t j
 }
 
 /* Instructions for bf16 dot products flush subnormals, and Arm's round to odd. */
-static bool uses_bf16_dots(const gemm_spec *s) {
-    return s->a_type == DNN_BF16 && strcmp(dnn_kernel_name(DNN_BF16), "widen") != 0;
+double rounding_error(dnn_type a_type, double size) {
+    bool dots = a_type == DNN_BF16 && strcmp(dnn_kernel_name(DNN_BF16), "widen") != 0;
+    return dots ? size * FLT_EPSILON + FLT_MIN : size * FLT_EPSILON / 2;
 }
 
-/* In any order of summation, each f32 rounding errs by half an ulp of at most `size`. */
 static estimate product(const problem *p, inputs in, size_t batch, size_t i, size_t j,
                         double old_c) {
     const gemm_spec *s = &p->spec;
@@ -50,26 +50,15 @@ static estimate product(const problem *p, inputs in, size_t batch, size_t i, siz
     double kept = s->beta != 0 ? s->beta * old_c : 0;
     size = size * fabs((double)s->alpha) + fabs(kept);
     double roundings = (double)(items * s->k + 3);
-    double each = uses_bf16_dots(s) ? size * FLT_EPSILON + FLT_MIN : size * FLT_EPSILON / 2;
-    return (estimate){s->alpha * sum + kept, roundings * each};
+    return (estimate){s->alpha * sum + kept, roundings * rounding_error(s->a_type, size)};
 }
 
-static estimate after_epilogue(const problem *p, size_t batch, size_t i, size_t j, estimate x) {
-    for (size_t n = 0; n < p->spec.step_count; n++) {
-        const step *s = &p->spec.steps[n];
-        const float *operand = p->memory.operands[n].data;
-        x = step_apply(s, x, operand ? operand[step_operand_index(s, batch, i, j)] : 0);
-    }
-    return x;
-}
-
-/* What C holds for x. It never falls as x rises, so it takes bounds on x to bounds on C. */
-static double as_output(const problem *p, double x) {
+double as_stored(dnn_type type, const dnn_quant *quant, double x) {
     uint16_t half;
-    if (!is_half(p->spec.c_type))
-        return p->spec.c_type == DNN_F32 ? x : int8_output(p, x);
-    element_set(p->spec.c_type, &half, 0, x);
-    return element_get(p->spec.c_type, &half, 0);
+    if (!is_half(type))
+        return type == DNN_F32 ? x : int8_output(type, quant, x);
+    element_set(type, &half, 0, x);
+    return element_get(type, &half, 0);
 }
 
 static estimate expected(const problem *p, inputs in, size_t batch, size_t i, size_t j, size_t at) {
@@ -77,7 +66,7 @@ static estimate expected(const problem *p, inputs in, size_t batch, size_t i, si
     estimate x = s->b_type == DNN_S8
                      ? (estimate){int8_product(p, batch, i, j), 0}
                      : product(p, in, batch, i, j, element_get(s->c_type, p->initial_c, at));
-    return after_epilogue(p, batch, i, j, x);
+    return steps_apply(s->steps, p->memory.operands, s->step_count, batch, i, j, x);
 }
 
 /* Puts the initial value back into each element of c that is right. */
@@ -88,7 +77,8 @@ static const char *find_wrong_element(const problem *p, inputs in, size_t batch,
         for (size_t j = 0; j < p->spec.n; j++) {
             size_t at = batch * p->batch.stride_c + i * p->desc.ldc + j;
             estimate x = expected(p, in, batch, i, j, at);
-            double low = as_output(p, x.value - x.error), high = as_output(p, x.value + x.error);
+            double low = as_stored(p->spec.c_type, &p->quant, x.value - x.error);
+            double high = as_stored(p->spec.c_type, &p->quant, x.value + x.error);
             double actual = element_get(p->spec.c_type, c, at);
             if (!(isfinite(actual) && actual >= low && actual <= high)) {
                 snprintf(text, sizeof text, "C[%u][%u][%u] is %.10g, expected %.10g to %.10g",

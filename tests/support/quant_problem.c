@@ -99,10 +99,8 @@ void quant_open(quant_problem *p, const quant_spec *spec) {
     p->a = random_a(&r, &p->spec);
     p->first_c = spec->beta != 0 ? random_matrix(&r, d->m, d->n, d->ldc, side)
                                  : guarded_new(span(d->m, d->n, d->ldc) * sizeof(float), side);
-    for (size_t s = 0; s < spec->step_count; s++) {
-        size_t count = step_operand_index(&spec->steps[s], 0, d->m - 1, d->n - 1) + 1;
-        p->operands[s] = random_matrix(&r, 1, count, count, side);
-    }
+    for (size_t s = 0; s < spec->step_count; s++)
+        p->operands[s] = step_draw_operand(&spec->steps[s], &r, 1, d->m, d->n, side_of(spec));
 }
 
 void quant_close(quant_problem *p) {
@@ -196,11 +194,7 @@ static estimate exact_output(const quant_problem *p, size_t i, size_t j, const d
     double old = spec->beta != 0 ? (double)spec->beta * *first_c : 0;
     x.value = spec->alpha * x.value + old;
     x.error = fabsf(spec->alpha) * x.error + 2 * ROUNDOFF * fabs(old);
-    for (size_t s = 0; s < spec->step_count; s++) {
-        const float *operand = p->operands[s].data;
-        x = step_apply(&spec->steps[s], x, operand[step_operand_index(&spec->steps[s], 0, i, j)]);
-    }
-    return x;
+    return steps_apply(spec->steps, p->operands, spec->step_count, 0, i, j, x);
 }
 
 static void expect_column(const quant_problem *p, const float *c, size_t j, const double *weights) {

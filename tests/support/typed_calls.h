@@ -1,8 +1,8 @@
-/* The library names a function for each type of B. These take the type as an argument. */
+/* The library names a function for each type of weights. These take the type as an argument. */
 #ifndef SUPPORT_TYPED_CALLS_H
 #define SUPPORT_TYPED_CALLS_H
 
-#include "dnn_gemm.h"
+#include "dnn_conv.h"
 
 dnn_status typed_workspace_size(dnn_type type, const dnn_ctx *ctx, const dnn_gemm_desc *desc,
                                 size_t *size);
@@ -10,5 +10,19 @@ dnn_status typed_pack_size(dnn_type type, const dnn_gemm_desc *desc, const dnn_l
                            size_t *size);
 dnn_status typed_pack(dnn_type type, const dnn_ctx *ctx, const dnn_gemm_desc *desc,
                       const dnn_layout *layout, const void *b, void *packed, size_t packed_size);
+
+/* Only s8 weights read `quant`. */
+dnn_status typed_conv(dnn_type type, const dnn_ctx *ctx, const dnn_conv_desc *desc,
+                      const dnn_quant *quant, const void *x, const void *weights, void *y);
+dnn_status typed_conv_packed(dnn_type type, const dnn_ctx *ctx, const dnn_conv_desc *desc,
+                             const dnn_quant *quant, const void *x, const void *packed,
+                             size_t packed_size, void *y);
+dnn_status typed_conv_workspace_size(dnn_type type, const dnn_ctx *ctx, const dnn_conv_desc *desc,
+                                     size_t *size);
+dnn_status typed_conv_pack_size(dnn_type type, const dnn_conv_desc *desc, const dnn_layout *layout,
+                                size_t *size);
+dnn_status typed_conv_pack(dnn_type type, const dnn_ctx *ctx, const dnn_conv_desc *desc,
+                           const dnn_layout *layout, const void *weights, void *packed,
+                           size_t packed_size);
 
 #endif

@@ -195,3 +195,2752 @@ DNN__API dnn_status dnn_conv_workspace_size_s8(const dnn_ctx *ctx, const dnn_con
 #endif
 
 #endif /* DNN_CONV_H */
+
+/* =================================================================================================
+ * Implementation
+ *
+ * Every path but GEMM runs in the same loops:
+ *
+ *     for each task: a box of outputs, some channels    any thread, in any order
+ *       for each block of taps and input channels       its inputs stay in level 2
+ *         for each block of output channels             so do its weights
+ *           for each region of the box                  pixels that use the same taps
+ *             for each line of the region               a small GEMM, with a term for each tap
+ *
+ * Padding is never stored or multiplied: a region at the border just has fewer taps. The same goes
+ * for the zeros that a deconvolution would insert.
+ * ============================================================================================== */
+#if defined(DNN_IMPLEMENTATION) && !defined(DNN__CONV_IMPLEMENTED)
+#define DNN__CONV_IMPLEMENTED
+
+#include "dnn_gemm.h" /* again, in case DNN_IMPLEMENTATION was defined after the first time */
+#include <math.h>
+
+#if defined(__cplusplus) && defined(__GNUC__)
+#pragma GCC system_header /* C's designated initialisers are an extension to C++ */
+#endif
+
+/* ---- A checked problem ----------------------------------------------------------------------- */
+
+/* Every problem has four axes: the batch, which has one tap, and then d, h and w. */
+enum { DNN__AXES = 4, DNN__W = 3 };
+
+/* A deconvolution is a convolution, with the taps reversed, of an input that has up - 1 gaps
+ * between its pixels. So for both, tap k of output o reads the input, if any, at
+ *
+ *     (o * stride - pad + k * dilation) / up
+ */
+typedef struct dnn__axis {
+    size_t in, out, taps;
+    size_t stride, up, dilation;
+    ptrdiff_t pad;
+    size_t tap_step, tap_gap; /* the taps of one output are so far apart, and so are their inputs */
+} dnn__axis;
+
+/* Strides count elements. Either the channel's or w's is 1. */
+typedef struct dnn__tensor {
+    char *data;
+    dnn_type type;
+    size_t stride[DNN__AXES], channel_stride;
+} dnn__tensor;
+
+/* Weights as the caller has them. */
+typedef struct dnn__filter {
+    const char *data;
+    size_t group_stride, out_stride, in_stride, tap_stride;
+} dnn__filter;
+
+typedef struct dnn__conv_family dnn__conv_family;
+
+typedef struct dnn__conv {
+    const dnn__conv_family *family;
+    dnn__axis axes[DNN__AXES];
+    size_t groups, inputs, outputs; /* channels of one group */
+    size_t taps;
+    bool transposed, channels_last;
+    dnn__tensor x, y;
+    dnn__filter w;
+    dnn_conv_path path; /* as asked for */
+    dnn__gemm gemm;     /* how to multiply these types, and how to finish */
+} dnn__conv;
+
+/* Outputs, inputs or taps. */
+typedef struct dnn__box {
+    size_t first[DNN__AXES], count[DNN__AXES];
+} dnn__box;
+
+static inline size_t dnn__volume(const size_t count[DNN__AXES]) {
+    return dnn__size_mul(dnn__size_mul(count[0], count[1]), dnn__size_mul(count[2], count[3]));
+}
+
+static inline size_t dnn__offset(const size_t at[DNN__AXES], const size_t stride[DNN__AXES]) {
+    return at[0] * stride[0] + at[1] * stride[1] + at[2] * stride[2] + at[3] * stride[3];
+}
+
+static inline void dnn__dense_strides(size_t stride[DNN__AXES], const size_t count[DNN__AXES],
+                                      size_t ld) {
+    for (size_t a = DNN__AXES; a--; ld = dnn__size_mul(ld, count[a]))
+        stride[a] = ld;
+}
+
+/* Counts through the first `axes` coordinates like an odometer; false when it has gone round. */
+static inline bool dnn__advance(size_t at[DNN__AXES], const size_t count[DNN__AXES], size_t axes) {
+    while (axes--) {
+        if (++at[axes] < count[axes])
+            return true;
+        at[axes] = 0;
+    }
+    return false;
+}
+
+static inline char *dnn__tensor_at(const dnn__tensor *t, const size_t at[DNN__AXES],
+                                   size_t channel) {
+    return t->data +
+           (dnn__offset(at, t->stride) + channel * t->channel_stride) * dnn__type_bytes(t->type);
+}
+
+/* The place of a tap in the kernel, with the last axis fastest. */
+static inline size_t dnn__tap_index(const dnn__conv *c, const size_t tap[DNN__AXES]) {
+    return (tap[1] * c->axes[2].taps + tap[2]) * c->axes[3].taps + tap[3];
+}
+
+static inline size_t dnn__pixels(const dnn__conv *c) {
+    return c->axes[1].out * c->axes[2].out * c->axes[3].out;
+}
+
+/* ---- Checking geometry ----------------------------------------------------------------------- */
+
+/* Within this, no sum of a few lengths overflows. */
+#define DNN__LONGEST_AXIS ((size_t)(PTRDIFF_MAX / 8 < INT32_MAX ? PTRDIFF_MAX / 8 : INT32_MAX))
+
+static inline size_t dnn__magnitude(ptrdiff_t x) { return x < 0 ? 0 - (size_t)x : (size_t)x; }
+
+/* The distance from the first of `count` points to just past the last. */
+static inline size_t dnn__reach(size_t count, size_t step) {
+    return dnn__size_add(dnn__last_offset(count, step), 1);
+}
+
+static inline size_t dnn__gcd(size_t a, size_t b) {
+    for (size_t rest; b; a = b, b = rest)
+        rest = a % b;
+    return a;
+}
+
+static inline size_t dnn__rank(const dnn_conv_desc *desc) {
+    size_t rank = 0;
+    while (rank < 3 && desc->kernel[rank])
+        rank++;
+    return rank;
+}
+
+static inline dnn_status dnn__check_rank(const dnn_conv_desc *d) {
+    if (!d)
+        return DNN_ERR_NULL_DESC;
+    for (size_t i = dnn__rank(d); i < 3; i++)
+        if (!i || d->kernel[i] || d->in_size[i] || d->stride[i] || d->dilation[i] ||
+            d->pad_begin[i] || d->pad_end[i] || d->output_padding[i])
+            return DNN_ERR_KERNEL;
+    return DNN_OK;
+}
+
+/* All of axis i of desc that does not depend on the image or its padding. */
+static inline dnn_status dnn__describe_taps(dnn__axis *axis, const dnn_conv_desc *d, size_t i) {
+    size_t stride = dnn__or_default(d->stride[i], 1);
+    axis->taps = d->kernel[i], axis->dilation = dnn__or_default(d->dilation[i], 1);
+    axis->stride = d->transposed ? 1 : stride, axis->up = d->transposed ? stride : 1;
+    size_t longest =
+        dnn__max(dnn__reach(axis->taps, axis->dilation), dnn__max(stride, axis->dilation));
+    if (longest > DNN__LONGEST_AXIS)
+        return DNN_ERR_AXIS_LIMIT;
+    axis->dilation = axis->taps > 1 ? axis->dilation : 1;
+    size_t common = dnn__gcd(axis->dilation, axis->up);
+    axis->tap_step = axis->up / common, axis->tap_gap = axis->dilation / common;
+    return d->output_padding[i] && !d->transposed ? DNN_ERR_OUTPUT_PADDING : DNN_OK;
+}
+
+static inline dnn_status dnn__describe_extent(dnn__axis *axis, const dnn_conv_desc *d, size_t i) {
+    const size_t spread = dnn__reach(d->in_size[i], axis->up);
+    const size_t pads =
+        dnn__size_add(dnn__magnitude(d->pad_begin[i]), dnn__magnitude(d->pad_end[i]));
+    if (!d->in_size[i])
+        return DNN_ERR_IN_SIZE;
+    if (dnn__size_add(dnn__size_add(spread, pads), d->output_padding[i]) > DNN__LONGEST_AXIS)
+        return DNN_ERR_AXIS_LIMIT;
+    const ptrdiff_t overhang = (ptrdiff_t)((axis->taps - 1) * axis->dilation);
+    const ptrdiff_t widening = d->pad_begin[i] + d->pad_end[i] - overhang;
+    const ptrdiff_t places =
+        (ptrdiff_t)(spread + d->output_padding[i]) + (d->transposed ? -widening : widening);
+    axis->in = d->in_size[i],
+    axis->pad = d->transposed ? overhang - d->pad_begin[i] : d->pad_begin[i];
+    axis->out = places > 0 ? dnn__divide_up((size_t)places, axis->stride) : 0;
+    return axis->out ? DNN_OK : DNN_ERR_NO_OUTPUT;
+}
+
+/* With `hint`, an axis whose size is not given is taken to be a long one. */
+static inline dnn_status dnn__describe_axes(dnn__axis axes[DNN__AXES], const dnn_conv_desc *desc,
+                                            bool hint) {
+    const dnn__axis point = {1, 1, 1, 1, 1, 1, 0, 1, 1};
+    DNN__TRY(dnn__check_rank(desc));
+    const size_t first = DNN__AXES - dnn__rank(desc);
+    for (size_t a = 0; a < DNN__AXES; a++) {
+        dnn__axis *axis = &axes[a];
+        *axis = point;
+        if (a < first)
+            continue;
+        DNN__TRY(dnn__describe_taps(axis, desc, a - first));
+        if (hint && !desc->in_size[a - first])
+            axis->in = dnn__size_mul(64, axis->stride), axis->out = dnn__size_mul(64, axis->up);
+        else
+            DNN__TRY(dnn__describe_extent(axis, desc, a - first));
+    }
+    axes[0].in = axes[0].out = hint ? dnn__max(desc->batch, 1) : desc->batch;
+    return DNN_OK;
+}
+
+static inline dnn_status dnn__order_weights(dnn__conv *c, dnn_weight_order order) {
+    const size_t in = c->inputs, out = c->outputs, taps = c->taps, all = c->groups * out;
+    const dnn__filter pytorch = {NULL, out * in * taps, in * taps, taps, 1};
+    const dnn__filter pytorch_transposed = {NULL, in * out * taps, taps, out * taps, 1};
+    const dnn__filter tflite = {NULL, out * taps * in, taps * in, 1, in};
+    const dnn__filter tflite_depthwise = {NULL, out, 1, all, in * all};
+    switch (order) {
+    case DNN_WEIGHTS_PYTORCH: c->w = c->transposed ? pytorch_transposed : pytorch; break;
+    case DNN_WEIGHTS_TFLITE: c->w = tflite; break;
+    case DNN_WEIGHTS_TFLITE_DEPTHWISE: c->w = tflite_depthwise; break;
+    default: return DNN_ERR_WEIGHT_ORDER;
+    }
+    return DNN_OK;
+}
+
+/* The axes and the weights: all that packing needs. */
+static inline dnn_status dnn__describe_filter(dnn__conv *c, const dnn_conv_desc *desc, bool hint) {
+    memset(c, 0, sizeof *c);
+    DNN__TRY(dnn__describe_axes(c->axes, desc, hint));
+    if (desc->in_channels - 1 >= INT32_MAX || desc->out_channels - 1 >= INT32_MAX)
+        return DNN_ERR_CHANNELS;
+    c->groups = dnn__or_default(desc->groups, 1);
+    if (desc->in_channels % c->groups || desc->out_channels % c->groups)
+        return DNN_ERR_CHANNEL_GROUPS;
+    c->inputs = desc->in_channels / c->groups, c->outputs = desc->out_channels / c->groups;
+    c->taps = dnn__size_mul(dnn__size_mul(c->axes[1].taps, c->axes[2].taps), c->axes[3].taps);
+    if (!dnn__addressable(dnn__size_mul(dnn__size_mul(c->taps, c->inputs), desc->out_channels),
+                          sizeof(float)))
+        return DNN_ERR_OVERFLOW_WEIGHTS;
+    if ((unsigned)desc->x_format > DNN_CHANNELS_FIRST ||
+        (unsigned)desc->y_format > DNN_CHANNELS_FIRST)
+        return DNN_ERR_FORMAT;
+    c->channels_last = desc->x_format == DNN_CHANNELS_LAST && desc->y_format == DNN_CHANNELS_LAST;
+    c->transposed = desc->transposed, c->path = desc->path;
+    return dnn__order_weights(c, desc->weight_order);
+}
+
+/* False if the tensor would overflow the address space. */
+static inline bool dnn__describe_tensor(dnn__tensor *t, dnn_format format,
+                                        const size_t size[DNN__AXES], size_t channels, size_t ld) {
+    dnn__dense_strides(t->stride, size, format == DNN_CHANNELS_LAST ? ld : 1);
+    t->channel_stride = format == DNN_CHANNELS_LAST || channels == 1 ? 1 : t->stride[0];
+    t->stride[0] = dnn__size_mul(t->stride[0], format == DNN_CHANNELS_LAST ? 1 : ld);
+    return dnn__addressable(dnn__size_mul(dnn__max(size[0], 1), t->stride[0]),
+                            dnn__type_bytes(t->type));
+}
+
+static inline dnn_status dnn__describe_tensors(dnn__conv *c, const dnn_conv_desc *desc) {
+    const size_t ldx = dnn__or_default(desc->ldx, desc->in_channels),
+                 ldy = dnn__or_default(desc->ldy, desc->out_channels);
+    size_t in[DNN__AXES], out[DNN__AXES];
+    for (size_t a = 0; a < DNN__AXES; a++)
+        in[a] = c->axes[a].in, out[a] = c->axes[a].out;
+    if (ldx < desc->in_channels || ldy < desc->out_channels)
+        return ldx < desc->in_channels ? DNN_ERR_LDX : DNN_ERR_LDY;
+    if (!dnn__describe_tensor(&c->x, desc->x_format, in, desc->in_channels, ldx))
+        return DNN_ERR_OVERFLOW_X;
+    return dnn__describe_tensor(&c->y, desc->y_format, out, desc->out_channels, ldy)
+               ? DNN_OK
+               : DNN_ERR_OVERFLOW_Y;
+}
+
+/* ---- Regions ------------------------------------------------------------------------------------
+ *
+ * Along an axis the outputs fall into stretches that use the same taps, and a stretch from each
+ * axis makes a region. With 3 taps and a padding of 1, and then transposed with a stride of 2:
+ *
+ *     outputs   0  1  2  3  4  5        0  1  2  3  4  5  6
+ *     stretch   a  b  b  b  b  c        a  b  a  b  a  b  a
+ *     taps     12  -- 012 --  01        1 02  1 02  1 02  1
+ */
+typedef struct dnn__stretch {
+    size_t out, count; /* its outputs, which lie axis.up apart */
+    size_t tap, taps;  /* which lie axis.tap_step apart */
+    size_t in;         /* that the first tap of the first output reads */
+} dnn__stretch;
+
+static inline ptrdiff_t dnn__place(const dnn__axis *axis, size_t out, size_t tap) {
+    return (ptrdiff_t)(out * axis->stride + tap * axis->dilation) - axis->pad;
+}
+
+/* Most steps are 1, and a division takes as long as a small region does. */
+DNN__INLINE size_t dnn__steps_in(size_t length, size_t step) {
+    return DNN__LIKELY(step == 1) ? length : dnn__divide_up(length, step);
+}
+
+/* The stretch that starts at `out`, for outputs before `end` and taps from `tap` to `tap_end`. */
+static inline dnn__stretch dnn__stretch_from(const dnn__axis *axis, size_t out, size_t end,
+                                             size_t tap, size_t tap_end) {
+    dnn__stretch s = {out, dnn__steps_in(end - out, axis->up), 0, 0, 0};
+    ptrdiff_t in = dnn__place(axis, out, tap);
+    if (axis->up > 1) {
+        for (; tap < tap_end && in % (ptrdiff_t)axis->up; tap++)
+            in += (ptrdiff_t)axis->dilation;
+        in /= (ptrdiff_t)axis->up;
+    }
+    size_t taps = dnn__steps_in(tap_end - tap, axis->tap_step);
+    if (in < 0 && taps) { /* it ends when the last tap that is before the input enters it */
+        size_t before = dnn__min(taps, dnn__steps_in((size_t)-in, axis->tap_gap));
+        s.count = dnn__min(s.count,
+                           dnn__steps_in((size_t)-in - (before - 1) * axis->tap_gap, axis->stride));
+        in += (ptrdiff_t)(before * axis->tap_gap), tap += before * axis->tap_step, taps -= before;
+    }
+    if (taps && (size_t)in < axis->in) { /* or when the last that is inside leaves */
+        s.in = (size_t)in, s.tap = tap;
+        s.taps = dnn__min(taps, dnn__steps_in(axis->in - s.in, axis->tap_gap));
+        s.count = dnn__min(
+            s.count, dnn__steps_in(axis->in - s.in - (s.taps - 1) * axis->tap_gap, axis->stride));
+    }
+    return s;
+}
+
+/* for (dnn__regions r = dnn__regions_of(...); r.more; dnn__next_region(&r)) */
+typedef struct dnn__regions {
+    const dnn__axis *axes;
+    const dnn__box *outputs, *taps;
+    dnn__stretch along[DNN__AXES];
+    size_t phase[DNN__AXES];
+    bool more;
+} dnn__regions;
+
+/* Moves axis a to the stretch that starts `from` the box's first output, if that is in the box. */
+static inline bool dnn__enter_stretch(dnn__regions *r, size_t a, size_t from) {
+    const size_t first = r->outputs->first[a], count = r->outputs->count[a],
+                 tap = r->taps->first[a];
+    if (from < count)
+        r->along[a] = dnn__stretch_from(&r->axes[a], first + from, first + count, tap,
+                                        tap + r->taps->count[a]);
+    return from < count;
+}
+
+static inline dnn__regions dnn__regions_of(const dnn__axis *axes, const dnn__box *outputs,
+                                           const dnn__box *taps) {
+    dnn__regions r = {.axes = axes, .outputs = outputs, .taps = taps, .more = true};
+    for (size_t a = 0; a < DNN__AXES; a++)
+        dnn__enter_stretch(&r, a, 0);
+    return r;
+}
+
+static inline void dnn__next_region(dnn__regions *r) {
+    for (size_t a = DNN__W; a > 0; a--) {
+        const size_t up = r->axes[a].up;
+        if (dnn__enter_stretch(r, a,
+                               r->along[a].out + r->along[a].count * up - r->outputs->first[a]) ||
+            (++r->phase[a] < up && dnn__enter_stretch(r, a, r->phase[a])))
+            return;
+        r->phase[a] = 0;
+        dnn__enter_stretch(r, a, 0);
+    }
+    r->more = false;
+}
+
+/* ---- Lines ----------------------------------------------------------------------------------- */
+
+/* Two arrays to go through side by side, in lines along the last axis. */
+typedef struct dnn__walk {
+    size_t count[DNN__AXES], from[DNN__AXES], to[DNN__AXES]; /* the last two are strides */
+} dnn__walk;
+
+/* Joins axes, from `outermost` in, wherever one carries on from another in both arrays. */
+static inline void dnn__join_axes(dnn__walk *w, size_t outermost) {
+    for (size_t inner = DNN__W, a = DNN__W; a-- > outermost;) {
+        if (w->from[a] == w->count[inner] * w->from[inner] &&
+            w->to[a] == w->count[inner] * w->to[inner])
+            w->count[inner] *= w->count[a], w->count[a] = 1;
+        else if (w->count[a] > 1)
+            inner = a;
+    }
+}
+
+static inline void dnn__swap_sizes(size_t *a, size_t *b) {
+    size_t held = *a;
+    *a = *b, *b = held;
+}
+
+/* Lines along w are the best for the caches, but tiles want long ones. */
+static inline void dnn__lengthen_lines(dnn__walk *w) {
+    size_t best = DNN__W;
+    dnn__join_axes(w, 0);
+    for (size_t a = DNN__W; a-- && w->count[best] < 2 * dnn__mr(DNN__PANEL_VECTORS) - 2;)
+        best = w->count[a] > w->count[best] ? a : best;
+    dnn__swap_sizes(&w->count[best], &w->count[DNN__W]);
+    dnn__swap_sizes(&w->from[best], &w->from[DNN__W]);
+    dnn__swap_sizes(&w->to[best], &w->to[DNN__W]);
+}
+
+/* ---- A plan, and a task in it ---------------------------------------------------------------- */
+
+/* Pixels in 32-bit words, with their channels side by side. */
+typedef struct dnn__array {
+    float *data;
+    size_t stride[DNN__AXES];
+} dnn__array;
+
+/* The parts of one thread's scratch. */
+enum { DNN__INPUTS, DNN__WEIGHTS, DNN__SUMS, DNN__MIDDLE, DNN__EXTRA, DNN__PARTS };
+
+#define DNN__MOST_TERMS ((size_t)64)
+
+typedef struct dnn__conv_plan dnn__conv_plan;
+typedef struct dnn__conv_task dnn__conv_task;
+
+/* What the loops need to know about a path. */
+typedef struct dnn__conv_way {
+    void (*plan)(dnn__conv_plan *plan, size_t l2_words);
+    void (*measure)(const dnn__conv_plan *plan, size_t words[DNN__PARTS]); /* what it alone needs */
+    void (*prepare)(dnn__conv_task *task);                                 /* a block's inputs */
+    void (*multiply)(dnn__conv_task *task); /* them by a block of weights */
+} dnn__conv_way;
+
+struct dnn__conv_plan {
+    const dnn__conv *conv;
+    const dnn__conv_way *way;
+    dnn_conv_path path;
+    dnn__blob blob;
+    const char *packed;
+    size_t groups, columns, unit; /* output channels to share out, in multiples of the unit */
+    size_t side[DNN__AXES],
+        grain[DNN__AXES];           /* of a box of outputs, and what it is a multiple of */
+    size_t tap_side[DNN__AXES], kc; /* of a block of taps and input channels */
+    size_t nt, nc;                  /* output channels in a task, and in a block */
+    bool stage_x, stage_y;          /* the kernels cannot read x, or write y, where it lies */
+    bool fetch_weights, fetch_y;
+    size_t threads, boxes, start[DNN__PARTS + 1]; /* of each part of scratch, in words */
+    float *scratch;
+};
+
+struct dnn__conv_task {
+    const dnn__conv_plan *plan;
+    const dnn__conv *conv;
+    float *scratch;
+    dnn__box outputs;
+    size_t group, task_col, task_cols;
+    /* The current block. */
+    dnn__box taps, inputs;
+    size_t in_step[DNN__AXES]; /* between the inputs that x holds */
+    size_t channel, channels, col, cols;
+    bool first, last;   /* of the blocks of taps and input channels */
+    dnn__array x, sums; /* from the first of `inputs`, and from the first output and `col` */
+    const float *bias;  /* from `col`, for the kernels to add in the last block */
+    dnn__epilogue epilogue;
+    dnn__call call;
+    uintptr_t fetch_end;
+    const float *a_terms[DNN__MOST_TERMS], *b_terms[DNN__MOST_TERMS];
+};
+
+typedef void dnn__line_fn(dnn__conv_task *task, const float *a, float *c, size_t length);
+
+/* Everything about one type of weights. A program links only those it names. */
+struct dnn__conv_family {
+    const dnn__family *gemm;
+    dnn__pack_fn *pack;
+    dnn__pack_fn *widen; /* x and weights for dnn__lanewise */
+    dnn__line_fn *lanewise;
+    void (*expand)(float *to, size_t ld_to, const char *from, size_t panel, size_t rows);
+    void (*correct)(dnn__conv_task *task); /* sums for zero points */
+    const dnn__conv_way *winograd;
+    void (*transform)(const dnn__conv *c, const dnn__blob *blob, float *panel);
+};
+
+static inline float *dnn__scratch_part(const dnn__conv_task *task, size_t part) {
+    return task->scratch + task->plan->start[part];
+}
+
+static inline bool dnn__sums_ints(const dnn__conv *c) { return c->gemm.b.type == DNN_S8; }
+
+/* The steps that the micro-kernel takes over so many input channels. */
+static inline size_t dnn__steps_of(const dnn__conv *c, size_t channels) {
+    const dnn__method *method = c->gemm.method;
+    return method->k_group == 1 ? channels
+                                : dnn__round_up(channels, method->k_group) / method->per_word;
+}
+
+static inline bool dnn__one_block(const dnn__conv_plan *plan) {
+    return plan->kc == plan->conv->inputs && dnn__volume(plan->tap_side) == plan->conv->taps;
+}
+
+/* ---- Staging inputs -------------------------------------------------------------------------- */
+
+/* A single tap with a stride reads only some inputs, and only those need staging. */
+static inline size_t dnn__input_step(const dnn__conv_plan *plan, size_t a) {
+    const dnn__conv *c = plan->conv;
+    return plan->tap_side[a] > 1 || (a == DNN__W && c->x.channel_stride != 1) ? 1
+                                                                              : c->axes[a].stride;
+}
+
+/* The most pixels that one block reads. */
+static inline size_t dnn__input_pixels(const dnn__conv_plan *plan) {
+    size_t count[DNN__AXES];
+    for (size_t a = 0; a < DNN__AXES; a++) {
+        const dnn__axis *axis = &plan->conv->axes[a];
+        size_t reach =
+            (plan->side[a] - 1) * axis->stride + (plan->tap_side[a] - 1) * axis->dilation + 1;
+        count[a] = dnn__steps_in(dnn__min(dnn__steps_in(reach, axis->up), axis->in),
+                                 dnn__input_step(plan, a));
+    }
+    return dnn__volume(count);
+}
+
+static inline void dnn__find_inputs(dnn__conv_task *task) {
+    const dnn__box *out = &task->outputs, *taps = &task->taps;
+    for (size_t a = 0; a < DNN__AXES; a++) {
+        const dnn__axis *axis = &task->conv->axes[a];
+        const size_t step = task->in_step[a] = dnn__input_step(task->plan, a);
+        ptrdiff_t low = dnn__place(axis, out->first[a], taps->first[a]);
+        ptrdiff_t high = dnn__place(axis, out->first[a] + out->count[a] - 1,
+                                    taps->first[a] + taps->count[a] - 1);
+        low += low < 0 ? (ptrdiff_t)dnn__round_up((size_t)-low, step) : 0;
+        size_t first = dnn__steps_in((size_t)low, axis->up);
+        size_t end = high < 0 ? 0 : dnn__min(dnn__steps_in((size_t)high + 1, axis->up), axis->in);
+        task->inputs.first[a] = first < end ? first : 0;
+        task->inputs.count[a] = first < end ? dnn__steps_in(end - first, step) : 0;
+    }
+}
+
+/* Points task->x at some channels of the block's inputs: where they lie or, if the plan says so,
+ * converted into `to` with `ld` words for each pixel. */
+static inline void dnn__take_inputs(dnn__conv_task *task, size_t channel, size_t channels,
+                                    dnn__pack_fn *convert, float *to, size_t ld) {
+    const dnn__tensor *x = &task->conv->x;
+    const char *first = dnn__tensor_at(x, task->inputs.first, channel);
+    dnn__operand source = task->conv->gemm.a;
+    dnn__walk walk;
+    for (size_t a = 0; a < DNN__AXES; a++) {
+        walk.count[a] = task->inputs.count[a], walk.from[a] = x->stride[a] * task->in_step[a];
+        task->x.stride[a] = walk.from[a] * source.bytes / sizeof(float);
+    }
+    task->x.data = task->plan->stage_x ? to : (float *)dnn__words(first);
+    if (!task->plan->stage_x || !dnn__volume(walk.count))
+        return;
+    dnn__dense_strides(task->x.stride, walk.count, ld);
+    memcpy(walk.to, task->x.stride, sizeof walk.to);
+    dnn__join_axes(&walk, 0);
+    source.row_stride = walk.from[DNN__W], source.col_stride = x->channel_stride;
+    size_t at[DNN__AXES] = {0};
+    do {
+        const dnn__part line = {
+            &source, first + dnn__offset(at, walk.from) * source.bytes, 0, 0, walk.count[DNN__W],
+            channels};
+        convert(to + dnn__offset(at, walk.to), ld, &line);
+    } while (dnn__advance(at, walk.count, DNN__W));
+}
+
+/* method->pack_a for dot products on a few channels, which are quicker to move one at a time. */
+static inline void dnn__pack_few_channels(float *to, size_t ld, const dnn__part *part) {
+    const dnn_type type = part->x->type;
+    const size_t rows = part->rows, step = part->x->row_stride * part->x->bytes;
+    const int sign = type == DNN_S8 ? 128 : 0, flip = type == DNN__INT_A ? 0 : 128;
+    memset(to, 0, rows * ld * sizeof(float));
+    for (size_t j = 0; j < part->cols; j++) {
+        const unsigned char *from = (const unsigned char *)dnn__part_at(part, 0, j);
+        for (size_t i = 0; type == DNN_BF16 && i < rows; i++)
+            memcpy((char *)(to + i * ld) + 2 * j, from + i * step, 2);
+        for (size_t i = 0; type != DNN_BF16 && i < rows; i++) {
+            const int16_t wide = (int16_t)((from[i * step] ^ sign) - sign);
+            if (DNN__INT_GROUP == 2)
+                memcpy((char *)(to + i * ld) + 2 * j, &wide, 2);
+            else
+                ((unsigned char *)(to + i * ld))[j] = (unsigned char)(from[i * step] ^ flip);
+        }
+    }
+}
+
+/* The words for each staged pixel. Runs of taps need them dense. */
+static inline size_t dnn__staged_ld(const dnn__conv_plan *plan, size_t channels) {
+    size_t steps = dnn__steps_of(plan->conv, channels);
+    return plan->path == DNN_CONV_FEW_INPUTS ? steps : dnn__packed_lda(steps);
+}
+
+/* The block's inputs as the micro-kernel wants them. */
+static inline void dnn__prepare_words(dnn__conv_task *task) {
+    const dnn__method *method = task->conv->gemm.method;
+    bool few = method->k_group > 1 && task->channels < 8;
+    dnn__take_inputs(task, task->group * task->conv->inputs + task->channel, task->channels,
+                     few ? dnn__pack_few_channels : method->pack_a,
+                     dnn__scratch_part(task, DNN__INPUTS),
+                     dnn__staged_ld(task->plan, task->channels));
+}
+
+/* ---- From regions to lines ------------------------------------------------------------------- */
+
+/* What the terms of a block read. Each tap from the block's first on moves A by a_tap words, on top
+ * of moving to another pixel, and B by b_tap. */
+typedef struct dnn__sources {
+    dnn__array a;
+    size_t a_tap;
+    const float *b;
+    size_t b_tap;
+    size_t k;        /* steps for one tap */
+    bool whole_rows; /* the taps along w make one term */
+} dnn__sources;
+
+static inline bool dnn__has_taps(const dnn__regions *r) {
+    return r->along[1].taps && r->along[2].taps && r->along[3].taps;
+}
+
+/* Fills in task->call for the first pixel of a region that has taps. */
+static inline void dnn__list_terms(dnn__conv_task *task, const dnn__regions *r,
+                                   const dnn__sources *from) {
+    const dnn__conv *c = task->conv;
+    size_t in[DNN__AXES], tap[DNN__AXES], count[DNN__AXES], a_step[DNN__AXES], b_step[DNN__AXES];
+    for (size_t a = DNN__AXES, apart = 1; a--; apart *= c->axes[a].taps) {
+        in[a] = dnn__steps_in(r->along[a].in - task->inputs.first[a], task->in_step[a]);
+        tap[a] = r->along[a].tap - task->taps.first[a], count[a] = r->along[a].taps;
+        a_step[a] =
+            c->axes[a].tap_gap * from->a.stride[a] + c->axes[a].tap_step * apart * from->a_tap;
+        b_step[a] = c->axes[a].tap_step * apart * from->b_tap;
+    }
+    const float *a =
+        from->a.data + dnn__offset(in, from->a.stride) + dnn__tap_index(c, tap) * from->a_tap;
+    const float *b = from->b + dnn__tap_index(c, tap) * from->b_tap;
+    size_t at[DNN__AXES] = {0}, terms = 0;
+    do {
+        task->a_terms[terms] = a + dnn__offset(at, a_step);
+        task->b_terms[terms++] = b + dnn__offset(at, b_step);
+    } while (dnn__advance(at, count, from->whole_rows ? DNN__W : DNN__AXES));
+    task->call.terms = terms, task->call.grid.k = from->k * (from->whole_rows ? count[DNN__W] : 1);
+    if (from->whole_rows && task->plan->path != DNN_CONV_FEW_INPUTS) /* a step is a tap */
+        task->call.grid.a_step = a_step[DNN__W], task->call.grid.ldb = b_step[DNN__W];
+}
+
+/* Runs `line` along each line of a region, with task->call describing its terms and strides. */
+static inline void dnn__run_region(dnn__conv_task *task, const dnn__regions *r,
+                                   const dnn__sources *from, dnn__line_fn *line) {
+    const bool reads = dnn__has_taps(r);
+    float *c = task->sums.data;
+    dnn__walk walk;
+    for (size_t a = 0; a < DNN__AXES; a++) {
+        const dnn__axis *axis = &task->conv->axes[a];
+        walk.count[a] = r->along[a].count, walk.to[a] = axis->up * task->sums.stride[a];
+        walk.from[a] =
+            reads ? dnn__steps_in(axis->stride, task->in_step[a]) * from->a.stride[a] : 0;
+        c += (r->along[a].out - task->outputs.first[a]) * task->sums.stride[a];
+    }
+    if (reads)
+        dnn__list_terms(task, r, from);
+    else /* one empty term, so that the sums still start and the bias is still added */
+        task->a_terms[0] = c, task->b_terms[0] = from->b, task->call.terms = 1,
+        task->call.grid.k = 0;
+    dnn__lengthen_lines(&walk);
+    task->call.grid.lda = walk.from[DNN__W], task->call.grid.ldc = walk.to[DNN__W];
+    size_t at[DNN__AXES] = {0};
+    do
+        line(task, task->a_terms[0] + dnn__offset(at, walk.from), c + dnn__offset(at, walk.to),
+             walk.count[DNN__W]);
+    while (dnn__advance(at, walk.count, DNN__W));
+}
+
+static inline void dnn__run_regions(dnn__conv_task *task, const dnn__sources *from,
+                                    dnn__line_fn *line) {
+    dnn__regions r = dnn__regions_of(task->conv->axes, &task->outputs, &task->taps);
+    for (; r.more; dnn__next_region(&r))
+        if (dnn__has_taps(&r) || task->first || task->bias)
+            dnn__run_region(task, &r, from, line);
+}
+
+/* ---- Weights for the micro-kernel ------------------------------------------------------------ */
+
+/* Where the block's first input channel lies in a segment of the panel that holds column `col`. */
+static inline const char *dnn__weights_at(const dnn__conv_task *task, size_t segment,
+                                          size_t channel, size_t col) {
+    const dnn__blob *blob = &task->plan->blob;
+    return task->plan->packed + dnn__segment_offset(blob, task->group, segment) +
+           dnn__packed_offset(&blob->header, dnn__column_of(&blob->header), channel, col);
+}
+
+/* 16-bit rows of a panel become f32 ones. */
+DNN__INLINE void dnn__expand_rows(dnn_type type, float *to, size_t ld_to, const char *from,
+                                  size_t panel, size_t rows) {
+    for (size_t p = 0; p < rows; p++, to += ld_to) {
+        const char *row = from + 2 * panel * (type == DNN_BF16 ? p - p % 2 : p);
+        DNN__ROLLED
+        for (size_t j = 0; j < panel; j += dnn__lanes())
+            dnn__vf_store(to + j, type == DNN_F16
+                                      ? dnn__vf_load_f16(row + 2 * j, dnn__lanes())
+                                      : dnn__vf_from_bf16_pair(
+                                            dnn__vi_load(row + 4 * j, dnn__lanes()), p % 2));
+    }
+}
+
+static inline size_t dnn__expanded_ld(const dnn__conv_plan *plan) {
+    return dnn__round_up(plan->blob.header.panel, dnn__lanes());
+}
+
+/* The block's weights in some segments and, from the start of a panel, some columns: where they
+ * lie, or widened into scratch. Sets the strides of task->call, and gives that of a segment. */
+static inline dnn__sources dnn__take_weights(dnn__conv_task *task, size_t segment, size_t segments,
+                                             size_t col, size_t cols) {
+    const dnn__conv_plan *plan = task->plan;
+    const dnn__conv *c = task->conv;
+    const size_t panel = plan->blob.header.panel, segment_bytes = dnn__segment_bytes(&plan->blob);
+    dnn__grid *grid = &task->call.grid;
+    dnn__sources from = {.a = task->x, .k = dnn__steps_of(c, task->channels)};
+    if (!c->gemm.method->expands_b) {
+        from.b = dnn__words(dnn__weights_at(task, segment, task->channel, col));
+        from.b_tap = segment_bytes / sizeof(float);
+        grid->ldb = panel * c->gemm.method->per_word * c->gemm.b.bytes / sizeof(float);
+        grid->panel_stride = (size_t)plan->blob.header.panel_bytes / sizeof(float);
+        return from;
+    }
+    float *to = dnn__scratch_part(task, DNN__WEIGHTS);
+    grid->ldb = dnn__expanded_ld(plan);
+    from.b = to, from.b_tap = from.k * grid->ldb, grid->panel_stride = segments * from.b_tap;
+    for (size_t j = 0; j < cols; j += panel) {
+        const char *source = dnn__weights_at(task, segment, task->channel, col + j);
+        for (size_t s = 0; s < segments; s++, to += from.b_tap)
+            c->family->expand(to, grid->ldb, source + s * segment_bytes, panel, from.k);
+    }
+    return from;
+}
+
+/* Has the kernels fetch a run of memory, evenly over about so many tiles of so many steps. */
+static inline void dnn__fetch_during(dnn__conv_task *task, uintptr_t start, size_t bytes,
+                                     size_t tiles, size_t steps) {
+    dnn__prefetch *ahead = &task->call.ahead;
+    size_t rounds = dnn__max(1, tiles * (steps / DNN__K_UNROLL));
+    ahead->address = start, ahead->gap = bytes / DNN__STREAMS;
+    ahead->step = dnn__min(dnn__divide_up(ahead->gap, rounds), DNN__LINE_BYTES);
+    task->fetch_end = start + ahead->gap;
+}
+
+/* C = sums + the terms + bias, for a line of pixels. The sums are NULL, or have rows ld_sums apart.
+ */
+DNN__INLINE void dnn__multiply_line(dnn__conv_task *task, const float *a, float *c, size_t length,
+                                    size_t cols, const float *sums) {
+    const dnn__method *method = task->conv->gemm.method;
+    const size_t nr = dnn__nr(),
+                 vectors = dnn__min(DNN__PANEL_VECTORS, dnn__divide_up(cols, dnn__lanes()));
+    const size_t most = dnn__method_mr(method, vectors);
+    dnn__call *call = &task->call;
+    dnn__grid *grid = &call->grid;
+    cols = method->kind == DNN__DOT_INT ? dnn__round_up(cols, dnn__lanes()) : cols;
+    grid->k_fast = grid->k - grid->k % DNN__K_UNROLL;
+    for (size_t i = 0, height; i < length; i += height) {
+        height = dnn__next_height(length - i, most);
+        call->a = a + i * grid->lda;
+        for (size_t j = 0; j < cols; j += nr) {
+            const size_t width = dnn__min(nr, cols - j);
+            grid->last_lanes = (width - 1) % dnn__lanes() + 1;
+            call->b = task->b_terms[0] + j / nr * grid->panel_stride,
+            call->c = c + i * grid->ldc + j;
+            call->sums = sums ? sums + i * call->ld_sums + j : NULL;
+            call->bias = task->bias ? task->bias + j : NULL;
+            call->ahead_of_term = call->ahead.step * (grid->k / DNN__K_UNROLL);
+            if (!DNN__SAVE_FLASH && task->plan->fetch_y)
+                dnn__prefetch_tile(c, sizeof(float), grid->ldc, j + nr < cols ? i : i + height,
+                                   j + nr < cols ? j + nr : 0, height);
+            dnn__multiply_tile(method->kernels, call, height, width);
+            if ((call->ahead.address += call->terms * call->ahead_of_term) >= task->fetch_end)
+                call->ahead.step = 0;
+        }
+    }
+}
+
+/* ---- The general path, and few inputs --------------------------------------------------------
+ *
+ * A row of A is a pixel's channels, read in place, and each tap is one term of the micro-kernel's
+ * sum. With few channels a term would be too short; but the pixels under one row of the kernel are
+ * adjacent, so there a whole row is one term. */
+
+static inline void dnn__tiled_line(dnn__conv_task *task, const float *a, float *c, size_t length) {
+    task->call.ld_sums = task->call.grid.ldc;
+    dnn__multiply_line(task, a, c, length, task->cols, task->first ? NULL : c);
+}
+
+/* The next block of weights is further along the task, or down K, or the next task's first. */
+static inline void dnn__fetch_next_weights(dnn__conv_task *task) {
+    const dnn__conv_plan *plan = task->plan;
+    const size_t taps = dnn__volume(task->taps.count), task_end = task->task_col + task->task_cols;
+    size_t tap = dnn__tap_index(task->conv, task->taps.first), channel = task->channel;
+    size_t col = task->col + task->cols;
+    if (col == task_end) {
+        channel = (channel + task->channels) % task->conv->inputs;
+        tap = (tap + (channel ? 0 : taps)) % task->conv->taps;
+        col = task->task_col;
+    }
+    size_t panels = dnn__divide_up(plan->nc, dnn__nr());
+    size_t bytes = panels * dnn__volume(plan->tap_side) * plan->kc * plan->blob.header.panel *
+                   task->conv->gemm.b.bytes;
+    size_t tiles = dnn__volume(task->outputs.count) / dnn__mr(DNN__PANEL_VECTORS) * panels * 3 / 4;
+    for (size_t a = 1; a < DNN__AXES; a++)
+        tiles = dnn__steps_in(tiles, task->conv->axes[a].up);
+    dnn__fetch_during(task, (uintptr_t)dnn__weights_at(task, tap, channel, col), bytes, tiles,
+                      taps * dnn__steps_of(task->conv, task->channels));
+}
+
+static inline void dnn__multiply_tiled(dnn__conv_task *task) {
+    dnn__sources from = dnn__take_weights(task, dnn__tap_index(task->conv, task->taps.first),
+                                          dnn__volume(task->taps.count), task->col, task->cols);
+    from.whole_rows = task->plan->path == DNN_CONV_FEW_INPUTS;
+    if (!DNN__SAVE_FLASH && task->plan->fetch_weights)
+        dnn__fetch_next_weights(task);
+    dnn__run_regions(task, &from, dnn__tiled_line);
+}
+
+/* ---- Lane by lane -------------------------------------------------------------------------------
+ *
+ * Where a channel meets only its own weights, nothing is broadcast: each lane is a channel, and the
+ * tile is one vector of a few pixels. Three adjacent taps slide, so that they share their loads. */
+
+typedef struct dnn__lane_tile {
+    bool ints;
+    size_t slide; /* the stride, if three taps slide; or else 0 */
+    size_t rows;
+    size_t count; /* of lanes; the others are literals */
+} dnn__lane_tile;
+
+/* Integers travel as the bits of floats, so that one kernel serves both. */
+DNN__INLINE dnn__vf dnn__lane_fma(bool ints, dnn__vf a, dnn__vf b, dnn__vf sum) {
+    if (!ints)
+        return dnn__vf_accumulate(a, b, sum);
+    return dnn__vf_from_bits(
+        dnn__vi_add(dnn__vi_mul(dnn__vi_bits(a), dnn__vi_bits(b)), dnn__vi_bits(sum)));
+}
+
+DNN__INLINE void dnn__lane_taps(dnn__lane_tile t, dnn__vf *const *sums, const dnn__grid *grid,
+                                const float *a, const float *b) {
+    const size_t lda = grid->lda, a_step = grid->a_step, ldb = grid->ldb;
+    DNN__ROLLED
+    for (size_t p = 0; p < grid->k; p++) {
+        dnn__vf w = dnn__vf_load_first(b + p * ldb, t.count);
+        DNN__UNROLL
+        for (size_t i = 0; i < t.rows; i++)
+            *sums[i] = dnn__lane_fma(t.ints, dnn__vf_load_first(a + p * a_step + i * lda, t.count),
+                                     w, *sums[i]);
+    }
+}
+
+DNN__INLINE void dnn__lane_slide(dnn__lane_tile t, dnn__vf *const *sums, const dnn__grid *grid,
+                                 const float *a, const float *b) {
+    const size_t a_step = grid->a_step, ldb = grid->ldb;
+    dnn__vf w0 = dnn__vf_load(b), w1 = dnn__vf_load(b + ldb), w2 = dnn__vf_load(b + 2 * ldb);
+    dnn__vf *const w[] = {&w0, &w1, &w2};
+    DNN__UNROLL
+    for (size_t pixel = 0; pixel < (t.rows - 1) * t.slide + 3; pixel++) {
+        dnn__vf x = dnn__vf_load(a);
+        a = dnn__own_register(a + a_step, a_step);
+        DNN__UNROLL
+        for (size_t tap = 0; tap < 3; tap++) {
+            size_t i = (pixel - tap) / t.slide;
+            if (pixel >= tap && (pixel - tap) % t.slide == 0 && i < t.rows)
+                *sums[i] = dnn__vf_accumulate(x, *w[tap], *sums[i]);
+        }
+    }
+}
+
+/* The tile at column j, whose first term lies `from` words past the region's. */
+DNN__INLINE void dnn__lane_kernel(dnn__lane_tile t, const dnn__conv_task *task, size_t from,
+                                  float *c, size_t j) {
+    DNN__8_VECTORS(dnn__vf, sums);
+    const dnn__tile tile = dnn__tile_of(t.rows, 1, t.count, sums);
+    const dnn__call *call = &task->call;
+    if (task->first)
+        dnn__tile_zero(tile);
+    else
+        dnn__tile_load(tile, c + j, call->grid.ldc);
+    DNN__ROLLED
+    for (size_t term = 0; term < call->terms; term++) {
+        const float *a = task->a_terms[term] + from + j, *b = task->b_terms[term] + j;
+        if (t.slide)
+            dnn__lane_slide(t, sums, &call->grid, a, b);
+        else
+            dnn__lane_taps(t, sums, &call->grid, a, b);
+    }
+    if (!t.ints && task->bias)
+        dnn__tile_add(tile, 1, task->bias + j, 0);
+    dnn__tile_store(tile, c + j, call->grid.ldc);
+}
+
+/* Pixels from *i on, t.rows at a time while that many are left, in columns [col, end). */
+DNN__INLINE void dnn__lane_rows(dnn__lane_tile t, const dnn__conv_task *task, const float *a,
+                                float *c, size_t *i, size_t length, size_t col, size_t end) {
+    const dnn__grid *grid = &task->call.grid;
+    DNN__ROLLED
+    for (; *i + t.rows <= length; *i += t.rows) {
+        size_t from = (size_t)(a - task->a_terms[0]) + *i * grid->lda;
+        DNN__ROLLED
+        for (size_t j = col; j < end; j += dnn__lanes())
+            dnn__lane_kernel(t, task, from, c + *i * grid->ldc, j);
+    }
+}
+
+DNN__INLINE void dnn__lane_columns(dnn__lane_tile t, const dnn__conv_task *task, const float *a,
+                                   float *c, size_t length, size_t col, size_t end) {
+    size_t i = 0;
+    DNN__UNROLL
+    for (size_t halvings = 0; halvings < 4; halvings++) {
+        t.rows = (size_t)8 >> halvings;
+        if (t.slide || halvings % 2)
+            dnn__lane_rows(t, task, a, c, &i, length, col, end);
+    }
+}
+
+DNN__INLINE void dnn__lanewise(bool ints, const dnn__conv_task *task, const float *a, float *c,
+                               size_t length) {
+    const dnn__grid *grid = &task->call.grid;
+    const size_t cols = task->cols, full = cols - cols % dnn__lanes();
+    const bool three = !ints && !DNN__SAVE_FLASH && grid->k == 3;
+    const dnn__lane_tile plain = {ints, 0, 0, dnn__lanes()}, edge = {ints, 0, 0, cols - full};
+    const dnn__lane_tile by_1 = {false, 1, 0, dnn__lanes()}, by_2 = {false, 2, 0, dnn__lanes()};
+    if (full && three && (grid->lda == grid->a_step || length == 1))
+        dnn__lane_columns(by_1, task, a, c, length, 0, full);
+    else if (full && three && grid->lda == 2 * grid->a_step)
+        dnn__lane_columns(by_2, task, a, c, length, 0, full);
+    else if (full)
+        dnn__lane_columns(plain, task, a, c, length, 0, full);
+    if (dnn__lanes() > 1 && full < cols)
+        dnn__lane_columns(edge, task, a, c, length, full, cols);
+}
+
+static inline void dnn__lanewise_floats(dnn__conv_task *task, const float *a, float *c,
+                                        size_t length) {
+    dnn__lanewise(false, task, a, c, length);
+}
+
+static inline void dnn__lanewise_ints(dnn__conv_task *task, const float *a, float *c,
+                                      size_t length) {
+    dnn__lanewise(true, task, a, c, length);
+}
+
+/* ---- Depthwise, and narrow groups ---------------------------------------------------------------
+ *
+ * The columns are the output channels of all groups. Where a group has several channels, input p
+ * of every group is first spread into plane p, once for each output of the group:
+ *
+ *     a pixel of x    a0 a1 b0 b1     ->     a0 a0 b0 b0   a1 a1 b1 b1
+ */
+static inline bool dnn__spreads(const dnn__conv *c) { return c->inputs > 1 || c->outputs > 1; }
+
+/* One plane of one pixel, in whole groups. */
+DNN__INLINE void dnn__spread_plane(float *to, const float *from, size_t groups, size_t inputs,
+                                   size_t outputs) {
+    DNN__ROLLED
+    for (; groups; groups--, from += inputs, to += outputs) {
+        for (size_t o = 0; o < outputs; o++)
+            memcpy(to + o, from, sizeof *to);
+    }
+}
+
+static inline void dnn__spread_pixel(float *to, size_t plane, const float *from, size_t inputs,
+                                     size_t outputs, size_t skipped, size_t cols) {
+    const size_t head = dnn__min(outputs - skipped, cols), groups = (cols - head) / outputs;
+    const size_t tail = cols - head - groups * outputs;
+    for (size_t p = 0; p < inputs; p++, to += plane, from++) {
+        dnn__spread_plane(to, from, 1, 0, head);
+        switch (DNN__SAVE_FLASH ? 0 : outputs) { /* a literal count becomes one store */
+        case 2: dnn__spread_plane(to + head, from + inputs, groups, inputs, 2); break;
+        case 4: dnn__spread_plane(to + head, from + inputs, groups, inputs, 4); break;
+        case 8: dnn__spread_plane(to + head, from + inputs, groups, inputs, 8); break;
+        default: dnn__spread_plane(to + head, from + inputs, groups, inputs, outputs); break;
+        }
+        if (tail)
+            dnn__spread_plane(to + cols - tail, from + (groups + 1) * inputs, 1, 0, tail);
+    }
+}
+
+static inline void dnn__spread_inputs(dnn__conv_task *task) {
+    const dnn__conv *c = task->conv;
+    const size_t plane = dnn__round_up(task->cols, dnn__lanes());
+    dnn__array planes = {.data = dnn__scratch_part(task, DNN__MIDDLE)};
+    size_t at[DNN__AXES] = {0};
+    dnn__dense_strides(planes.stride, task->inputs.count, c->inputs * plane);
+    for (bool more = dnn__volume(task->inputs.count) != 0; more;
+         more = dnn__advance(at, task->inputs.count, DNN__AXES))
+        dnn__spread_pixel(planes.data + dnn__offset(at, planes.stride), plane,
+                          task->x.data + dnn__offset(at, task->x.stride), c->inputs, c->outputs,
+                          task->col % c->outputs, task->cols);
+    task->x = planes;
+}
+
+/* Takes zero points, one for all columns or one for each, off rows of widened integers. */
+static inline void dnn__centre(float *rows, size_t count, size_t ld, size_t cols, int32_t zero,
+                               const int32_t *zeros) {
+    for (size_t i = 0; i < count && (zero || zeros); i++, rows += ld) {
+        for (size_t j = 0; j < cols; j += dnn__lanes()) {
+            size_t lanes = dnn__min(dnn__lanes(), cols - j);
+            dnn__vi z = zeros ? dnn__vi_load(zeros + j, lanes) : dnn__vi_set(zero);
+            dnn__vi_store(rows + j, dnn__vi_sub(dnn__vi_load(rows + j, lanes), z), lanes);
+        }
+    }
+}
+
+static inline void dnn__prepare_depthwise(dnn__conv_task *task) {
+    const dnn__conv *c = task->conv;
+    const size_t group = task->col / c->outputs;
+    const size_t channels =
+        (dnn__divide_up(task->col + task->cols, c->outputs) - group) * c->inputs;
+    const size_t ld = dnn__round_up(channels, dnn__lanes());
+    dnn__take_inputs(task, group * c->inputs, channels, c->family->widen,
+                     dnn__scratch_part(task, DNN__INPUTS), ld);
+    if (dnn__sums_ints(c))
+        dnn__centre(task->x.data, dnn__volume(task->inputs.count), ld, channels,
+                    c->gemm.quant->a_zero_point, NULL);
+    if (dnn__spreads(c))
+        dnn__spread_inputs(task);
+}
+
+/* The weights are a plain array, with a row for each tap and input. */
+static inline void dnn__multiply_depthwise(dnn__conv_task *task) {
+    const dnn__conv *c = task->conv;
+    const size_t plane = dnn__round_up(task->cols, dnn__lanes());
+    dnn__operand weights = c->gemm.b;
+    weights.row_stride = task->plan->columns, weights.col_stride = 1;
+    const dnn__part block = {&weights,
+                             task->plan->packed + sizeof(dnn__blob),
+                             dnn__tap_index(c, task->taps.first) * c->inputs,
+                             task->col,
+                             dnn__volume(task->taps.count) * c->inputs,
+                             task->cols};
+    dnn__sources from = {.a = task->x, .k = c->inputs, .whole_rows = c->inputs == 1};
+    dnn__grid *grid = &task->call.grid;
+    grid->a_step = plane, grid->ldb = weights.row_stride;
+    if (weights.type == DNN_F32) {
+        from.b = dnn__words(dnn__part_at(&block, 0, 0));
+    } else {
+        float *wide = dnn__scratch_part(task, DNN__WEIGHTS);
+        const dnn_quant *quant = c->gemm.quant;
+        c->family->widen(wide, plane, &block);
+        if (dnn__sums_ints(c))
+            dnn__centre(wide, block.rows, plane, block.cols, quant->b_zero_point,
+                        quant->b_zero_points ? quant->b_zero_points + task->col : NULL);
+        from.b = wide, grid->ldb = plane;
+    }
+    from.b_tap = c->inputs * grid->ldb;
+    dnn__run_regions(task, &from, c->family->lanewise);
+}
+
+/* ---- Few outputs --------------------------------------------------------------------------------
+ *
+ * Three output channels would fill three lanes. So here the columns are every tap's outputs: a GEMM
+ * finds what each input pixel gives through each tap, and each output then adds up its gifts. */
+
+/* The columns that cover so many taps from any start, in whole panels. */
+static inline size_t dnn__gift_columns(const dnn__conv_plan *plan) {
+    size_t cols = dnn__volume(plan->tap_side) * plan->conv->outputs;
+    return dnn__min(cols + dnn__nr() - 1, (size_t)plan->blob.header.n);
+}
+
+static inline void dnn__find_gifts(dnn__conv_task *task, const dnn__array *gifts, size_t col,
+                                   size_t cols) {
+    const float *bias = task->bias;
+    dnn__call *call = &task->call;
+    dnn__walk walk;
+    memcpy(walk.count, task->inputs.count, sizeof walk.count);
+    memcpy(walk.from, task->x.stride, sizeof walk.from);
+    memcpy(walk.to, gifts->stride, sizeof walk.to);
+    dnn__lengthen_lines(&walk);
+    const dnn__sources from = dnn__take_weights(task, 0, 1, col, cols);
+    task->b_terms[0] = from.b, task->bias = NULL, call->terms = 1;
+    call->grid.k = from.k, call->grid.a_step = 1, call->grid.lda = walk.from[DNN__W];
+    call->ld_sums = call->grid.ldc = walk.to[DNN__W];
+    size_t at[DNN__AXES] = {0};
+    do {
+        float *to = gifts->data + dnn__offset(at, walk.to);
+        dnn__multiply_line(task, task->x.data + dnn__offset(at, walk.from), to, walk.count[DNN__W],
+                           dnn__round_up(cols, dnn__lanes()), task->channel ? to : NULL);
+    } while (dnn__advance(at, walk.count, DNN__W));
+    task->bias = bias;
+}
+
+static inline void dnn__multiply_few_outputs(dnn__conv_task *task) {
+    const dnn__conv *c = task->conv;
+    const size_t first = dnn__tap_index(c, task->taps.first) * c->outputs,
+                 skipped = first % dnn__nr();
+    const size_t cols = skipped + dnn__volume(task->taps.count) * c->outputs;
+    float ones[16];
+    dnn__sources gifts = {.a_tap = c->outputs, .b = ones, .k = 1, .whole_rows = true};
+    gifts.a.data = dnn__scratch_part(task, DNN__MIDDLE);
+    dnn__dense_strides(gifts.a.stride, task->inputs.count, dnn__round_up(cols, dnn__lanes()));
+    if (dnn__volume(task->inputs.count))
+        dnn__find_gifts(task, &gifts.a, first - skipped, cols);
+    /* Gifts are added only when whole, so that blocks of channels do not change the order. */
+    if (task->channel + task->channels < c->inputs) {
+        gifts.k = 0;
+        if (!task->first)
+            return;
+    }
+    const int32_t one = dnn__sums_ints(c) ? 1 : 0x3F800000;
+    for (size_t j = 0; j < c->outputs; j++)
+        memcpy(ones + j, &one, sizeof one);
+    gifts.a.data += skipped;
+    dnn__run_regions(task, &gifts, c->family->lanewise);
+}
+
+/* ---- Zero points --------------------------------------------------------------------------------
+ *
+ * As in GEMM, but over the taps that a region has: padding is x's zero point, and adds nothing. */
+
+/* -za * sum(b - zb) over a region's taps, into scratch. The blob has the sums of each tap. */
+static inline void dnn__region_offsets(const dnn__conv_task *task, const dnn__regions *r,
+                                       float *offsets) {
+    const dnn__conv *c = task->conv;
+    const dnn_quant *quant = c->gemm.quant;
+    const char *sums = task->plan->packed + dnn__sums_offset(&task->plan->blob);
+    const size_t count[DNN__AXES] = {1, r->along[1].taps, r->along[2].taps, r->along[3].taps};
+    const uint32_t za = task->channel ? 0 : (uint32_t)dnn__kernel_zero_point(&c->gemm);
+    for (size_t j = 0; j < task->cols; j += dnn__lanes()) {
+        size_t lanes = dnn__min(dnn__lanes(), task->cols - j), at[DNN__AXES] = {0}, tap[DNN__AXES];
+        dnn__vi zb =
+            quant->b_zero_points
+                ? dnn__vi_load(quant->b_zero_points + task->group * c->outputs + task->col + j,
+                               lanes)
+                : dnn__vi_set(quant->b_zero_point);
+        dnn__vi sum =
+            dnn__vi_mul(zb, dnn__vi_set((int32_t)(uint32_t)(dnn__volume(count) * c->inputs)));
+        do {
+            for (size_t a = 0; a < DNN__AXES; a++)
+                tap[a] = r->along[a].tap + at[a] * c->axes[a].tap_step;
+            size_t column =
+                (task->group * c->taps + dnn__tap_index(c, tap)) * c->outputs + task->col + j;
+            sum = dnn__vi_sub(sum, dnn__vi_load(sums + column * sizeof(int32_t), lanes));
+        } while (dnn__advance(at, count, DNN__AXES));
+        dnn__vi_store(offsets + 2 * j, dnn__vi_mul(sum, dnn__vi_set((int32_t)za)), dnn__lanes());
+        dnn__vi_store(offsets + 2 * j + dnn__lanes(), zb, dnn__lanes());
+    }
+}
+
+/* Adds the offsets, less zb * sum(a). */
+static inline void dnn__correct_line(dnn__conv_task *task, const float *a, float *c,
+                                     size_t length) {
+    const float *offsets = dnn__scratch_part(task, DNN__EXTRA);
+    const dnn__call *call = &task->call;
+    const size_t terms = dnn__b_has_zero_point(task->conv->gemm.quant) ? call->terms : 0,
+                 cols = task->cols;
+    for (size_t i = 0; i < length; i++, c += call->grid.ldc) {
+        uint32_t sum = 0;
+        for (size_t t = 0; t < terms; t++)
+            sum += (uint32_t)dnn__sum_row(
+                task->a_terms[t] + (a - task->a_terms[0]) + i * call->grid.lda, call->grid.k);
+        for (size_t j = 0; j < cols; j += dnn__lanes()) {
+            dnn__vi v = dnn__vi_add(dnn__vi_load(c + j, dnn__lanes()),
+                                    dnn__vi_load(offsets + 2 * j, dnn__lanes()));
+            if (terms)
+                v = dnn__vi_sub(
+                    v, dnn__vi_mul(dnn__vi_load(offsets + 2 * j + dnn__lanes(), dnn__lanes()),
+                                   dnn__vi_set((int32_t)sum)));
+            dnn__vi_store(c + j, v, dnn__lanes());
+        }
+    }
+}
+
+static inline void dnn__correct_block(dnn__conv_task *task) {
+    const dnn__conv *c = task->conv;
+    const dnn__sources from = {.a = task->x,
+                               .b = task->x.data,
+                               .k = dnn__steps_of(c, task->channels),
+                               .whole_rows = task->plan->path == DNN_CONV_FEW_INPUTS};
+    if (task->plan->path == DNN_CONV_DEPTHWISE ||
+        !(dnn__kernel_zero_point(&c->gemm) || dnn__b_has_zero_point(c->gemm.quant)))
+        return;
+    for (dnn__regions r = dnn__regions_of(c->axes, &task->outputs, &task->taps); r.more;
+         dnn__next_region(&r)) {
+        if (dnn__has_taps(&r)) {
+            dnn__region_offsets(task, &r, dnn__scratch_part(task, DNN__EXTRA));
+            dnn__run_region(task, &r, &from, dnn__correct_line);
+        }
+    }
+}
+
+/* ---- Winograd -----------------------------------------------------------------------------------
+ *
+ * m outputs of 3 taps need only m + 2 multiplications, if inputs and weights are first taken to
+ * m + 2 positions by fixed linear maps, and the products taken back. The maps apply along each
+ * axis in turn. Across channels, the products at one position are then a GEMM:
+ *
+ *     V[position][tile][input] * U[position][input][output] = M[position][tile][output]
+ *
+ * For m = 4 the positions are the polynomials' values at 0, +-a, +-b and infinity. The usual a = 1
+ * and b = 2 would lose more bits. */
+#define DNN__POINT_A 0.625F
+#define DNN__POINT_B 1.5F
+
+typedef enum dnn__map { DNN__MAP_INPUTS, DNN__MAP_WEIGHTS, DNN__MAP_PRODUCTS } dnn__map;
+
+static inline size_t dnn__tile_side(dnn_conv_path path) {
+    return path == DNN_CONV_WINOGRAD_4 ? 4 : 2;
+}
+
+/* The positions along each axis; axes of one tap have one. */
+static inline size_t dnn__positions(const dnn__conv *c, dnn_conv_path path,
+                                    size_t side[DNN__AXES]) {
+    for (size_t a = 0; a < DNN__AXES; a++)
+        side[a] = c->axes[a].taps == 3 ? dnn__tile_side(path) + 2 : 1;
+    return dnn__volume(side);
+}
+
+/* Each map replaces the first few of v. */
+DNN__INLINE void dnn__map_2(dnn__map map, dnn__vf *const *v) {
+    dnn__vf v0 = *v[0], v1 = *v[1], v2 = *v[2];
+    if (map == DNN__MAP_INPUTS) {
+        *v[0] = dnn__vf_sub(v0, v2), *v[1] = dnn__vf_add(v1, v2);
+        *v[2] = dnn__vf_sub(v2, v1), *v[3] = dnn__vf_sub(*v[3], v1);
+    } else if (map == DNN__MAP_WEIGHTS) {
+        dnn__vf ends = dnn__vf_scale(dnn__vf_add(v0, v2), 0.5F);
+        *v[1] = dnn__vf_fma_n(0.5F, v1, ends), *v[2] = dnn__vf_fma_n(-0.5F, v1, ends), *v[3] = v2;
+    } else {
+        *v[0] = dnn__vf_add(v0, dnn__vf_add(v1, v2)),
+        *v[1] = dnn__vf_add(dnn__vf_sub(v1, v2), *v[3]);
+    }
+}
+
+/* A pair of opposite points shares its even and its odd part. */
+DNN__INLINE void dnn__opposite_points(dnn__vf *const *pair, float point, dnn__vf even,
+                                      dnn__vf odd) {
+    *pair[0] = dnn__vf_fma_n(point, odd, even), *pair[1] = dnn__vf_fma_n(-point, odd, even);
+}
+
+DNN__INLINE void dnn__map_4(dnn__map map, dnn__vf *const *v) {
+    const float a = DNN__POINT_A, b = DNN__POINT_B, aa = a * a, bb = b * b;
+    dnn__vf v0 = *v[0], v1 = *v[1], v2 = *v[2];
+    if (map == DNN__MAP_INPUTS) {
+        dnn__vf v3 = *v[3], v4 = *v[4];
+        *v[0] = dnn__vf_fma_n(aa * bb, v0, dnn__vf_fma_n(-aa - bb, v2, v4));
+        dnn__opposite_points(v + 1, a, dnn__vf_fma_n(-bb, v2, v4), dnn__vf_fma_n(-bb, v1, v3));
+        dnn__opposite_points(v + 3, b, dnn__vf_fma_n(-aa, v2, v4), dnn__vf_fma_n(-aa, v1, v3));
+        *v[5] = dnn__vf_fma_n(aa * bb, v1, dnn__vf_fma_n(-aa - bb, v3, *v[5]));
+    } else if (map == DNN__MAP_WEIGHTS) {
+        const float at_a = 0.5F / (aa * (aa - bb)), at_b = 0.5F / (bb * (bb - aa));
+        *v[0] = dnn__vf_scale(v0, 1 / (aa * bb)), *v[5] = v2;
+        dnn__opposite_points(v + 1, a * at_a, dnn__vf_scale(dnn__vf_fma_n(aa, v2, v0), at_a), v1);
+        dnn__opposite_points(v + 3, b * at_b, dnn__vf_scale(dnn__vf_fma_n(bb, v2, v0), at_b), v1);
+    } else {
+        dnn__vf even_a = dnn__vf_add(v1, v2), even_b = dnn__vf_add(*v[3], *v[4]);
+        dnn__vf odd_a = dnn__vf_sub(v1, v2), odd_b = dnn__vf_sub(*v[3], *v[4]);
+        *v[0] = dnn__vf_add(v0, dnn__vf_add(even_a, even_b));
+        *v[1] = dnn__vf_fma_n(a, odd_a, dnn__vf_scale(odd_b, b));
+        *v[2] = dnn__vf_fma_n(aa, even_a, dnn__vf_scale(even_b, bb));
+        *v[3] = dnn__vf_fma_n(aa * a, odd_a, dnn__vf_fma_n(bb * b, odd_b, *v[5]));
+    }
+}
+
+/* One map along the last axis of a walk, on `floats` channels of each point. */
+typedef struct dnn__pass {
+    dnn__walk walk;
+    const float *from, *bias;
+    float *to;
+    size_t floats; /* whole vectors, except of weights */
+} dnn__pass;
+
+DNN__INLINE void dnn__map_line(dnn__map map, size_t m, const dnn__pass *pass, const float *from,
+                               float *to) {
+    DNN__8_VECTORS(dnn__vf, v);
+    const size_t before = map == DNN__MAP_WEIGHTS ? 3 : m + 2,
+                 after = map == DNN__MAP_PRODUCTS ? m : m + 2;
+    DNN__ROLLED
+    for (size_t j = 0; j < pass->floats; j += dnn__lanes()) {
+        size_t count =
+            map == DNN__MAP_WEIGHTS ? dnn__min(dnn__lanes(), pass->floats - j) : dnn__lanes();
+        dnn__tile_load(dnn__tile_of(before, 1, count, v), from + j, pass->walk.from[DNN__W]);
+        if (m == 2)
+            dnn__map_2(map, v);
+        else
+            dnn__map_4(map, v);
+        if (map == DNN__MAP_PRODUCTS && pass->bias)
+            dnn__tile_add(dnn__tile_of(after, 1, count, v), 1, pass->bias + j, 0);
+        dnn__tile_store(dnn__tile_of(after, 1, count, v), to + j, pass->walk.to[DNN__W]);
+    }
+}
+
+DNN__INLINE void dnn__map_pass(dnn__map map, size_t m, const dnn__pass *shared) {
+    const dnn__pass pass = *shared;
+    const dnn__walk *w = &pass.walk;
+    for (size_t d = 0; d < w->count[1]; d++)
+        for (size_t h = 0; h < w->count[2]; h++)
+            dnn__map_line(map, m, &pass, pass.from + d * w->from[1] + h * w->from[2],
+                          pass.to + d * w->to[1] + h * w->to[2]);
+}
+
+/* Maps a patch along each axis that has several positions: from `from`, through `room`, to `to`. */
+DNN__INLINE void dnn__map_patch(dnn__map map, size_t m, const size_t positions[DNN__AXES],
+                                const dnn__array *from, const dnn__array *room,
+                                const dnn__array *to, size_t floats, const float *bias) {
+    size_t count[DNN__AXES], last = DNN__W;
+    for (size_t a = 0; a < DNN__AXES; a++)
+        count[a] = map == DNN__MAP_WEIGHTS ? dnn__min(positions[a], 3) : positions[a];
+    while (positions[last] == 1)
+        last--;
+    DNN__ROLLED
+    for (size_t a = 1; a <= last; a++) {
+        if (positions[a] == 1)
+            continue;
+        const dnn__array *next = a == last ? to : room;
+        const size_t outer = a == 1 ? 2 : 1, inner = a == DNN__W ? 2 : DNN__W;
+        const dnn__pass pass = {{{1, count[outer], count[inner], 1},
+                                 {0, from->stride[outer], from->stride[inner], from->stride[a]},
+                                 {0, next->stride[outer], next->stride[inner], next->stride[a]}},
+                                from->data,
+                                a == last ? bias : NULL,
+                                next->data,
+                                floats};
+        if (m == 2)
+            dnn__map_pass(map, 2, &pass);
+        else
+            dnn__map_pass(map, 4, &pass);
+        count[a] = map == DNN__MAP_PRODUCTS ? m : m + 2, from = next;
+    }
+}
+
+/* In place: each tap of a packed panel lies at the position with its own coordinates. */
+static inline void dnn__transform_weights(const dnn__conv *c, const dnn__blob *blob, float *panel) {
+    const dnn_conv_path path = (dnn_conv_path)blob->stack.path;
+    const size_t floats = dnn__segment_bytes(blob) / sizeof(float), run = 256;
+    size_t positions[DNN__AXES];
+    dnn__array u;
+    dnn__positions(c, path, positions);
+    dnn__dense_strides(u.stride, positions, floats);
+    for (size_t j = 0; j < floats; j += run) {
+        u.data = panel + j;
+        dnn__map_patch(DNN__MAP_WEIGHTS, dnn__tile_side(path), positions, &u, &u, &u,
+                       dnn__min(run, floats - j), NULL);
+    }
+}
+
+/* The tiles of one task, and its buffers. */
+typedef struct dnn__winograd {
+    size_t m, positions[DNN__AXES], tiles[DNN__AXES];
+    size_t run;                  /* channels to map at a time, so that a patch stays in level 1 */
+    size_t ld_v, ld_m;           /* from tile to tile */
+    dnn__array v, m_array, room; /* their strides are from position to position */
+} dnn__winograd;
+
+static inline size_t dnn__odd_lines(size_t words) {
+    const size_t line = dnn__max(DNN__LINE_BYTES / sizeof(float), dnn__lanes());
+    return (dnn__divide_up(words, line) | 1) * line;
+}
+
+/* Without its data, for a box of this size. M holds a panel, unless it must outlast a block. */
+static inline dnn__winograd dnn__winograd_of(const dnn__conv_plan *plan,
+                                             const size_t side[DNN__AXES]) {
+    dnn__winograd w = {.m = dnn__tile_side(plan->path)};
+    size_t positions = dnn__positions(plan->conv, plan->path, w.positions);
+    for (size_t a = 0; a < DNN__AXES; a++)
+        w.tiles[a] = dnn__steps_in(side[a], plan->grain[a]);
+    w.run = dnn__round_up(positions > 64 ? 16 : 64, dnn__lanes());
+    w.ld_v = dnn__round_up(plan->kc, dnn__lanes());
+    w.ld_v += w.ld_v % 256 ? 0 : dnn__max(DNN__LINE_BYTES / sizeof(float), dnn__lanes());
+    w.ld_m = dnn__round_up(plan->nc, dnn__lanes());
+    dnn__dense_strides(w.v.stride, w.positions,
+                       dnn__odd_lines(dnn__size_mul(dnn__volume(w.tiles), w.ld_v)));
+    dnn__dense_strides(w.m_array.stride, w.positions,
+                       dnn__odd_lines(dnn__size_mul(dnn__volume(w.tiles), w.ld_m)));
+    dnn__dense_strides(w.room.stride, w.positions, w.run);
+    return w;
+}
+
+static inline void dnn__measure_winograd(const dnn__conv_plan *plan, size_t words[DNN__PARTS]) {
+    const dnn__winograd w = dnn__winograd_of(plan, plan->side);
+    words[DNN__WEIGHTS] = w.room.stride[0];
+    words[DNN__MIDDLE] = w.v.stride[0];
+    words[DNN__EXTRA] = dnn__size_mul(
+        w.m_array.stride[0], dnn__one_block(plan) ? 1 : dnn__divide_up(plan->nt, plan->nc));
+}
+
+static inline dnn__winograd dnn__task_winograd(const dnn__conv_task *task) {
+    dnn__winograd w = dnn__winograd_of(task->plan, task->outputs.count);
+    size_t block = dnn__one_block(task->plan) ? 0 : (task->col - task->task_col) / task->plan->nc;
+    w.room.data = dnn__scratch_part(task, DNN__WEIGHTS),
+    w.v.data = dnn__scratch_part(task, DNN__MIDDLE);
+    w.m_array.data = dnn__scratch_part(task, DNN__EXTRA) + block * w.m_array.stride[0];
+    return w;
+}
+
+/* Copies `floats` channels of each point in a box, and adds a bias if there is one. */
+static inline void dnn__copy_points(const dnn__array *to, const dnn__array *from,
+                                    const size_t count[DNN__AXES], size_t floats,
+                                    const float *bias) {
+    size_t at[DNN__AXES] = {0};
+    do {
+        const float *source = from->data + dnn__offset(at, from->stride);
+        float *target = to->data + dnn__offset(at, to->stride);
+        for (size_t i = 0; i < count[DNN__W];
+             i++, source += from->stride[DNN__W], target += to->stride[DNN__W]) {
+            DNN__ROLLED
+            for (size_t j = 0; j < floats; j += dnn__lanes()) {
+                size_t lanes = dnn__min(dnn__lanes(), floats - j);
+                dnn__vf v = dnn__vf_load_first(source + j, lanes);
+                dnn__vf_store_first(target + j,
+                                    bias ? dnn__vf_add(v, dnn__vf_load_first(bias + j, lanes)) : v,
+                                    lanes);
+            }
+        }
+    } while (dnn__advance(at, count, DNN__W));
+}
+
+/* A patch that is partly padding, or ends within a vector, is first copied among zeros. */
+static inline void dnn__transform_inputs(const dnn__conv_task *task, const dnn__winograd *w,
+                                         const size_t tile[DNN__AXES], dnn__array v) {
+    size_t skipped[DNN__AXES], first[DNN__AXES], count[DNN__AXES];
+    for (size_t a = 0; a < DNN__AXES; a++) {
+        size_t out = task->outputs.first[a] + tile[a] * task->plan->grain[a];
+        ptrdiff_t start =
+            dnn__place(&task->conv->axes[a], out, 0) - (ptrdiff_t)task->inputs.first[a];
+        skipped[a] = start < 0 ? dnn__min((size_t)-start, w->positions[a]) : 0;
+        first[a] = start < 0 ? 0 : dnn__min((size_t)start, task->inputs.count[a]);
+        count[a] = dnn__min(w->positions[a] - skipped[a], task->inputs.count[a] - first[a]);
+    }
+    const size_t points = dnn__volume(count);
+    dnn__array x = task->x, inside = w->room;
+    if (points)
+        x.data += dnn__offset(first, x.stride), inside.data += dnn__offset(skipped, inside.stride);
+    for (size_t j = 0, floats; j < task->channels;
+         j += floats, x.data += points ? floats : 0, v.data += floats) {
+        floats = dnn__min(w->run, task->channels - j);
+        bool whole = points == dnn__volume(w->positions) && floats % dnn__lanes() == 0;
+        if (!whole)
+            memset(w->room.data, 0, w->room.stride[0] * sizeof(float));
+        if (!whole && points)
+            dnn__copy_points(&inside, &x, count, floats, NULL);
+        dnn__map_patch(DNN__MAP_INPUTS, w->m, w->positions, whole ? &x : &w->room, &w->room, &v,
+                       dnn__round_up(floats, dnn__lanes()), NULL);
+    }
+}
+
+static inline void dnn__prepare_winograd(dnn__conv_task *task) {
+    const dnn__winograd w = dnn__task_winograd(task);
+    dnn__array v = w.v;
+    size_t tile[DNN__AXES] = {0};
+    dnn__prepare_words(task);
+    do
+        dnn__transform_inputs(task, &w, tile, v), v.data += w.ld_v;
+    while (dnn__advance(tile, w.tiles, DNN__AXES));
+}
+
+/* Likewise, a tile that hangs over the edge goes by way of the room. */
+static inline void dnn__transform_products(const dnn__conv_task *task, const dnn__winograd *w,
+                                           const size_t tile[DNN__AXES], dnn__array m) {
+    const size_t *grain = task->plan->grain;
+    size_t count[DNN__AXES];
+    dnn__array y = task->sums;
+    for (size_t a = 0; a < DNN__AXES; a++) {
+        count[a] = dnn__min(grain[a], task->outputs.count[a] - tile[a] * grain[a]);
+        y.data += tile[a] * grain[a] * y.stride[a];
+    }
+    for (size_t j = 0, floats; j < task->cols; j += floats, m.data += floats, y.data += floats) {
+        const float *bias = task->bias ? task->bias + j : NULL;
+        floats = dnn__min(w->run, task->cols - j);
+        bool whole = dnn__volume(count) == dnn__volume(grain) && floats % dnn__lanes() == 0;
+        dnn__map_patch(DNN__MAP_PRODUCTS, w->m, w->positions, &m, &w->room, whole ? &y : &w->room,
+                       dnn__round_up(floats, dnn__lanes()), whole ? bias : NULL);
+        if (!whole)
+            dnn__copy_points(&y, &w->room, count, floats, bias);
+    }
+}
+
+/* One panel of U at every position, each on its way while the one before is at work. */
+static inline void dnn__multiply_positions(dnn__conv_task *task, const dnn__winograd *w, size_t j) {
+    const size_t tiles = dnn__volume(w->tiles), positions = dnn__volume(w->positions);
+    const size_t cols = dnn__round_up(dnn__min(dnn__nr(), task->cols - j), dnn__lanes());
+    const dnn__sources u = dnn__take_weights(task, 0, positions, task->col + j, cols);
+    dnn__call *call = &task->call;
+    call->terms = 1, call->grid.k = u.k, call->grid.lda = w->ld_v,
+    call->grid.ldc = call->ld_sums = w->ld_m;
+    for (size_t p = 0; p < positions; p++) {
+        float *m = w->m_array.data + p * w->m_array.stride[DNN__W] + j;
+        task->b_terms[0] = u.b + p * u.b_tap;
+        if (task->plan->fetch_weights)
+            dnn__fetch_during(task, (uintptr_t)(task->b_terms[0]) + u.b_tap * sizeof(float),
+                              u.k * call->grid.ldb * sizeof(float),
+                              dnn__divide_up(tiles, dnn__mr(DNN__PANEL_VECTORS)), u.k);
+        dnn__multiply_line(task, w->v.data + p * w->v.stride[DNN__W], m, tiles, cols,
+                           task->first ? NULL : m);
+    }
+}
+
+static inline void dnn__multiply_winograd(dnn__conv_task *task) {
+    const dnn__winograd w = dnn__task_winograd(task);
+    const float *bias = task->bias;
+    task->bias = NULL;
+    for (size_t j = 0; j < task->cols; j += dnn__nr())
+        dnn__multiply_positions(task, &w, j);
+    task->bias = bias;
+    dnn__array m = w.m_array;
+    size_t tile[DNN__AXES] = {0};
+    for (bool more = task->last; more;
+         more = dnn__advance(tile, w.tiles, DNN__AXES), m.data += w.ld_m)
+        dnn__transform_products(task, &w, tile, m);
+}
+
+/* ---- Finishing ------------------------------------------------------------------------------- */
+
+/* y(j, i) = done(i, j), where each row of `done` starts with its elements in y's type. */
+static inline void dnn__store_transposed(const dnn__tensor *y, char *to, const dnn_block *done) {
+    const size_t bytes = dnn__type_bytes(y->type);
+    if (bytes == sizeof(float)) {
+        dnn__transpose((float *)(void *)to, y->channel_stride, done->data, done->ld, done->rows,
+                       done->cols);
+        return;
+    }
+    float lanes[DNN__CHUNK_ROWS * DNN__CHUNK_COLS];
+    const dnn__operand turned = {
+        .row_stride = 1, .col_stride = done->ld * sizeof(float) / bytes, .bytes = bytes};
+    const dnn__part whole = {&turned, (const char *)done->data, 0, 0, done->cols, done->rows};
+    for (size_t i = 0; i < done->rows; i += DNN__CHUNK_COLS) {
+        for (size_t j = 0; j < done->cols; j += DNN__CHUNK_ROWS) {
+            const dnn__part chunk = dnn__piece_of(&whole, j, i, DNN__CHUNK_ROWS, DNN__CHUNK_COLS);
+            dnn__gather(bytes == 2 ? dnn__widen_16_bits : dnn__widen_8_bits, lanes, DNN__CHUNK_COLS,
+                        &chunk);
+            for (size_t row = 0; row < chunk.rows; row++) {
+                for (size_t at = 0; at < chunk.cols; at += dnn__lanes()) {
+                    size_t count = dnn__min(dnn__lanes(), chunk.cols - at);
+                    char *place = to + ((j + row) * y->channel_stride + i + at) * bytes;
+                    dnn__vi v = dnn__vi_load(lanes + row * DNN__CHUNK_COLS + at, count);
+                    bytes == 2 ? dnn__vi_store_16(place, v, count)
+                               : dnn__vi_store_8(place, v, count);
+                }
+            }
+        }
+    }
+}
+
+/* Takes the sums of some adjacent pixels through `g`'s post-ops to y. */
+static inline void dnn__finish_pixels(const dnn__conv_task *task, const dnn__gemm *g,
+                                      const dnn_block *block) {
+    const dnn__tensor *y = &task->conv->y;
+    const size_t at[DNN__AXES] = {block->batch, 0, 0, block->row};
+    const bool turn = y->channel_stride != 1;
+    char *to = dnn__tensor_at(y, at, block->col);
+    const dnn__staged tile = {*block, block->data, block->data, turn ? (char *)block->data : to,
+                              turn ? block->ld * sizeof(float) / dnn__type_bytes(y->type)
+                                   : y->stride[DNN__W]};
+    if (g->finish)
+        g->finish(g, &tile);
+    else
+        dnn__epilogue_apply(g->epilogue, block);
+    if (turn)
+        dnn__store_transposed(y, to, block);
+}
+
+static inline void dnn__finish_block(const dnn__conv_task *task) {
+    const dnn__conv *c = task->conv;
+    const size_t whole[DNN__AXES] = {1, c->axes[1].out, c->axes[2].out, c->axes[3].out};
+    const size_t strip = dnn__max(16, 4096 / task->cols / 16 * 16); /* of rows, for level 1 */
+    dnn__gemm g = c->gemm;
+    dnn_quant centred;
+    if (dnn__sums_ints(c)) { /* the sums already allow for zero points */
+        centred = *g.quant, g.quant = &centred, g.a.type = DNN__INT_A;
+        centred.a_zero_point = centred.b_zero_point = 0, centred.b_zero_points = NULL;
+    }
+    g.epilogue = task->epilogue;
+    dnn__walk walk;
+    memcpy(walk.count, task->outputs.count, sizeof walk.count);
+    memcpy(walk.from, task->sums.stride, sizeof walk.from);
+    dnn__dense_strides(walk.to, whole, 1);
+    walk.to[0] = 0;
+    dnn__join_axes(&walk, 1);
+    size_t at[DNN__AXES] = {0};
+    do {
+        for (size_t i = 0; i < walk.count[DNN__W]; i += strip) {
+            const dnn_block block = {
+                task->sums.data + dnn__offset(at, walk.from) + i * walk.from[DNN__W],
+                walk.from[DNN__W],
+                dnn__min(strip, walk.count[DNN__W] - i),
+                task->cols,
+                task->outputs.first[0] + at[0],
+                dnn__offset(task->outputs.first, walk.to) + dnn__offset(at, walk.to) + i,
+                task->group * c->outputs + task->col};
+            dnn__finish_pixels(task, &g, &block);
+        }
+    } while (dnn__advance(at, walk.count, DNN__W));
+}
+
+/* ---- The outer loops ------------------------------------------------------------------------- */
+
+/* Staged sums hold one block of output channels, unless they must outlast it. */
+static inline size_t dnn__sums_ld(const dnn__conv_plan *plan) {
+    size_t cols = dnn__round_up(dnn__one_block(plan) ? plan->nc : plan->nt, dnn__lanes());
+    return cols % 256 ? cols : cols + dnn__lanes();
+}
+
+static inline void dnn__aim_sums(dnn__conv_task *task) {
+    const dnn__conv_plan *plan = task->plan;
+    const dnn__conv *c = task->conv;
+    if (plan->stage_y) {
+        task->sums.data = dnn__scratch_part(task, DNN__SUMS) +
+                          (dnn__one_block(plan) ? 0 : task->col - task->task_col);
+        dnn__dense_strides(task->sums.stride, task->outputs.count, dnn__sums_ld(plan));
+    } else {
+        task->sums.data = (float *)(void *)dnn__tensor_at(&c->y, task->outputs.first,
+                                                          task->group * c->outputs + task->col);
+        memcpy(task->sums.stride, c->y.stride, sizeof c->y.stride);
+    }
+}
+
+/* One block of taps and input channels, against each block of the task's output channels. */
+static inline void dnn__run_block(dnn__conv_task *task, const float *bias) {
+    const dnn__conv_plan *plan = task->plan;
+    const dnn__conv *c = task->conv;
+    const size_t end = task->task_col + task->task_cols;
+    for (task->col = task->task_col; task->col < end; task->col += task->cols) {
+        task->cols = dnn__min(plan->nc, end - task->col);
+        task->bias = bias && task->last ? bias + task->group * c->outputs + task->col : NULL;
+        dnn__aim_sums(task);
+        if (task->col == task->task_col)
+            plan->way->prepare(task);
+        plan->way->multiply(task);
+        if (c->family->correct)
+            c->family->correct(task);
+        if (task->last && (plan->stage_y || task->epilogue.count))
+            dnn__finish_block(task);
+    }
+}
+
+/* Box `index` of those of this side that cover `whole`. */
+static inline dnn__box dnn__box_at(const size_t whole[DNN__AXES], const size_t side[DNN__AXES],
+                                   size_t index) {
+    dnn__box box;
+    for (size_t a = DNN__AXES; a--;) {
+        size_t boxes = side[a] < whole[a] ? dnn__divide_up(whole[a], side[a]) : 1;
+        box.first[a] = boxes > 1 ? index % boxes * side[a] : 0,
+        index = boxes > 1 ? index / boxes : index;
+        box.count[a] = dnn__min(side[a], whole[a] - box.first[a]);
+    }
+    return box;
+}
+
+static inline size_t dnn__count_boxes(const size_t whole[DNN__AXES], const size_t side[DNN__AXES]) {
+    size_t boxes = 1;
+    for (size_t a = 0; a < DNN__AXES; a++)
+        boxes *= side[a] < whole[a] ? dnn__divide_up(whole[a], side[a]) : 1;
+    return boxes;
+}
+
+static inline dnn__box dnn__all_outputs(const dnn__conv *c) {
+    const dnn__box box = {{0}, {c->axes[0].out, c->axes[1].out, c->axes[2].out, c->axes[3].out}};
+    return box;
+}
+
+static inline dnn__box dnn__all_taps(const dnn__conv *c) {
+    const dnn__box box = {{0}, {1, c->axes[1].taps, c->axes[2].taps, c->axes[3].taps}};
+    return box;
+}
+
+static inline void dnn__run_task(dnn__conv_task *task) {
+    const dnn__conv_plan *plan = task->plan;
+    const dnn__conv *c = task->conv;
+    const dnn__box kernel = dnn__all_taps(c);
+    const size_t blocks = dnn__count_boxes(kernel.count, plan->tap_side);
+    task->epilogue = c->gemm.epilogue;
+    bool one_bias = task->epilogue.count && !task->epilogue.ops->batch_stride && !dnn__sums_ints(c);
+    const float *bias = one_bias ? dnn__epilogue_take_bias(&task->epilogue, 0) : NULL;
+    for (size_t block = 0; block < blocks; block++) {
+        task->taps = dnn__box_at(kernel.count, plan->tap_side, block);
+        dnn__find_inputs(task);
+        for (task->channel = 0; task->channel < c->inputs; task->channel += task->channels) {
+            task->channels = dnn__min(plan->kc, c->inputs - task->channel);
+            task->first = block == 0 && task->channel == 0;
+            task->last = block + 1 == blocks && task->channel + task->channels == c->inputs;
+            dnn__run_block(task, bias);
+        }
+    }
+}
+
+/* Tasks that follow one another share their weights. */
+static inline void dnn__conv_piece(const void *job, size_t thread, size_t index) {
+    const dnn__conv_plan *plan = (const dnn__conv_plan *)job;
+    const size_t across = dnn__divide_up(plan->columns, plan->nt);
+    const dnn__box whole = dnn__all_outputs(plan->conv);
+    dnn__conv_task task; /* not zeroed, for its lists of terms are long */
+    const dnn__call call = {.grid = {.a_step = 1, .alpha = 1},
+                            .a_terms = task.a_terms,
+                            .b_terms = task.b_terms,
+                            .ahead = {(uintptr_t)plan->packed, 0, 0}};
+    task.plan = plan, task.conv = plan->conv, task.call = call, task.fetch_end = 0;
+    task.scratch = plan->scratch ? plan->scratch + thread * plan->start[DNN__PARTS]
+                                 : (float *)(void *)task.a_terms;
+    task.outputs = dnn__box_at(whole.count, plan->side, index % plan->boxes);
+    task.task_col = index / plan->boxes % across * plan->nt,
+    task.group = index / plan->boxes / across;
+    task.task_cols = dnn__min(plan->nt, plan->columns - task.task_col);
+    dnn__run_task(&task);
+}
+
+/* ---- Choosing the blocks --------------------------------------------------------------------- */
+
+/* Lays out one thread's scratch, and gives its words. */
+static inline size_t dnn__measure(dnn__conv_plan *plan) {
+    size_t words[DNN__PARTS] = {0};
+    if (plan->stage_x)
+        words[DNN__INPUTS] = dnn__size_mul(dnn__input_pixels(plan), dnn__staged_ld(plan, plan->kc));
+    if (plan->stage_y)
+        words[DNN__SUMS] = dnn__size_mul(dnn__volume(plan->side), dnn__sums_ld(plan));
+    if (dnn__sums_ints(plan->conv))
+        words[DNN__EXTRA] = 2 * dnn__round_up(plan->nc, dnn__lanes());
+    plan->way->measure(plan, words);
+    for (size_t part = 0; part < DNN__PARTS; part++) {
+        size_t lines =
+            dnn__divide_up(dnn__min(words[part], SIZE_MAX / 64), DNN__LINE_BYTES / sizeof(float));
+        plan->start[part + 1] = plan->start[part] + lines * (DNN__LINE_BYTES / sizeof(float));
+    }
+    return plan->start[DNN__PARTS];
+}
+
+static inline size_t dnn__halved(size_t length, size_t step) {
+    return dnn__round_up(dnn__divide_up(length, 2), step);
+}
+
+/* Halves the box where that adds the least halo, keeping lines along w long. False if it cannot. */
+static inline bool dnn__shrink_box(dnn__conv_plan *plan) {
+    size_t best = 0;
+    float most = 0;
+    for (size_t a = 0; a < DNN__AXES && (a == 0 || best || !most); a++) {
+        const dnn__axis *axis = &plan->conv->axes[a];
+        float halo = (float)((plan->tap_side[a] - 1) * axis->dilation + axis->up * axis->stride) /
+                     (float)axis->stride;
+        float slack = (float)plan->side[a] / (a == DNN__W ? 8 * halo : halo);
+        if (plan->side[a] > plan->grain[a] && slack > most)
+            most = slack, best = a;
+    }
+    if (most)
+        plan->side[best] = dnn__halved(plan->side[best], plan->grain[best]);
+    return most != 0;
+}
+
+/* Taps go before channels, and outer axes first, so that blocks keep the order of summation. */
+static inline bool dnn__shrink_depth(dnn__conv_plan *plan) {
+    for (size_t a = 1; a < DNN__AXES && plan->way != plan->conv->family->winograd; a++) {
+        if (plan->tap_side[a] > 1) {
+            plan->tap_side[a] = plan->tap_side[a] == 3 ? 1 : dnn__halved(plan->tap_side[a], 1);
+            return true;
+        }
+    }
+    const size_t least = dnn__max(plan->conv->gemm.method->k_group, 2); /* bf16 comes in pairs */
+    const size_t step = plan->kc > 64 ? 32 : least;
+    if (plan->kc <= step || plan->path == DNN_CONV_DEPTHWISE)
+        return false;
+    plan->kc = dnn__halved(plan->kc, step);
+    return true;
+}
+
+static inline bool dnn__shrink_columns(dnn__conv_plan *plan) {
+    if (plan->nt <= plan->unit)
+        return false;
+    plan->nt = dnn__halved(plan->nt, plan->unit);
+    plan->nc = dnn__min(dnn__even_block(plan->nt, plan->nc, plan->unit), plan->nt);
+    return true;
+}
+
+/* Takes whichever step saves the most, until the scratch fits or nothing can shrink. */
+static inline void dnn__fit_scratch(dnn__conv_plan *plan, size_t limit) {
+    bool (*const steps[])(dnn__conv_plan *) = {dnn__shrink_box, dnn__shrink_columns,
+                                               dnn__shrink_depth};
+    for (size_t least = 0; dnn__measure(plan) > limit && least != SIZE_MAX;) {
+        dnn__conv_plan best = *plan;
+        least = SIZE_MAX;
+        for (size_t i = 0; i < 3; i++) {
+            dnn__conv_plan trial = *plan;
+            if (steps[i](&trial) && dnn__measure(&trial) < least)
+                least = trial.start[DNN__PARTS], best = trial;
+        }
+        *plan = best;
+    }
+}
+
+static inline void dnn__limit_terms(dnn__conv_plan *plan) {
+    while (dnn__volume(plan->tap_side) /
+               (plan->path == DNN_CONV_FEW_INPUTS ? plan->tap_side[DNN__W] : 1) >
+           DNN__MOST_TERMS)
+        dnn__shrink_depth(plan);
+}
+
+/* What a task comes back to, or passes through the cache meanwhile. */
+static inline size_t dnn__box_words(const dnn__conv_plan *plan, size_t words_in) {
+    size_t words_out = dnn__one_block(plan) ? plan->nc : plan->nt;
+    return dnn__size_add(dnn__size_mul(dnn__input_pixels(plan), words_in),
+                         dnn__size_mul(dnn__volume(plan->side), words_out));
+}
+
+/* The words of a block of weights, one panel wide, as the kernels read it. */
+static inline size_t dnn__panel_words(const dnn__conv_plan *plan) {
+    size_t steps = dnn__volume(plan->tap_side) * dnn__steps_of(plan->conv, plan->kc);
+    return dnn__size_mul(steps, dnn__expanded_ld(plan));
+}
+
+static inline void dnn__measure_tiled(const dnn__conv_plan *plan, size_t words[DNN__PARTS]) {
+    if (plan->conv->gemm.method->expands_b)
+        words[DNN__WEIGHTS] = dnn__panel_words(plan) * dnn__divide_up(plan->nc, dnn__nr());
+}
+
+/* Level 2 holds a box, a block of weights, and the next block on its way. Weights from beyond it
+ * need a box of several dozen pixels to pay for their journey. */
+static inline void dnn__plan_tiled(dnn__conv_plan *plan, size_t l2) {
+    plan->fetch_weights = plan->blob.header.size / sizeof(float) > l2 / 2;
+    const size_t share = plan->fetch_weights ? l2 * 5 / 16 : l2 / 2;
+    dnn__limit_terms(plan);
+    while (dnn__panel_words(plan) > share && dnn__shrink_depth(plan))
+        continue;
+    size_t panels = dnn__one_block(plan) ? share / dnn__panel_words(plan) : 1;
+    plan->nc = dnn__min(dnn__even_block(plan->nt, panels * dnn__nr(), dnn__nr()), plan->nt);
+    while (dnn__box_words(plan, dnn__steps_of(plan->conv, plan->kc)) > l2 * 6 / 16) {
+        bool small = plan->fetch_weights && dnn__volume(plan->side) <= 128;
+        if (small ? dnn__one_block(plan) || !dnn__shrink_columns(plan) : !dnn__shrink_box(plan))
+            break;
+    }
+}
+
+static inline void dnn__measure_few_outputs(const dnn__conv_plan *plan, size_t words[DNN__PARTS]) {
+    const size_t cols = dnn__gift_columns(plan);
+    if (plan->conv->gemm.method->expands_b)
+        words[DNN__WEIGHTS] = plan->kc * dnn__expanded_ld(plan) * dnn__divide_up(cols, dnn__nr());
+    words[DNN__MIDDLE] = dnn__size_mul(dnn__input_pixels(plan), dnn__round_up(cols, dnn__lanes()));
+}
+
+/* The gifts stay in level 2. Those of the halo are found twice, so boxes are as large as can be. */
+static inline void dnn__plan_few_outputs(dnn__conv_plan *plan, size_t l2) {
+    dnn__limit_terms(plan);
+    plan->unit = plan->nt, plan->fetch_y = false;
+    while (dnn__box_words(plan, dnn__steps_of(plan->conv, plan->kc) + dnn__gift_columns(plan)) >
+           l2 * 8 / 16)
+        if (!(dnn__volume(plan->side) > 64 ? dnn__shrink_box(plan) : dnn__shrink_depth(plan)))
+            break;
+}
+
+static inline void dnn__measure_depthwise(const dnn__conv_plan *plan, size_t words[DNN__PARTS]) {
+    const dnn__conv *c = plan->conv;
+    const size_t plane = dnn__round_up(plan->nc, dnn__lanes()), pixels = dnn__input_pixels(plan);
+    const size_t groups = dnn__min(c->groups, dnn__divide_up(plan->nc - 1, c->outputs) + 1);
+    words[DNN__INPUTS] =
+        plan->stage_x ? dnn__size_mul(pixels, dnn__round_up(groups * c->inputs, dnn__lanes())) : 0;
+    words[DNN__MIDDLE] = dnn__spreads(c) ? dnn__size_mul(pixels, c->inputs * plane) : 0;
+    words[DNN__WEIGHTS] = c->gemm.b.type == DNN_F32
+                              ? 0
+                              : dnn__size_mul(dnn__volume(plan->tap_side) * c->inputs, plane);
+    words[DNN__EXTRA] = 0;
+}
+
+static inline void dnn__plan_depthwise(dnn__conv_plan *plan, size_t l2) {
+    const dnn__conv *c = plan->conv;
+    plan->groups = 1, plan->unit = dnn__lanes();
+    plan->nt = plan->nc = plan->columns = c->groups * c->outputs;
+    plan->stage_x = c->x.type != DNN_F32 || c->x.channel_stride != 1;
+    dnn__limit_terms(plan);
+    while (plan->nt * c->inputs > 256 && plan->nt > 4 * dnn__lanes())
+        dnn__shrink_columns(plan);
+    while (dnn__box_words(plan, plan->nt * c->inputs) > l2 * 8 / 16 && dnn__shrink_box(plan))
+        continue;
+}
+
+static inline size_t dnn__tile_count(const dnn__conv_plan *plan) {
+    return dnn__volume(dnn__winograd_of(plan, plan->side).tiles);
+}
+
+/* V and M should stay in level 2; but U passes once for each box, so a box needs some tiles, and
+ * more if U comes from memory. */
+static inline void dnn__plan_winograd(dnn__conv_plan *plan, size_t l2) {
+    const size_t u_bytes = (size_t)plan->blob.header.size;
+    const size_t enough = u_bytes > ((size_t)16 << 20) ? 64 : 32;
+    for (size_t a = 0; a < DNN__AXES; a++) {
+        plan->grain[a] = plan->conv->axes[a].taps == 3 ? dnn__tile_side(plan->path) : 1;
+        plan->side[a] = dnn__round_up(plan->side[a], plan->grain[a]);
+    }
+    plan->nc = dnn__min(dnn__round_up(64, dnn__nr()), plan->nt);
+    plan->fetch_weights = u_bytes / sizeof(float) > l2 / 4, plan->fetch_y = false;
+    while (dnn__measure(plan) > l2 * 8 / 16 && dnn__tile_count(plan) > enough)
+        dnn__shrink_box(plan);
+    while (dnn__measure(plan) > (size_t)6 << 18) {
+        bool narrow = !dnn__one_block(plan) && plan->nt > plan->kc;
+        if (!(narrow && dnn__shrink_columns(plan)) && !dnn__shrink_depth(plan))
+            break;
+    }
+}
+
+static const dnn__conv_way dnn__way_tiled = {dnn__plan_tiled, dnn__measure_tiled,
+                                             dnn__prepare_words, dnn__multiply_tiled};
+static const dnn__conv_way dnn__way_few_outputs = {dnn__plan_few_outputs, dnn__measure_few_outputs,
+                                                   dnn__prepare_words, dnn__multiply_few_outputs};
+static const dnn__conv_way dnn__way_depthwise = {dnn__plan_depthwise, dnn__measure_depthwise,
+                                                 dnn__prepare_depthwise, dnn__multiply_depthwise};
+static const dnn__conv_way dnn__way_winograd = {dnn__plan_winograd, dnn__measure_winograd,
+                                                dnn__prepare_winograd, dnn__multiply_winograd};
+
+static inline size_t dnn__count_tasks(dnn__conv_plan *plan) {
+    plan->boxes = dnn__count_boxes(dnn__all_outputs(plan->conv).count, plan->side);
+    return plan->groups * dnn__divide_up(plan->columns, plan->nt) * plan->boxes;
+}
+
+/* Cuts until the tasks share out evenly, or are many. Threads that share a box each read its
+ * inputs, and those that share columns each read their weights, so it cuts the larger of the two.
+ */
+static inline void dnn__plan_tasks(dnn__conv_plan *plan) {
+    const dnn__box whole = dnn__all_outputs(plan->conv);
+    for (;;) {
+        const size_t tasks = dnn__count_tasks(plan);
+        const float share =
+            (float)dnn__volume(plan->side) * (float)plan->nt /
+            ((float)dnn__volume(whole.count) * (float)plan->columns * (float)plan->groups);
+        if (tasks >= 8 * plan->threads ||
+            share * (float)dnn__round_up(tasks, plan->threads) <= 1.0F + 4 * 0.01F)
+            return;
+        size_t weights = (size_t)plan->blob.stack.segments * plan->nt;
+        if (!(weights > dnn__input_pixels(plan) && plan->path != DNN_CONV_DEPTHWISE &&
+              dnn__shrink_columns(plan)) &&
+            !((dnn__volume(plan->side) > 64 || tasks < plan->threads) && dnn__shrink_box(plan)) &&
+            !dnn__shrink_columns(plan))
+            return;
+    }
+}
+
+/* ---- Choosing a path ------------------------------------------------------------------------- */
+
+static inline bool dnn__is_winograd(dnn_conv_path path) {
+    return path == DNN_CONV_WINOGRAD_2 || path == DNN_CONV_WINOGRAD_4;
+}
+
+static inline bool dnn__path_fits(const dnn__conv *c, dnn_type type, dnn_conv_path path) {
+    bool unit_steps = true, unpadded = true, threes = c->taps > 1;
+    for (size_t a = 1; a < DNN__AXES; a++) {
+        const dnn__axis *axis = &c->axes[a];
+        unit_steps = unit_steps && axis->stride == 1 && axis->up == 1 && axis->dilation == 1;
+        unpadded = unpadded && axis->pad == 0 && axis->in == axis->out;
+        threes = threes && (axis->taps == 1 || axis->taps == 3);
+    }
+    switch (path) {
+    case DNN_CONV_GENERAL: return true;
+    case DNN_CONV_GEMM:
+        return c->taps == 1 && unit_steps && unpadded && c->groups == 1 && c->channels_last;
+    case DNN_CONV_FEW_INPUTS: return c->axes[DNN__W].dilation == 1 && c->axes[DNN__W].up == 1;
+    case DNN_CONV_FEW_OUTPUTS: return c->outputs <= 16;
+    case DNN_CONV_DEPTHWISE: return c->inputs <= 16;
+    default: return dnn__is_winograd(path) && type == DNN_F32 && threes && unit_steps;
+    }
+}
+
+/* The machine that a path is chosen for. */
+typedef struct dnn__target {
+    size_t lanes, per_word;
+} dnn__target;
+
+/* The pairs of an output and a tap along an axis, less about those that meet padding. */
+static inline float dnn__pairs_along(const dnn__axis *axis) {
+    float pairs = (float)axis->out * (float)axis->taps / (float)axis->up;
+    float before = axis->pad > 0 ? (float)axis->pad : 0, most = (float)axis->in * (float)axis->taps;
+    if (axis->stride == 1 && axis->up == 1 && axis->dilation == 1 && before < (float)axis->taps)
+        pairs -= before * (before + 1);
+    return pairs < 1 ? 1 : pairs < most ? pairs : most;
+}
+
+/* Besides its products, Winograd maps every position of every tile twice, and must fetch weights
+ * that are several times as large. */
+static inline float dnn__winograd_cost(const dnn__conv *c, dnn_conv_path path, size_t lanes) {
+    size_t side[DNN__AXES];
+    const float positions = (float)dnn__positions(c, path, side), images = (float)c->axes[0].out;
+    const float in = (float)dnn__divide_up(c->inputs, lanes),
+                out = (float)dnn__divide_up(c->outputs, lanes);
+    float tiles = images, weights = positions * (float)c->inputs * out;
+    for (size_t a = 1; a < DNN__AXES; a++)
+        tiles *= (float)dnn__divide_up(c->axes[a].out, side[a] > 1 ? side[a] - 2 : 1);
+    const float bytes = weights * (float)(c->groups * lanes * sizeof(float));
+    const float fetch = (float)lanes / 16 * (bytes > 20e6F ? 10 : 3);
+    const float products = weights * (tiles > fetch ? tiles + fetch / 2 : fetch + tiles / 2);
+    return (float)c->groups * (products + tiles * (positions * (in + out) * 8 + 200)) / images;
+}
+
+/* The time for one image, in vector multiply-adds. Only Winograd's looks at the batch. */
+static inline float dnn__path_cost(const dnn__conv *c, dnn_conv_path path, dnn__target target) {
+    const float groups = (float)c->groups,
+                steps = (float)dnn__divide_up(c->inputs, target.per_word);
+    const float vectors = (float)dnn__divide_up(c->outputs, target.lanes);
+    float pairs = 1, in = 1, out = 1;
+    for (size_t a = 1; a < DNN__AXES; a++)
+        pairs *= dnn__pairs_along(&c->axes[a]), in *= (float)c->axes[a].in,
+            out *= (float)c->axes[a].out;
+    if (path == DNN_CONV_GENERAL)
+        return groups * (pairs * (steps * vectors + 1) + out * 6);
+    if (path == DNN_CONV_FEW_OUTPUTS) {
+        float gifts = (float)dnn__divide_up(c->taps * c->outputs, target.lanes);
+        return groups * (1.25F * in * (gifts * (steps + 4) + 4) + 2 * vectors * (pairs + 2 * out));
+    }
+    if (path == DNN_CONV_DEPTHWISE) {
+        float spread =
+            dnn__spreads(c) ? in * groups * (float)c->inputs * (1 + (float)c->outputs / 4) : 0;
+        return (1.25F * pairs * (float)c->inputs + 2 * out) *
+                   (float)dnn__divide_up(c->groups * c->outputs, target.lanes) +
+               spread;
+    }
+    return dnn__winograd_cost(c, path, target.lanes);
+}
+
+/* Three paths run on the same packed weights, which record the first. */
+static inline dnn_conv_path dnn__stored_path(dnn_conv_path path) {
+    return path == DNN_CONV_GEMM || path == DNN_CONV_FEW_INPUTS ? DNN_CONV_GENERAL : path;
+}
+
+static inline dnn_conv_path dnn__refined_path(const dnn__conv *c, dnn_type type,
+                                              dnn_conv_path stored) {
+    if (stored != DNN_CONV_GENERAL)
+        return stored;
+    if (dnn__path_fits(c, type, DNN_CONV_GEMM))
+        return DNN_CONV_GEMM;
+    bool few = c->axes[DNN__W].taps > 1 && c->inputs * dnn__type_bytes(type) <= 64;
+    return few && dnn__path_fits(c, type, DNN_CONV_FEW_INPUTS) ? DNN_CONV_FEW_INPUTS
+                                                               : DNN_CONV_GENERAL;
+}
+
+static inline dnn_status dnn__choose_path(const dnn__conv *c, dnn_type type,
+                                          const dnn_layout *layout, dnn_conv_path *path) {
+    const dnn_layout own = layout ? *layout : dnn_layout_native(type);
+    const dnn__target target = {layout ? dnn__max(layout->panel / 4, 1) : dnn__lanes(),
+                                dnn__max(dnn__min(own.k_group, 4), 1)};
+    if (c->path != DNN_CONV_DIRECT && c->path != DNN_CONV_AUTO) {
+        *path = c->path;
+        return dnn__path_fits(c, type, c->path) ? DNN_OK : DNN_ERR_PATH;
+    }
+    dnn_conv_path best = DNN_CONV_GENERAL;
+    for (int other = DNN_CONV_FEW_OUTPUTS;
+         other <= (c->path == DNN_CONV_AUTO ? DNN_CONV_WINOGRAD_4 : DNN_CONV_DEPTHWISE); other++)
+        if (dnn__path_fits(c, type, (dnn_conv_path)other) &&
+            dnn__path_cost(c, (dnn_conv_path)other, target) < dnn__path_cost(c, best, target))
+            best = (dnn_conv_path)other;
+    *path = dnn__refined_path(c, type, best);
+    return DNN_OK;
+}
+
+/* ---- Packing (docs/packed-format.md) --------------------------------------------------------- */
+
+/* A header, less its layout and sizes. */
+static inline dnn__blob dnn__blob_for(const dnn__conv *c, dnn_type type, dnn_conv_path path) {
+    dnn__blob blob = {.header = {.type = (uint8_t)type, .n = c->outputs, .k = c->inputs},
+                      .stack = {.matrices = c->groups,
+                                .segments = c->taps,
+                                .path = (uint32_t)dnn__stored_path(path),
+                                .transposed = c->transposed,
+                                .groups = (uint32_t)c->groups,
+                                .inputs = (uint32_t)c->inputs,
+                                .outputs = (uint32_t)c->outputs}};
+    size_t side[DNN__AXES];
+    for (size_t a = 1; a < DNN__AXES; a++)
+        blob.stack.kernel[a - 1] = (uint32_t)c->axes[a].taps;
+    if (dnn__is_winograd(path))
+        blob.stack.segments = dnn__positions(c, path, side);
+    if (path == DNN_CONV_FEW_OUTPUTS)
+        blob.stack.segments = 1, blob.header.n = c->taps * c->outputs;
+    if (path == DNN_CONV_DEPTHWISE) {
+        blob.stack.plain = 1, blob.stack.matrices = c->taps * c->inputs, blob.stack.segments = 1;
+        blob.header.n = c->groups * c->outputs, blob.header.k = 1;
+    }
+    return blob;
+}
+
+static inline dnn_status dnn__choose_blob(const dnn__conv *c, dnn_type type,
+                                          const dnn_layout *layout, dnn__blob *blob) {
+    dnn_conv_path path;
+    DNN__TRY(dnn__choose_path(c, type, layout, &path));
+    *blob = dnn__blob_for(c, type, path);
+    dnn_status status = dnn__lay_out_stack(blob, layout);
+    return status == DNN_ERR_OVERFLOW_B ? DNN_ERR_OVERFLOW_WEIGHTS : status;
+}
+
+typedef struct dnn__filter_job {
+    const dnn__conv *conv;
+    const dnn__blob *blob;
+    char *packed;
+} dnn__filter_job;
+
+/* One panel of one group. */
+typedef struct dnn__panel {
+    const dnn__filter_job *job;
+    size_t group, col, cols;
+    char *data;
+} dnn__panel;
+
+static inline const char *dnn__weight_at(const dnn__conv *c, size_t bytes, size_t group, size_t out,
+                                         size_t tap) {
+    const size_t own = c->transposed ? c->taps - 1 - tap : tap;
+    return c->w.data +
+           (group * c->w.group_stride + out * c->w.out_stride + own * c->w.tap_stride) * bytes;
+}
+
+/* Where a tap's weights go in a panel that has a segment for each. */
+static inline char *dnn__segment_of(const dnn__panel *panel, size_t tap) {
+    const dnn_conv_path path = (dnn_conv_path)panel->job->blob->stack.path;
+    size_t segment = tap;
+    if (dnn__is_winograd(path)) {
+        const size_t side = dnn__tile_side(path) + 2;
+        segment = tap % 3 + side * (tap / 3 % 3 + side * (tap / 9));
+    }
+    return panel->data + segment * dnn__segment_bytes(panel->job->blob);
+}
+
+/* Any order into any layout, a few input channels at a time so that they stay in level 1. */
+DNN__INLINE void dnn__pack_elements(size_t bytes, const dnn__panel *panel) {
+    const dnn__conv *c = panel->job->conv;
+    const dnn__header *header = &panel->job->blob->header;
+    const bool by_columns = panel->job->blob->stack.path == DNN_CONV_FEW_OUTPUTS;
+    const size_t group = header->k_group, width = header->panel, run = 8 * group;
+    const size_t in_bytes = c->w.in_stride * bytes, segments = by_columns ? 1 : c->taps;
+    for (size_t first = 0; first < c->inputs; first += run) {
+        for (size_t tap = 0; tap < segments; tap++) {
+            char *rows = dnn__segment_of(panel, tap) + first * width * bytes;
+            for (size_t j = 0, col = panel->col; j < panel->cols; j++, col++) {
+                const char *from = by_columns ? dnn__weight_at(c, bytes, panel->group,
+                                                               col % c->outputs, col / c->outputs)
+                                              : dnn__weight_at(c, bytes, panel->group, col, tap);
+                char *to = rows + j * group * bytes;
+                for (size_t p = first, within = 0; p < dnn__min(first + run, c->inputs); p++) {
+                    memcpy(to + within * bytes, from + p * in_bytes, bytes);
+                    if (++within == group && p + 1 < c->inputs)
+                        within = 0, to += width * group * bytes;
+                }
+            }
+        }
+    }
+}
+
+/* PyTorch's f32, where taps are adjacent: transposing makes a row of each. */
+static inline void dnn__pack_by_transposing(const dnn__panel *panel) {
+    const dnn__conv *c = panel->job->conv;
+    const size_t most = DNN__CHUNK_COLS, width = panel->job->blob->header.panel;
+    const size_t run = c->w.in_stride == c->taps ? most / c->taps : 1;
+    float rows[DNN__CHUNK_COLS * DNN__CHUNK_COLS];
+    for (size_t j = 0; j < panel->cols; j += most) {
+        const float *from = dnn__words(dnn__weight_at(
+            c, sizeof(float), panel->group, panel->col + j, c->transposed ? c->taps - 1 : 0));
+        const size_t cols = dnn__min(most, panel->cols - j);
+        for (size_t first = 0; first < c->inputs; first += run) {
+            const size_t count = dnn__min(run, c->inputs - first);
+            dnn__transpose(rows, most, from + first * c->w.in_stride, c->w.out_stride, cols,
+                           count * c->taps);
+            for (size_t tap = 0; tap < c->taps; tap++) {
+                float *to = (float *)(void *)dnn__segment_of(
+                    panel, c->transposed ? c->taps - 1 - tap : tap);
+                for (size_t p = 0; p < count; p++)
+                    dnn__convert_run(DNN_F32, to + (first + p) * width + j, DNN_F32,
+                                     rows + (p * c->taps + tap) * most, cols);
+            }
+        }
+    }
+}
+
+/* Where one of its strides is 1, a tap is a matrix that GEMM can pack. */
+static inline void dnn__pack_by_gemm(const dnn__panel *panel) {
+    const dnn__conv *c = panel->job->conv;
+    dnn__operand b = {.row_stride = c->w.in_stride, .col_stride = c->w.out_stride};
+    dnn__set_type(&b, c->family->gemm->type);
+    for (size_t tap = 0; tap < c->taps; tap++) {
+        const dnn__part part = {
+            &b,         dnn__weight_at(c, b.bytes, panel->group, panel->col, tap), 0, 0, c->inputs,
+            panel->cols};
+        c->family->pack((float *)(void *)dnn__segment_of(panel, tap), 0, &part);
+    }
+}
+
+static inline void dnn__sum_segments(const dnn__panel *panel) {
+    const dnn__blob *blob = panel->job->blob;
+    const size_t group = blob->header.k_group, row = blob->header.panel * group,
+                 bytes = dnn__segment_bytes(blob);
+    for (size_t s = 0; s < blob->stack.segments; s++) {
+        size_t first =
+            (panel->group * (size_t)blob->stack.segments + s) * (size_t)blob->header.n + panel->col;
+        const int8_t *weights = (const int8_t *)panel->data + s * bytes;
+        for (size_t j = 0; j < panel->cols; j++) {
+            uint32_t sum = 0;
+            for (size_t at = j * group; at < bytes; at += row)
+                for (size_t p = 0; p < group; p++)
+                    sum = (uint32_t)weights[at + p] + sum;
+            memcpy(panel->job->packed + dnn__sums_offset(blob) + (first + j) * sizeof sum, &sum,
+                   sizeof sum);
+        }
+    }
+}
+
+static inline void dnn__pack_panel(const void *arg, size_t thread, size_t piece) {
+    const dnn__filter_job *job = (const dnn__filter_job *)arg;
+    const dnn__conv *c = job->conv;
+    const dnn__header *header = &job->blob->header;
+    const size_t panels = dnn__divide_up((size_t)header->n, header->panel),
+                 col = piece % panels * header->panel;
+    const size_t bytes = dnn__type_bytes((dnn_type)header->type);
+    const dnn__panel panel = {
+        job, piece / panels, col, dnn__min(header->panel, (size_t)header->n - col),
+        job->packed + sizeof *job->blob + piece * (size_t)header->panel_bytes};
+    const bool by_taps = !DNN__SAVE_FLASH && job->blob->stack.path != DNN_CONV_FEW_OUTPUTS;
+    (void)thread;
+    if (panel.cols < header->panel || c->inputs % header->k_group)
+        memset(panel.data, 0, (size_t)header->panel_bytes);
+    if (by_taps && dnn__is_native(header) && (c->w.in_stride == 1 || c->w.out_stride == 1))
+        dnn__pack_by_gemm(&panel);
+    else if (by_taps && bytes == 4 && header->k_group == 1 && c->w.tap_stride == 1 &&
+             c->taps <= DNN__CHUNK_COLS)
+        dnn__pack_by_transposing(&panel);
+    else
+        bytes == 4   ? dnn__pack_elements(4, &panel)
+        : bytes == 2 ? dnn__pack_elements(2, &panel)
+                     : dnn__pack_elements(1, &panel);
+    if (header->type == DNN_S8)
+        dnn__sum_segments(&panel);
+    if (dnn__is_winograd((dnn_conv_path)job->blob->stack.path))
+        c->family->transform(c, job->blob, (float *)(void *)panel.data);
+}
+
+/* One tap of depthwise weights. */
+static inline void dnn__pack_plain(const void *arg, size_t thread, size_t tap) {
+    const dnn__filter_job *job = (const dnn__filter_job *)arg;
+    const dnn__conv *c = job->conv;
+    const size_t bytes = dnn__type_bytes((dnn_type)job->blob->header.type);
+    char *to = job->packed + sizeof *job->blob + tap * c->inputs * c->groups * c->outputs * bytes;
+    (void)thread;
+    for (size_t p = 0; p < c->inputs; p++) {
+        for (size_t out = 0; out < c->outputs; out++) {
+            const char *from = dnn__weight_at(c, bytes, 0, out, tap) + p * c->w.in_stride * bytes;
+            char *row = to + (p * c->groups * c->outputs + out) * bytes;
+            for (size_t group = 0; group < c->groups; group++)
+                memcpy(row + group * c->outputs * bytes, from + group * c->w.group_stride * bytes,
+                       bytes);
+        }
+    }
+}
+
+/* All of a blob but its header. */
+static inline void dnn__pack_filter(const dnn_ctx *ctx, const dnn__conv *c, const dnn__blob *blob,
+                                    char *packed) {
+    const dnn__filter_job job = {c, blob, packed};
+    const size_t size = (size_t)blob->header.size,
+                 end = sizeof *blob + (size_t)blob->stack.matrices * dnn__matrix_bytes(blob);
+    const size_t panels = c->groups * dnn__divide_up((size_t)blob->header.n, blob->header.panel);
+    memset(packed + end, 0, size - end);
+    dnn__parallel(ctx, dnn__threads_for(ctx, size / DNN__VECTOR_BYTES * 4),
+                  blob->stack.plain ? c->taps : panels,
+                  blob->stack.plain ? dnn__pack_plain : dnn__pack_panel, &job);
+}
+
+/* ---- 1x1 as GEMM ----------------------------------------------------------------------------- */
+
+/* To GEMM the whole batch is one matrix, so this post-op hands its blocks on image by image. */
+static inline void dnn__by_image_apply(const dnn_post_op *op, const dnn_block *block) {
+    const size_t pixels = op->row_stride;
+    for (size_t i = 0, rows; i < block->rows; i += rows) {
+        const size_t row = (block->row + i) % pixels;
+        rows = dnn__min(block->rows - i, pixels - row);
+        const dnn_block part = {block->data + i * block->ld, block->ld, rows,      block->cols,
+                                (block->row + i) / pixels,   row,       block->col};
+        dnn__epilogue_apply(*(const dnn__epilogue *)op->operand, &part);
+    }
+}
+
+static inline dnn__gemm dnn__as_gemm(const dnn__conv *c, const dnn__blob *blob) {
+    dnn__gemm g = c->gemm;
+    g.m = c->axes[0].out * dnn__pixels(c), g.ldc = c->y.stride[DNN__W], g.c = c->y.data;
+    g.a.row_stride = c->x.stride[DNN__W], g.a.col_stride = g.b.col_stride = 1,
+    g.a.terms = c->x.data ? &c->x.data : NULL;
+    g.b.row_stride = blob->header.panel,
+    g.b.panel_stride = (size_t)blob->header.panel_bytes / sizeof(float);
+    c->family->gemm->choose(&g); /* again, for it depends on the rows */
+    return g;
+}
+
+static inline dnn_status dnn__run_as_gemm(const dnn_ctx *ctx, const dnn__conv *c,
+                                          const dnn__blob *blob, const char *packed) {
+    static const dnn_post_def by_image = {dnn__by_image_apply, false};
+    const char *b = packed + sizeof *blob;
+    dnn__gemm g = dnn__as_gemm(c, blob);
+    dnn__epilogue rest = g.epilogue;
+    dnn_post_op ops[2] = {{&by_image, &rest, 0, dnn__pixels(c), 0, {0, 0}}};
+    g.b.terms = &b;
+    if (c->axes[0].out > 1 && rest.count) {
+        bool bias = !rest.ops->batch_stride && dnn__epilogue_take_bias(&rest, 0);
+        ops[1] = ops[0], ops[0] = bias ? *g.epilogue.ops : ops[0];
+        g.epilogue.ops = ops, g.epilogue.count = (size_t)bias + (rest.count != 0);
+    }
+    return c->family->gemm->run(ctx, &g);
+}
+
+/* ---- Running --------------------------------------------------------------------------------- */
+
+/* Whether the micro-kernel can read x where it lies. */
+static inline bool dnn__x_is_ready(const dnn__conv *c, dnn_conv_path path) {
+    const dnn__method *method = c->gemm.method;
+    const size_t strides = (c->x.stride[0] | c->x.stride[DNN__W]) * c->gemm.a.bytes;
+    return c->x.type == method->a_type && c->x.channel_stride == 1 &&
+           c->inputs % method->k_group == 0 &&
+           ((uintptr_t)c->x.data | strides) % sizeof(float) == 0 &&
+           (path != DNN_CONV_FEW_INPUTS || c->x.stride[DNN__W] == c->inputs);
+}
+
+static inline const dnn__conv_way *dnn__way_of(const dnn__conv *c, dnn_conv_path path) {
+    if (path == DNN_CONV_FEW_OUTPUTS)
+        return &dnn__way_few_outputs;
+    if (path == DNN_CONV_DEPTHWISE)
+        return &dnn__way_depthwise;
+    return dnn__is_winograd(path) ? c->family->winograd : &dnn__way_tiled;
+}
+
+#define DNN__MOST_CONV_SCRATCH ((size_t)6 << 20)
+
+/* The plan for at most `limit` bytes of scratch in all. */
+static inline dnn__conv_plan dnn__plan_conv(const dnn_ctx *ctx, const dnn__conv *c,
+                                            const dnn__blob *blob, dnn_conv_path path,
+                                            size_t limit) {
+    const size_t l2 = dnn__l2_bytes(ctx) / sizeof(float);
+    const dnn__target own = {dnn__lanes(), c->gemm.method->per_word};
+    const float work = dnn__path_cost(c, dnn__stored_path(path), own) * (float)c->axes[0].out;
+    dnn__conv_plan plan = {.conv = c,
+                           .way = dnn__way_of(c, path),
+                           .path = path,
+                           .blob = *blob,
+                           .groups = c->groups,
+                           .columns = c->outputs,
+                           .unit = dnn__nr(),
+                           .grain = {1, 1, 1, 1},
+                           .kc = c->inputs,
+                           .nt = c->outputs,
+                           .nc = c->outputs,
+                           .stage_x = !dnn__x_is_ready(c, path),
+                           .stage_y = c->gemm.finish || c->y.channel_stride != 1,
+                           .threads =
+                               dnn__threads_for(ctx, work < 1e9F ? (size_t)work : 1000000000)};
+    memcpy(plan.side, dnn__all_outputs(c).count, sizeof plan.side);
+    memcpy(plan.tap_side, dnn__all_taps(c).count, sizeof plan.tap_side);
+    plan.fetch_y = !plan.stage_y && c->axes[0].out * c->y.stride[0] > l2 && 1;
+    plan.way->plan(&plan, l2);
+    const size_t least = dnn__is_winograd(path) ? 16 * DNN__LEAST_SCRATCH : DNN__LEAST_SCRATCH;
+    const size_t worth = dnn__min(dnn__measure(&plan) * sizeof(float), least);
+    plan.threads = dnn__max(1, dnn__min(plan.threads, worth ? limit / worth : SIZE_MAX));
+    if (plan.threads > 1)
+        dnn__plan_tasks(&plan);
+    dnn__fit_scratch(&plan, dnn__min(limit / plan.threads, DNN__MOST_CONV_SCRATCH) / sizeof(float));
+    return plan;
+}
+
+/* The path on which this problem can run a blob that was made for its filter. */
+static inline dnn_status dnn__path_for_blob(const dnn__conv *c, const dnn__blob *blob,
+                                            dnn_conv_path *path) {
+    const dnn_type type = c->family->gemm->type;
+    const dnn_conv_path stored = (dnn_conv_path)blob->stack.path;
+    const bool named = c->path != DNN_CONV_DIRECT && c->path != DNN_CONV_AUTO;
+    *path = named ? c->path : dnn__refined_path(c, type, stored);
+    if (named && !dnn__path_fits(c, type, c->path))
+        return DNN_ERR_PATH;
+    if (dnn__stored_path(*path) != stored || !dnn__path_fits(c, type, *path) ||
+        (dnn__is_winograd(stored) && c->path == DNN_CONV_DIRECT))
+        return DNN_ERR_PACKED_PATH;
+    return DNN_OK;
+}
+
+static inline dnn_status dnn__run_conv(const dnn_ctx *ctx, const dnn__conv *c,
+                                       const dnn__blob *blob, const char *packed) {
+    dnn_conv_path path;
+    DNN__TRY(dnn__path_for_blob(c, blob, &path));
+    if (!c->axes[0].out)
+        return DNN_OK;
+    if (path == DNN_CONV_GEMM)
+        return dnn__run_as_gemm(ctx, c, blob, packed);
+    dnn__conv_plan plan = dnn__plan_conv(ctx, c, blob, path, dnn__scratch_limit(ctx));
+    dnn__scratch scratch;
+    DNN__TRY(
+        dnn__scratch_take(ctx, plan.threads * plan.start[DNN__PARTS] * sizeof(float), &scratch));
+    plan.packed = packed, plan.scratch = (float *)(void *)scratch.data;
+    dnn__parallel(ctx, plan.threads, dnn__count_tasks(&plan), dnn__conv_piece, &plan);
+    dnn__scratch_return(ctx, &scratch);
+    return DNN_OK;
+}
+
+/* Packs c->w into the start of the scratch, and runs in the rest. */
+static inline dnn_status dnn__conv_unpacked(const dnn_ctx *ctx, const dnn__conv *c) {
+    dnn__blob blob;
+    dnn__scratch scratch;
+    dnn_ctx rest = *ctx;
+    DNN__TRY(dnn__choose_blob(c, c->family->gemm->type, NULL, &blob));
+    if (!c->axes[0].out)
+        return DNN_OK;
+    DNN__TRY(dnn__scratch_take(ctx, (size_t)blob.header.size, &scratch));
+    if (ctx->workspace) {
+        rest.workspace = scratch.data + blob.header.size;
+        rest.workspace_size -= (size_t)((char *)rest.workspace - (char *)ctx->workspace);
+    }
+    dnn__pack_filter(ctx, c, &blob, scratch.data);
+    dnn_status status = dnn__run_conv(&rest, c, &blob, scratch.data);
+    dnn__scratch_return(ctx, &scratch);
+    return status;
+}
+
+/* ---- Checking arguments ---------------------------------------------------------------------- */
+
+/* Everything but the weights' address. x and y are NULL until they are known. */
+DNN__NOINLINE dnn_status dnn__conv_describe(dnn__conv *c, const dnn__conv_family *family,
+                                            const dnn_conv_desc *desc, const dnn_quant *quant,
+                                            const void *x, void *y) {
+    DNN__TRY(dnn__describe_filter(c, desc, false));
+    dnn__gemm *g = &c->gemm;
+    const dnn_gemm_desc types = {.a_type = desc->x_type, .c_type = desc->y_type};
+    *g = dnn__gemm_of(1, NULL, NULL, 0, NULL);
+    dnn_status status = dnn__describe_types(g, family->gemm, &types);
+    if (status != DNN_OK)
+        return status == DNN_ERR_A_TYPE ? DNN_ERR_X_TYPE : DNN_ERR_Y_TYPE;
+    c->family = family, c->x.type = g->a.type, c->y.type = g->c_type;
+    c->x.data = (char *)x, c->y.data = (char *)y;
+    DNN__TRY(dnn__describe_tensors(c, desc));
+    g->epilogue.ops = desc->post_ops, g->epilogue.count = desc->post_op_count;
+    DNN__TRY(dnn__epilogue_check(g->epilogue, desc->batch, dnn__pixels(c), desc->out_channels, y));
+    /* As many rows on packed weights. */
+    g->m = SIZE_MAX, g->n = desc->out_channels, g->k = c->inputs, g->quant = quant;
+    g->packed = true, g->b.panel_stride = 1;
+    return family->gemm->choose(g);
+}
+
+static inline dnn_status dnn__check_tensors(const dnn__conv *c, const void *weights) {
+    if (!c->axes[0].out)
+        return DNN_OK;
+    if (!c->x.data || !c->y.data || !weights)
+        return !c->x.data ? DNN_ERR_NULL_X : !c->y.data ? DNN_ERR_NULL_Y : DNN_ERR_NULL_WEIGHTS;
+    return c->y.data == c->x.data || c->y.data == weights ? DNN_ERR_IN_PLACE : DNN_OK;
+}
+
+/* Whether a blob, whose header is sound, is what this build would make of this filter. */
+static inline dnn_status dnn__check_filter_blob(const dnn__conv *c, const dnn__blob *blob) {
+    const dnn_type type = c->family->gemm->type;
+    if (blob->header.type != (unsigned)type)
+        return DNN_ERR_PACKED_TYPE;
+    if (blob->stack.path > DNN_CONV_WINOGRAD_4)
+        return DNN_ERR_PACKED_PATH;
+    dnn__blob own = dnn__blob_for(c, type, (dnn_conv_path)blob->stack.path);
+    if (own.header.n != blob->header.n || own.header.k != blob->header.k ||
+        memcmp(&own.stack, &blob->stack, offsetof(dnn__stack, checksum)) != 0)
+        return DNN_ERR_PACKED_SHAPE;
+    if (blob->stack.plain)
+        return blob->header.panel == 1 && blob->header.k_group == 1 ? DNN_OK
+                                                                    : DNN_ERR_PACKED_LAYOUT;
+    bool panel_fits =
+        blob->header.panel == dnn__nr() || blob->header.panel == dnn__narrow_panel(blob);
+    return panel_fits && blob->header.k_group == dnn_layout_native(type).k_group
+               ? DNN_OK
+               : DNN_ERR_PACKED_LAYOUT;
+}
+
+static inline dnn_status dnn__conv_packed(const dnn_ctx *ctx, const dnn__conv_family *family,
+                                          const dnn_conv_desc *desc, const dnn_quant *quant,
+                                          const void *x, const void *packed, size_t packed_size,
+                                          void *y) {
+    dnn__conv c;
+    dnn__blob blob;
+    DNN__TRY(dnn__use_ctx(&ctx));
+    DNN__TRY(dnn__conv_describe(&c, family, desc, quant, x, y));
+    DNN__TRY(dnn__read_stack(packed, packed_size, &blob));
+    DNN__TRY(dnn__check_filter_blob(&c, &blob));
+    DNN__TRY(dnn__check_tensors(&c, packed));
+    return dnn__run_conv(ctx, &c, &blob, (const char *)packed);
+}
+
+static inline dnn_status dnn__conv_at_once(const dnn_ctx *ctx, const dnn__conv_family *family,
+                                           const dnn_conv_desc *desc, const dnn_quant *quant,
+                                           const void *x, const void *weights, void *y) {
+    dnn__conv c;
+    DNN__TRY(dnn__use_ctx(&ctx));
+    DNN__TRY(dnn__conv_describe(&c, family, desc, quant, x, y));
+    DNN__TRY(dnn__check_tensors(&c, weights));
+    c.w.data = (const char *)weights;
+    return dnn__conv_unpacked(ctx, &c);
+}
+
+static inline dnn_status dnn__conv_pack_size(dnn_type type, const dnn_conv_desc *desc,
+                                             const dnn_layout *layout, size_t *size) {
+    dnn__conv c;
+    dnn__blob blob;
+    DNN__TRY(dnn__describe_filter(&c, desc, true));
+    DNN__TRY(dnn__choose_blob(&c, type, layout, &blob));
+    if (!size)
+        return DNN_ERR_NULL_RESULT;
+    *size = (size_t)blob.header.size;
+    return DNN_OK;
+}
+
+static inline dnn_status dnn__conv_pack(const dnn_ctx *ctx, const dnn__conv_family *family,
+                                        const dnn_conv_desc *desc, const dnn_layout *layout,
+                                        const void *weights, void *packed, size_t packed_size) {
+    dnn__conv c;
+    dnn__blob blob;
+    DNN__TRY(dnn__use_ctx(&ctx));
+    DNN__TRY(dnn__describe_filter(&c, desc, true));
+    DNN__TRY(dnn__choose_blob(&c, family->gemm->type, layout, &blob));
+    DNN__TRY(dnn__check_blob_buffer(packed, packed_size, blob.header.size));
+    if (!weights || weights == packed)
+        return weights ? DNN_ERR_IN_PLACE : DNN_ERR_NULL_WEIGHTS;
+    c.family = family, c.w.data = (const char *)weights;
+    dnn__pack_filter(ctx, &c, &blob, (char *)packed);
+    dnn__seal_blob(packed, &blob);
+    return DNN_OK;
+}
+
+/* The workspace for a described problem, beside the blob that it would be packed into. */
+static inline dnn_status dnn__conv_scratch(const dnn_ctx *ctx, const dnn__conv *c, dnn__blob *blob,
+                                           size_t *size) {
+    dnn_conv_path path;
+    size_t bytes = 0;
+    DNN__TRY(dnn__choose_blob(c, c->family->gemm->type, NULL, blob));
+    DNN__TRY(dnn__path_for_blob(c, blob, &path));
+    if (c->axes[0].out && path == DNN_CONV_GEMM) {
+        const dnn__gemm g = dnn__as_gemm(c, blob);
+        const dnn__plan plan = dnn__plan_for_caches(ctx, &g);
+        bytes = dnn__size_mul(dnn__scratch_bytes(&plan), dnn__max(ctx->threads, 1));
+    } else if (c->axes[0].out) {
+        const dnn__conv_plan plan = dnn__plan_conv(ctx, c, blob, path, SIZE_MAX / 2);
+        size_t least = dnn__is_winograd(path) ? 16 * DNN__LEAST_SCRATCH : DNN__LEAST_SCRATCH;
+        bytes = dnn__size_mul(
+            dnn__max(plan.start[DNN__PARTS] * sizeof(float), plan.threads > 1 ? least : 0),
+            plan.threads);
+    }
+    /* The least is for an x that turns out to be misaligned. */
+    *size = dnn__max(dnn__size_add(bytes, DNN__LINE_BYTES), dnn__lanes() > 16 ? 16384 : 4096);
+    return DNN_OK;
+}
+
+static inline dnn_status dnn__conv_workspace_size(const dnn_ctx *ctx,
+                                                  const dnn__conv_family *family,
+                                                  const dnn_conv_desc *desc, size_t *size) {
+    dnn__conv c;
+    dnn__blob blob;
+    DNN__TRY(dnn__use_ctx(&ctx));
+    DNN__TRY(dnn__conv_describe(&c, family, desc, NULL, NULL, NULL));
+    return size ? dnn__conv_scratch(ctx, &c, &blob, size) : DNN_ERR_NULL_RESULT;
+}
+
+/* ---- Helpers --------------------------------------------------------------------------------- */
+
+DNN__API dnn_status dnn_conv_out_size(const dnn_conv_desc *desc, size_t out_size[3]) {
+    dnn__axis axes[DNN__AXES];
+    DNN__TRY(dnn__describe_axes(axes, desc, false));
+    if (!out_size)
+        return DNN_ERR_NULL_RESULT;
+    for (size_t i = 0, rank = dnn__rank(desc); i < 3; i++)
+        out_size[i] = i < rank ? axes[DNN__AXES - rank + i].out : 0;
+    return DNN_OK;
+}
+
+DNN__API dnn_status dnn_conv_pad_same(dnn_conv_desc *desc) {
+    DNN__TRY(dnn__check_rank(desc));
+    dnn_conv_desc same = *desc;
+    for (size_t i = 0; i < dnn__rank(desc); i++) {
+        dnn__axis axis;
+        DNN__TRY(dnn__describe_taps(&axis, desc, i));
+        if (desc->in_size[i] - 1 >= DNN__LONGEST_AXIS ||
+            desc->output_padding[i] > DNN__LONGEST_AXIS)
+            return desc->in_size[i] ? DNN_ERR_AXIS_LIMIT : DNN_ERR_IN_SIZE;
+        /* The last window starts so far from the end, and needs this much more. */
+        size_t left = desc->transposed ? axis.up : (desc->in_size[i] - 1) % axis.stride + 1;
+        ptrdiff_t total =
+            (ptrdiff_t)(dnn__reach(axis.taps, axis.dilation) + desc->output_padding[i]) -
+            (ptrdiff_t)left;
+        same.pad_begin[i] = total > 0 ? total / 2 : 0;
+        same.pad_end[i] = total > 0 || desc->transposed ? total - same.pad_begin[i] : 0;
+    }
+    *desc = same;
+    return DNN_OK;
+}
+
+DNN__API dnn_status dnn_conv_choose_path(const dnn_conv_desc *desc, dnn_type type,
+                                         dnn_conv_path *path) {
+    dnn__conv c;
+    dnn_conv_path chosen;
+    DNN__TRY(dnn__describe_filter(&c, desc, true));
+    if (type != DNN_F32 && type != DNN_BF16 && type != DNN_F16 && type != DNN_S8)
+        return DNN_ERR_TYPE;
+    DNN__TRY(dnn__choose_path(&c, type, NULL, &chosen));
+    if (!path)
+        return DNN_ERR_NULL_RESULT;
+    *path = chosen;
+    return DNN_OK;
+}
+
+DNN__API const char *dnn_conv_path_name(dnn_conv_path path) {
+    static const char *const names[] = {"direct",    "auto",       "general",
+                                        "gemm",      "few_inputs", "few_outputs",
+                                        "depthwise", "winograd_2", "winograd_4"};
+    return (size_t)path < sizeof names / sizeof *names ? names[path] : "unknown";
+}
+
+static inline dnn_status dnn__check_batch_norm(const dnn_batch_norm *norm, size_t channels) {
+    if (!norm || !norm->mean || !norm->variance)
+        return DNN_ERR_BATCH_NORM;
+    for (size_t j = 0; j < channels; j++)
+        if (!((double)norm->variance[j] + (double)norm->epsilon > 0))
+            return DNN_ERR_BATCH_NORM;
+    return DNN_OK;
+}
+
+DNN__API dnn_status dnn_conv_fold_batch_norm(const dnn_conv_desc *desc, const dnn_batch_norm *norm,
+                                             const float *weights, const float *bias,
+                                             float *folded_weights, float *folded_bias) {
+    dnn__conv c;
+    DNN__TRY(dnn__describe_filter(&c, desc, true));
+    DNN__TRY(dnn__check_batch_norm(norm, desc->out_channels));
+    if (!weights || !folded_weights || !folded_bias)
+        return weights ? DNN_ERR_NULL_RESULT : DNN_ERR_NULL_WEIGHTS;
+    for (size_t j = 0; j < desc->out_channels; j++) {
+        const double scale = (norm->gamma ? (double)norm->gamma[j] : 1) /
+                             sqrt((double)norm->variance[j] + (double)norm->epsilon);
+        const size_t first = j / c.outputs * c.w.group_stride + j % c.outputs * c.w.out_stride;
+        for (size_t p = 0; p < c.inputs; p++) {
+            for (size_t tap = 0; tap < c.taps; tap++) {
+                size_t at = first + p * c.w.in_stride + tap * c.w.tap_stride;
+                folded_weights[at] = (float)((double)weights[at] * scale);
+            }
+        }
+        double centred = (bias ? (double)bias[j] : 0) - (double)norm->mean[j];
+        folded_bias[j] = (float)(centred * scale + (norm->beta ? (double)norm->beta[j] : 0));
+    }
+    return DNN_OK;
+}
+
+/* ---- Each type ------------------------------------------------------------------------------- */
+
+static inline void dnn__expand_rows_bf16(float *to, size_t ld_to, const char *from, size_t panel,
+                                         size_t rows) {
+    dnn__expand_rows(DNN_BF16, to, ld_to, from, panel, rows);
+}
+
+static inline void dnn__expand_rows_f16(float *to, size_t ld_to, const char *from, size_t panel,
+                                        size_t rows) {
+    dnn__expand_rows(DNN_F16, to, ld_to, from, panel, rows);
+}
+
+DNN__DEFINE_WIDEN(dnn__widen_s8, DNN_S8)
+
+static inline void dnn__widen_ints(float *to, size_t ld_to, const dnn__part *part) {
+    dnn__gather(part->x->type == DNN_S8 ? dnn__widen_s8 : dnn__widen_8_bits, to, ld_to, part);
+}
+
+static const dnn__conv_family dnn__conv_family_f32 = {.gemm = &dnn__family_f32,
+                                                      .pack = dnn__pack_panels,
+                                                      .widen = dnn__pack_rows,
+                                                      .lanewise = dnn__lanewise_floats,
+                                                      .winograd = &dnn__way_winograd,
+                                                      .transform = dnn__transform_weights};
+static const dnn__conv_family dnn__conv_family_bf16 = {.gemm = &dnn__family_bf16,
+                                                       .pack = dnn__pack_as_bf16,
+                                                       .widen = dnn__pack_rows_as_f32,
+                                                       .lanewise = dnn__lanewise_floats,
+                                                       .expand = dnn__expand_rows_bf16};
+static const dnn__conv_family dnn__conv_family_f16 = {.gemm = &dnn__family_f16,
+                                                      .pack = dnn__pack_as_f16,
+                                                      .widen = dnn__pack_rows_as_f32,
+                                                      .lanewise = dnn__lanewise_floats,
+                                                      .expand = dnn__expand_rows_f16};
+static const dnn__conv_family dnn__conv_family_s8 = {.gemm = &dnn__family_s8,
+                                                     .pack = dnn__pack_as_s8,
+                                                     .widen = dnn__widen_ints,
+                                                     .lanewise = dnn__lanewise_ints,
+                                                     .correct = dnn__correct_block};
+
+DNN__API dnn_status dnn_conv_pack_size_f32(const dnn_conv_desc *desc, const dnn_layout *layout,
+                                           size_t *size) {
+    return dnn__conv_pack_size(DNN_F32, desc, layout, size);
+}
+
+DNN__API dnn_status dnn_conv_pack_f32(const dnn_ctx *ctx, const dnn_conv_desc *desc,
+                                      const dnn_layout *layout, const float *weights, void *packed,
+                                      size_t packed_size) {
+    return dnn__conv_pack(ctx, &dnn__conv_family_f32, desc, layout, weights, packed, packed_size);
+}
+
+DNN__API dnn_status dnn_conv_packed_f32(const dnn_ctx *ctx, const dnn_conv_desc *desc,
+                                        const float *x, const void *packed, size_t packed_size,
+                                        float *y) {
+    return dnn__conv_packed(ctx, &dnn__conv_family_f32, desc, NULL, x, packed, packed_size, y);
+}
+
+DNN__API dnn_status dnn_conv_f32(const dnn_ctx *ctx, const dnn_conv_desc *desc, const float *x,
+                                 const float *weights, float *y) {
+    return dnn__conv_at_once(ctx, &dnn__conv_family_f32, desc, NULL, x, weights, y);
+}
+
+DNN__API dnn_status dnn_conv_workspace_size_f32(const dnn_ctx *ctx, const dnn_conv_desc *desc,
+                                                size_t *size) {
+    return dnn__conv_workspace_size(ctx, &dnn__conv_family_f32, desc, size);
+}
+
+DNN__API dnn_status dnn_conv_pack_size_bf16(const dnn_conv_desc *desc, const dnn_layout *layout,
+                                            size_t *size) {
+    return dnn__conv_pack_size(DNN_BF16, desc, layout, size);
+}
+
+DNN__API dnn_status dnn_conv_pack_bf16(const dnn_ctx *ctx, const dnn_conv_desc *desc,
+                                       const dnn_layout *layout, const dnn_bf16 *weights,
+                                       void *packed, size_t packed_size) {
+    return dnn__conv_pack(ctx, &dnn__conv_family_bf16, desc, layout, weights, packed, packed_size);
+}
+
+DNN__API dnn_status dnn_conv_packed_bf16(const dnn_ctx *ctx, const dnn_conv_desc *desc,
+                                         const void *x, const void *packed, size_t packed_size,
+                                         void *y) {
+    return dnn__conv_packed(ctx, &dnn__conv_family_bf16, desc, NULL, x, packed, packed_size, y);
+}
+
+DNN__API dnn_status dnn_conv_bf16(const dnn_ctx *ctx, const dnn_conv_desc *desc, const void *x,
+                                  const dnn_bf16 *weights, void *y) {
+    return dnn__conv_at_once(ctx, &dnn__conv_family_bf16, desc, NULL, x, weights, y);
+}
+
+DNN__API dnn_status dnn_conv_workspace_size_bf16(const dnn_ctx *ctx, const dnn_conv_desc *desc,
+                                                 size_t *size) {
+    return dnn__conv_workspace_size(ctx, &dnn__conv_family_bf16, desc, size);
+}
+
+DNN__API dnn_status dnn_conv_pack_size_f16(const dnn_conv_desc *desc, const dnn_layout *layout,
+                                           size_t *size) {
+    return dnn__conv_pack_size(DNN_F16, desc, layout, size);
+}
+
+DNN__API dnn_status dnn_conv_pack_f16(const dnn_ctx *ctx, const dnn_conv_desc *desc,
+                                      const dnn_layout *layout, const dnn_f16 *weights,
+                                      void *packed, size_t packed_size) {
+    return dnn__conv_pack(ctx, &dnn__conv_family_f16, desc, layout, weights, packed, packed_size);
+}
+
+DNN__API dnn_status dnn_conv_packed_f16(const dnn_ctx *ctx, const dnn_conv_desc *desc,
+                                        const void *x, const void *packed, size_t packed_size,
+                                        void *y) {
+    return dnn__conv_packed(ctx, &dnn__conv_family_f16, desc, NULL, x, packed, packed_size, y);
+}
+
+DNN__API dnn_status dnn_conv_f16(const dnn_ctx *ctx, const dnn_conv_desc *desc, const void *x,
+                                 const dnn_f16 *weights, void *y) {
+    return dnn__conv_at_once(ctx, &dnn__conv_family_f16, desc, NULL, x, weights, y);
+}
+
+DNN__API dnn_status dnn_conv_workspace_size_f16(const dnn_ctx *ctx, const dnn_conv_desc *desc,
+                                                size_t *size) {
+    return dnn__conv_workspace_size(ctx, &dnn__conv_family_f16, desc, size);
+}
+
+DNN__API dnn_status dnn_conv_pack_size_s8(const dnn_conv_desc *desc, const dnn_layout *layout,
+                                          size_t *size) {
+    return dnn__conv_pack_size(DNN_S8, desc, layout, size);
+}
+
+DNN__API dnn_status dnn_conv_pack_s8(const dnn_ctx *ctx, const dnn_conv_desc *desc,
+                                     const dnn_layout *layout, const int8_t *weights, void *packed,
+                                     size_t packed_size) {
+    return dnn__conv_pack(ctx, &dnn__conv_family_s8, desc, layout, weights, packed, packed_size);
+}
+
+DNN__API dnn_status dnn_conv_packed_s8(const dnn_ctx *ctx, const dnn_conv_desc *desc,
+                                       const dnn_quant *quant, const void *x, const void *packed,
+                                       size_t packed_size, void *y) {
+    return dnn__conv_packed(ctx, &dnn__conv_family_s8, desc, quant, x, packed, packed_size, y);
+}
+
+DNN__API dnn_status dnn_conv_s8(const dnn_ctx *ctx, const dnn_conv_desc *desc,
+                                const dnn_quant *quant, const void *x, const int8_t *weights,
+                                void *y) {
+    return dnn__conv_at_once(ctx, &dnn__conv_family_s8, desc, quant, x, weights, y);
+}
+
+DNN__API dnn_status dnn_conv_workspace_size_s8(const dnn_ctx *ctx, const dnn_conv_desc *desc,
+                                               size_t *size) {
+    return dnn__conv_workspace_size(ctx, &dnn__conv_family_s8, desc, size);
+}
+
+#endif /* DNN_IMPLEMENTATION */

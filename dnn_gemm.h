@@ -169,7 +169,7 @@ DNN__API dnn_status dnn_gemm_packed_f32(const dnn_ctx *ctx, const dnn_gemm_desc 
 typedef struct dnn_packed_info {
     dnn_type type;
     dnn_layout layout;
-    size_t n, k;
+    size_t n, k;  /* of a convolution: its output channels, and the weights of each */
     size_t size;  /* of the blob, in bytes */
     size_t group; /* weights that share a scale (ops/dnn_quant.h), or 0 */
 } dnn_packed_info;
@@ -606,15 +606,17 @@ typedef struct dnn__prefetch {
     size_t gap, step;
 } dnn__prefetch;
 
-/* tile += A * B, where a[i] points to the tile's row i of A. `ahead` may be a literal NULL. */
+/* tile += A * B, where a[i] points to the tile's row i of A. `ahead` may be a literal NULL; its
+ * streams start at `fetch`. */
 DNN__INLINE void dnn__tile_multiply_rows(dnn__tile tile, const dnn__grid *grid,
                                          const float *const *a, const float *b,
-                                         const dnn__prefetch *ahead) {
-    size_t ldb = tile.kind == DNN__BY_F32 ? grid->ldb : dnn__step_words(tile.kind);
+                                         const dnn__prefetch *ahead, uintptr_t fetch) {
+    bool any_width = tile.kind == DNN__BY_F32 || tile.vectors < DNN__PANEL_VECTORS;
+    size_t ldb = any_width ? grid->ldb : dnn__step_words(tile.kind);
     /* With masks a careful step is nearly as quick, so edge tiles can save the code. */
     bool careful = DNN__SAVE_FLASH || (DNN__MASKS && tile.vectors < DNN__PANEL_VECTORS);
     size_t p = 0, k_fast = careful ? 0 : grid->k_fast, panel_stride = grid->panel_stride;
-    uintptr_t fetch = ahead ? ahead->address : 0;
+
     DNN__ROLLED
     for (; p < k_fast; p += DNN__K_UNROLL) {
         DNN__UNROLL
@@ -638,12 +640,12 @@ DNN__INLINE void dnn__tile_multiply_rows(dnn__tile tile, const dnn__grid *grid,
 
 /* The same for rows that lie grid->lda apart. */
 DNN__INLINE void dnn__tile_multiply(dnn__tile tile, const dnn__grid *grid, const float *a,
-                                    const float *b, const dnn__prefetch *ahead) {
+                                    const float *b, const dnn__prefetch *ahead, uintptr_t fetch) {
     const float *rows[DNN__MAX_ROWS];
     DNN__UNROLL
     for (size_t i = 0; i < tile.rows; i++, a += grid->lda)
         rows[i] = dnn__own_register(a, grid->lda);
-    dnn__tile_multiply_rows(tile, grid, rows, b, ahead);
+    dnn__tile_multiply_rows(tile, grid, rows, b, ahead, fetch);
 }
 
 /* C = alpha * tile + beta * C */
@@ -669,7 +671,7 @@ DNN__INLINE void dnn__grid_kernel(size_t rows, size_t vectors, const dnn__grid *
         DNN__ROLLED
         do {
             dnn__tile_zero(tile);
-            dnn__tile_multiply(tile, grid, a + row * grid->lda, b + col, NULL);
+            dnn__tile_multiply(tile, grid, a + row * grid->lda, b + col, NULL, 0);
             if (!DNN__MASKS && tile.last_lanes == dnn__lanes())
                 dnn__tile_finish(dnn__whole_vectors(tile), grid, c + row * grid->ldc + col);
             else
@@ -1097,7 +1099,8 @@ typedef struct dnn__call {
     size_t terms; /* above 1, a and b lie in a_terms[0] and b_terms[0], and the others are added */
     const float *const *a_terms, *const *b_terms;
     dnn__prefetch ahead;
-    float *panel; /* for dnn__block_packing to fill */
+    size_t ahead_of_term; /* how much further on each term starts fetching */
+    float *panel;         /* for dnn__block_packing to fill */
 } dnn__call;
 
 /* Makes the compiler read a call's fields again when it needs them. It would rather keep them in
@@ -1111,14 +1114,16 @@ DNN__INLINE const dnn__call *dnn__read_again(const dnn__call *call) {
 
 DNN__INLINE const dnn__call *dnn__tile_multiply_terms(dnn__tile tile, const dnn__call *call) {
     const float *a = call->a, *b = call->b;
+    uintptr_t fetch = call->ahead.address;
     DNN__ROLLED
     for (size_t t = 1; t != 0; t++) {
-        dnn__tile_multiply(tile, &call->grid, a, b, &call->ahead);
+        dnn__tile_multiply(tile, &call->grid, a, b, &call->ahead, fetch);
         call = dnn__read_again(call);
-        if (tile.kind != DNN__BY_F32 || DNN__LIKELY(t >= call->terms))
+        if (DNN__LEAST_VECTORS(tile.kind) > 1 || DNN__LIKELY(t >= call->terms))
             break;
         a = call->a_terms[t] + (call->a - call->a_terms[0]);
         b = call->b_terms[t] + (call->b - call->b_terms[0]);
+        fetch = call->ahead.address + t * call->ahead_of_term;
     }
     return call;
 }
@@ -1283,6 +1288,8 @@ typedef struct dnn__method {
 typedef struct dnn__staged {
     dnn_block block;
     const float *row_sums, *col_sums; /* s32, of A and B, from the tile's corner on */
+    char *c;                          /* where that corner goes, which may be where it is */
+    size_t ldc;
 } dnn__staged;
 
 struct dnn__gemm {
@@ -1476,6 +1483,7 @@ static inline void dnn__multiply_staged(dnn__product *x, size_t i, size_t j, siz
     dnn__staged tile = x->staged;
     tile.block.ld = cols, tile.block.row += i, tile.block.rows = rows;
     tile.block.col += j, tile.block.cols = dnn__min(cols, g->n - tile.block.col);
+    tile.c = dnn__c_at(g, tile.block.batch, tile.block.row, tile.block.col), tile.ldc = g->ldc;
     if (g->method->tally)
         tile.row_sums += i, tile.col_sums += j;
     if (g->finishing_kernel && rows == DNN__FULL_ROWS(g->method->kind) &&
@@ -2594,8 +2602,9 @@ DNN__API dnn_status dnn_gemm_workspace_size_f32(const dnn_ctx *ctx, const dnn_ge
 #define DNN__PACKED_MAGIC 0x504E4E44U /* "DNNP" on a little-endian machine */
 enum { DNN__PACKED_VERSION = 1 };
 
-/* Kinds of blob. The last two hold the weights of ops/dnn_quant.h, without and with zero points. */
-enum { DNN__PACKED_MATRIX = 1, DNN__PACKED_GROUPS, DNN__PACKED_GROUPS_ZEROS };
+/* Kinds of blob: a matrix; the weights of ops/dnn_quant.h, without and with zero points; and those
+ * of dnn_conv.h. */
+enum { DNN__PACKED_MATRIX = 1, DNN__PACKED_GROUPS, DNN__PACKED_GROUPS_ZEROS, DNN__PACKED_STACK };
 
 typedef struct dnn__header {
     uint32_t magic;
@@ -2638,6 +2647,10 @@ DNN__API dnn_layout dnn_layout_native(dnn_type type) {
 }
 DNN__API dnn_layout dnn_layout_portable(dnn_type type) { return dnn__layout(type, 4, 2); }
 
+static inline bool dnn__is_grouped(const dnn__header *header) {
+    return header->kind == DNN__PACKED_GROUPS || header->kind == DNN__PACKED_GROUPS_ZEROS;
+}
+
 /* Whatever a blob holds, each column is `length` elements of so many bytes, and a panel takes
  * `group` of them from each column in turn. */
 typedef struct dnn__column {
@@ -2649,7 +2662,7 @@ typedef struct dnn__column {
 static inline dnn__column dnn__column_of(const dnn__header *header) {
     dnn__column column = {(size_t)header->k, dnn__type_bytes((dnn_type)header->type),
                           header->k_group};
-    if (header->kind != DNN__PACKED_MATRIX) {
+    if (dnn__is_grouped(header)) {
         size_t groups = dnn__divide_up(column.length, column.group);
         size_t others = dnn__divide_up(groups, 2) * (header->kind == DNN__PACKED_GROUPS ? 1 : 2);
         column.length = groups * (column.group / (header->type == DNN_U4 ? 8 : 4)) + others;
@@ -2662,7 +2675,7 @@ static inline bool dnn__known_contents(const dnn__header *header) {
     const unsigned floats = DNN__BIT(DNN_F32) | DNN__BIT(DNN_BF16) | DNN__BIT(DNN_F16);
     if (header->type > DNN_U4)
         return false;
-    if (header->kind == DNN__PACKED_GROUPS || header->kind == DNN__PACKED_GROUPS_ZEROS)
+    if (dnn__is_grouped(header))
         return header->type == DNN_U4 || header->type == DNN_U8;
     return header->kind == DNN__PACKED_MATRIX &&
            (DNN__BIT(header->type) & (floats | DNN__BIT(DNN_S8)));
@@ -2721,16 +2734,19 @@ static inline dnn_status dnn__check_blob_buffer(const void *packed, size_t size,
     return size < needed ? DNN_ERR_PACKED_SIZE : DNN_OK;
 }
 
-/* Trusts nothing in the header that could lead a kernel outside the blob. */
-static inline dnn_status dnn__read_header(const void *packed, size_t size, dnn__header *header) {
+DNN__INLINE dnn_status dnn__read_first_line(const void *packed, size_t size, dnn__header *header) {
     DNN__TRY(dnn__check_blob_buffer(packed, size, sizeof *header));
     memcpy(header, packed, sizeof *header);
     if (header->magic != DNN__PACKED_MAGIC)
         return DNN_ERR_PACKED_MAGIC;
     if (header->checksum != dnn__header_checksum(packed) || !header->version)
         return DNN_ERR_PACKED_HEADER;
-    if (header->version > DNN__PACKED_VERSION)
-        return DNN_ERR_PACKED_VERSION;
+    return header->version > DNN__PACKED_VERSION ? DNN_ERR_PACKED_VERSION : DNN_OK;
+}
+
+/* Of any kind but a stack. Trusts nothing that could lead a kernel outside the blob. */
+static inline dnn_status dnn__read_header(const void *packed, size_t size, dnn__header *header) {
+    DNN__TRY(dnn__read_first_line(packed, size, header));
     if (!dnn__known_contents(header))
         return DNN_ERR_PACKED_TYPE;
     dnn__header expected = *header;
@@ -2891,58 +2907,196 @@ DNN__API dnn_status dnn_gemm_packed_f32(const dnn_ctx *ctx, const dnn_gemm_desc 
                             dnn__gemm_of(alpha, &a, NULL, beta, c));
 }
 
+/* ---- Blobs of any kind ----------------------------------------------------------------------- */
+
+/* The second line of a stack's header. A stack holds several matrices of one shape, one after
+ * another, and each of their panels holds several segments of K, each padded like a whole K. */
+typedef struct dnn__stack {
+    uint64_t matrices, segments;
+    uint32_t plain; /* 1: every build reads this layout, so it never changes */
+    /* What dnn_conv.h made the matrices of. */
+    uint32_t path, transposed, groups, inputs, outputs, kernel[3];
+    uint32_t unused[2], checksum;
+} dnn__stack;
+
+/* Other kinds count as a stack of one. */
+typedef struct dnn__blob {
+    dnn__header header;
+    dnn__stack stack;
+} dnn__blob;
+
+/* Follows a panel that may be narrower than a vector, so that its last row can be read as one. */
+#define DNN__STACK_SLACK ((size_t)512)
+
+static inline size_t dnn__matrix_bytes(const dnn__blob *blob) {
+    const dnn__header *header = &blob->header;
+    return dnn__size_mul(dnn__divide_up((size_t)header->n, header->panel),
+                         (size_t)header->panel_bytes);
+}
+
+static inline size_t dnn__segment_bytes(const dnn__blob *blob) {
+    return (size_t)blob->header.panel_bytes / (size_t)blob->stack.segments;
+}
+
+/* Where the s32 sums of s8 start: one for each matrix, segment and column. */
+static inline size_t dnn__sums_offset(const dnn__blob *blob) {
+    size_t matrices = (size_t)blob->stack.matrices * dnn__matrix_bytes(blob);
+    return (size_t)blob->header.data_offset + dnn__round_up(matrices, DNN__LINE_BYTES);
+}
+
+static inline size_t dnn__sums_bytes(const dnn__blob *blob) {
+    size_t columns = dnn__size_mul((size_t)blob->stack.segments, (size_t)blob->header.n);
+    if (blob->header.type != DNN_S8 || blob->stack.plain)
+        return 0;
+    return dnn__size_mul(dnn__size_mul((size_t)blob->stack.matrices, columns), sizeof(int32_t));
+}
+
+/* As dnn__complete_header. */
+static inline dnn_status dnn__complete_stack(dnn__blob *blob) {
+    dnn__header *header = &blob->header;
+    dnn__stack *stack = &blob->stack;
+    header->kind = DNN__PACKED_MATRIX;
+    DNN__TRY(dnn__complete_header(header));
+    stack->matrices = (size_t)stack->matrices, stack->segments = (size_t)stack->segments;
+    header->kind = DNN__PACKED_STACK, header->data_offset = sizeof *blob;
+    header->panel_bytes = dnn__size_mul((size_t)header->panel_bytes, (size_t)stack->segments);
+    size_t bytes = dnn__size_mul((size_t)stack->matrices, dnn__matrix_bytes(blob));
+    if (!bytes || !dnn__addressable(dnn__size_add(bytes, dnn__sums_bytes(blob)), 2))
+        return DNN_ERR_OVERFLOW_B;
+    header->size = dnn__sums_offset(blob) + dnn__round_up(dnn__sums_bytes(blob), DNN__LINE_BYTES);
+    header->size += header->n <= header->panel && !stack->plain ? DNN__STACK_SLACK : 0;
+    stack->checksum = dnn__checksum(stack, offsetof(dnn__stack, checksum));
+    return DNN_OK;
+}
+
+/* The panel for a stack with too few columns to fill this build's, or else 0. Only GEMM itself,
+ * which takes a stack of one, needs full panels. */
+static inline size_t dnn__narrow_panel(const dnn__blob *blob) {
+    const size_t n = (size_t)blob->header.n, lanes = dnn__lanes();
+    if (n > dnn__nr() - lanes || 8 * lanes > DNN__STACK_SLACK ||
+        (blob->stack.matrices == 1 && blob->stack.segments == 1))
+        return 0;
+    if (n > lanes / 2)
+        return dnn__round_up(n, blob->header.type == DNN_S8 ? dnn__max(lanes, 2) : lanes);
+    return blob->header.type == DNN_S8 ? dnn__round_up(n, 2) : n; /* a row is whole words */
+}
+
+static inline dnn_status dnn__lay_out_stack(dnn__blob *blob, const dnn_layout *target) {
+    dnn_layout layout = target ? *target : dnn_layout_native((dnn_type)blob->header.type);
+    if (!target && dnn__narrow_panel(blob))
+        layout.panel = (uint32_t)dnn__narrow_panel(blob);
+    if (layout.panel - 1 >= 4096 || layout.k_group - 1 >= 64)
+        return DNN_ERR_LAYOUT;
+    blob->header.panel = blob->stack.plain ? 1 : layout.panel;
+    blob->header.k_group = blob->stack.plain ? 1 : layout.k_group;
+    return dnn__complete_stack(blob);
+}
+
+static inline dnn_status dnn__read_stack(const void *packed, size_t size, dnn__blob *blob) {
+    DNN__TRY(dnn__read_first_line(packed, size, &blob->header));
+    dnn__blob expected = {.header = blob->header};
+    expected.header.kind = DNN__PACKED_MATRIX;
+    if (blob->header.kind != DNN__PACKED_STACK || !dnn__known_contents(&expected.header))
+        return DNN_ERR_PACKED_TYPE;
+    if (size < sizeof *blob)
+        return DNN_ERR_PACKED_SIZE;
+    memcpy(blob, packed, sizeof *blob);
+    expected.stack = blob->stack;
+    if (dnn__complete_stack(&expected) != DNN_OK || memcmp(blob, &expected, sizeof *blob) != 0)
+        return DNN_ERR_PACKED_HEADER;
+    return size < blob->header.size ? DNN_ERR_PACKED_SIZE : DNN_OK;
+}
+
+static inline dnn_status dnn__read_blob(const void *packed, size_t size, dnn__blob *blob) {
+    const dnn__stack one = {.matrices = 1, .segments = 1};
+    blob->stack = one;
+    DNN__TRY(dnn__read_first_line(packed, size, &blob->header));
+    return blob->header.kind == DNN__PACKED_STACK ? dnn__read_stack(packed, size, blob)
+                                                  : dnn__read_header(packed, size, &blob->header);
+}
+
+/* What to add to dnn__packed_offset for a segment of a matrix. */
+static inline size_t dnn__segment_offset(const dnn__blob *blob, size_t matrix, size_t segment) {
+    return (size_t)blob->header.data_offset - sizeof blob->header +
+           matrix * dnn__matrix_bytes(blob) + segment * dnn__segment_bytes(blob);
+}
+
+static inline void dnn__seal_blob(void *packed, dnn__blob *blob) {
+    memcpy(packed, blob, (size_t)blob->header.data_offset);
+    dnn__seal(packed, &blob->header);
+}
+
+static inline dnn_packed_info dnn__info_of(const dnn__blob *blob) {
+    const dnn__header *header = &blob->header;
+    const dnn__stack *stack = &blob->stack;
+    dnn_packed_info info = {
+        (dnn_type)header->type, {header->panel, (uint32_t)dnn__column_of(header).group},
+        (size_t)header->n,      (size_t)header->k,
+        (size_t)header->size,   dnn__is_grouped(header) ? header->k_group : 0};
+    if (header->kind == DNN__PACKED_STACK) {
+        info.n = (size_t)stack->groups * stack->outputs;
+        info.k = (size_t)stack->inputs * stack->kernel[0] * stack->kernel[1] * stack->kernel[2];
+    }
+    return info;
+}
+
 DNN__API dnn_status dnn_packed_check(const void *packed, size_t packed_size,
                                      dnn_packed_info *info) {
-    dnn__header header;
-    DNN__TRY(dnn__read_header(packed, packed_size, &header));
-    if (header.data_checksum != dnn__data_checksum(packed, &header))
+    dnn__blob blob;
+    DNN__TRY(dnn__read_blob(packed, packed_size, &blob));
+    if (blob.header.data_checksum != dnn__data_checksum(packed, &blob.header))
         return DNN_ERR_PACKED_DATA;
-    if (info) {
-        info->type = (dnn_type)header.type;
-        info->layout.panel = header.panel,
-        info->layout.k_group = (uint32_t)dnn__column_of(&header).group;
-        info->group = header.kind == DNN__PACKED_MATRIX ? 0 : header.k_group;
-        info->n = (size_t)header.n, info->k = (size_t)header.k, info->size = (size_t)header.size;
-    }
+    if (info)
+        *info = dnn__info_of(&blob);
     return DNN_OK;
 }
 
 static inline dnn_status dnn__describe_repack(const void *source, size_t source_size,
-                                              const dnn_layout *layout, dnn__header *from,
-                                              dnn__header *to) {
-    DNN__TRY(dnn__read_header(source, source_size, from));
+                                              const dnn_layout *layout, dnn__blob *from,
+                                              dnn__blob *to) {
+    DNN__TRY(dnn__read_blob(source, source_size, from));
     *to = *from;
-    return dnn__lay_out(to, layout);
+    return to->header.kind == DNN__PACKED_STACK ? dnn__lay_out_stack(to, layout)
+                                                : dnn__lay_out(&to->header, layout);
 }
 
 DNN__API dnn_status dnn_repack_size(const void *source, size_t source_size,
                                     const dnn_layout *layout, size_t *size) {
-    dnn__header from, to;
+    dnn__blob from, to;
     DNN__TRY(dnn__describe_repack(source, source_size, layout, &from, &to));
     if (!size)
         return DNN_ERR_NULL_RESULT;
-    *size = (size_t)to.size;
+    *size = (size_t)to.header.size;
     return DNN_OK;
+}
+
+static inline void dnn__repack_segment(char *packed, const dnn__header *to, const char *source,
+                                       const dnn__header *from) {
+    const dnn__column before = dnn__column_of(from), after = dnn__column_of(to);
+    for (size_t j = 0; j < to->n && to->k; j++)
+        for (size_t p = 0; p < after.length; p++)
+            memcpy(packed + dnn__packed_offset(to, after, p, j),
+                   source + dnn__packed_offset(from, before, p, j), after.bytes);
 }
 
 DNN__API dnn_status dnn_repack(const void *source, size_t source_size, const dnn_layout *layout,
                                void *packed, size_t packed_size) {
-    dnn__header from, to;
+    dnn__blob from, to;
     DNN__TRY(dnn__describe_repack(source, source_size, layout, &from, &to));
-    DNN__TRY(dnn__check_blob_buffer(packed, packed_size, to.size));
-    if ((uintptr_t)packed - (uintptr_t)source < from.size ||
-        (uintptr_t)source - (uintptr_t)packed < to.size)
+    DNN__TRY(dnn__check_blob_buffer(packed, packed_size, to.header.size));
+    if ((uintptr_t)packed - (uintptr_t)source < from.header.size ||
+        (uintptr_t)source - (uintptr_t)packed < to.header.size)
         return DNN_ERR_IN_PLACE;
     DNN__TRY(dnn_packed_check(source, source_size, NULL));
-    memset(packed, 0, (size_t)to.size);
-    const dnn__column before = dnn__column_of(&from), after = dnn__column_of(&to);
-    for (size_t j = 0; j < to.n && to.k; j++)
-        for (size_t p = 0; p < after.length; p++)
-            memcpy((char *)packed + dnn__packed_offset(&to, after, p, j),
-                   (const char *)source + dnn__packed_offset(&from, before, p, j), after.bytes);
-    memcpy((char *)packed + dnn__panels_end(&to), (const char *)source + dnn__panels_end(&from),
-           (size_t)to.size - dnn__panels_end(&to));
-    dnn__seal(packed, &to);
+    memset(packed, 0, (size_t)to.header.size);
+    for (size_t matrix = 0; matrix < to.stack.matrices; matrix++)
+        for (size_t segment = 0; segment < to.stack.segments; segment++)
+            dnn__repack_segment(
+                (char *)packed + dnn__segment_offset(&to, matrix, segment), &to.header,
+                (const char *)source + dnn__segment_offset(&from, matrix, segment), &from.header);
+    memcpy((char *)packed + dnn__sums_offset(&to), (const char *)source + dnn__sums_offset(&from),
+           dnn__sums_bytes(&to));
+    dnn__seal_blob(packed, &to);
     return DNN_OK;
 }
 
@@ -3148,10 +3302,13 @@ DNN__API dnn_status dnn_gemm_tiny_init_f32(dnn_gemm_tiny *tiny, const dnn_gemm_d
 #define DNN__CHUNK_ROWS ((size_t)16)
 #define DNN__CHUNK_COLS ((size_t)(DNN__VECTOR_BYTES > 4 ? 64 : 8))
 
-/* Floats keep their value. DNN_U8 and DNN__S16 stand for any 8 or 16 bits, which are only moved. */
+/* Floats and s8 keep their value. DNN_U8 and DNN__S16 stand for any 8 or 16 bits, which are only
+ * moved. */
 DNN__INLINE void dnn__widen_vector(dnn_type type, float *to, const char *from, size_t count) {
     if (type == DNN_U8)
         dnn__vi_store(to, dnn__vi_load_u8(from, count), count);
+    else if (type == DNN_S8)
+        dnn__vi_store(to, dnn__vi_load_s8(from, count), count);
     else if (type == DNN__S16)
         dnn__vi_store(to, dnn__vi_load_u16(from, count), count);
     else
@@ -3375,6 +3532,70 @@ DNN__INLINE void dnn__pack_words(dnn_type to_type, size_t group, float *to, size
         dnn__copy_transposed(to_type, to, ld_to, part);
 }
 
+/* ---- A residual of any type ------------------------------------------------------------------ */
+
+DNN__INLINE dnn__vf dnn__vf_load_number(dnn_type type, const char *from, size_t count) {
+    if (dnn__type_bytes(type) > 1)
+        return dnn__vf_load_as(type, from, count);
+    return dnn__vf_from_int(type == DNN_S8 ? dnn__vi_load_s8(from, count)
+                                           : dnn__vi_load_u8(from, count));
+}
+
+/* Copies `count` elements that lie `step` bytes apart. */
+DNN__INLINE const char *dnn__close_up(char *to, const char *from, size_t step, size_t count,
+                                      size_t bytes) {
+    DNN__ROLLED
+    for (size_t j = 0; j < count; j++)
+        memcpy(to + j * bytes, from + j * step, bytes);
+    return to;
+}
+
+DNN__INLINE void dnn__add_residual(dnn_type type, const dnn_post_op *op, const dnn_block *block) {
+    const size_t bytes = dnn__type_bytes(type), step = op->col_stride * bytes;
+    const float scale = op->params[0], zero_point = op->params[1];
+    char gathered[DNN__GATHER_FLOATS * sizeof(float)];
+    for (size_t i = 0; i < block->rows; i++) {
+        size_t row = block->batch * op->batch_stride + (block->row + i) * op->row_stride;
+        for (size_t j = 0, count; j < block->cols; j += count) {
+            const char *from = (const char *)op->operand + row * bytes + (block->col + j) * step;
+            float *x = block->data + i * block->ld + j;
+            count = dnn__min(dnn__min(dnn__lanes(), DNN__GATHER_FLOATS), block->cols - j);
+            if (step != bytes)
+                from = dnn__close_up(gathered, from, step, count, bytes);
+            dnn__vf y =
+                dnn__vf_sub(dnn__vf_load_number(type, from, count), dnn__vf_set(zero_point));
+            dnn__vf_store_first(x, dnn__vf_fma_n(scale, y, dnn__vf_load_first(x, count)), count);
+        }
+    }
+}
+
+#define DNN__RESIDUAL_DEF(name, type)                                                              \
+    static inline void name##_apply(const dnn_post_op *op, const dnn_block *block) {               \
+        dnn__add_residual(type, op, block);                                                        \
+    }                                                                                              \
+    static const dnn_post_def name = {name##_apply, true}
+
+DNN__RESIDUAL_DEF(dnn__residual_f32, DNN_F32);
+DNN__RESIDUAL_DEF(dnn__residual_bf16, DNN_BF16);
+DNN__RESIDUAL_DEF(dnn__residual_f16, DNN_F16);
+DNN__RESIDUAL_DEF(dnn__residual_s8, DNN_S8);
+DNN__RESIDUAL_DEF(dnn__residual_u8, DNN_U8);
+
+DNN__API dnn_post_op dnn_post_residual(dnn_type type, const void *operand, float scale,
+                                       float zero_point, size_t batch_stride, size_t row_stride,
+                                       size_t col_stride) {
+    dnn_post_op op = {NULL, operand, batch_stride, row_stride, col_stride, {scale, zero_point}};
+    switch (type) {
+    case DNN_F32: op.def = &dnn__residual_f32; break;
+    case DNN_BF16: op.def = &dnn__residual_bf16; break;
+    case DNN_F16: op.def = &dnn__residual_f16; break;
+    case DNN_S8: op.def = &dnn__residual_s8; break;
+    case DNN_U8: op.def = &dnn__residual_u8; break;
+    default: break;
+    }
+    return op;
+}
+
 /* ---- Narrow types: running ------------------------------------------------------------------- */
 
 /* How much to load of a staged vector, of which `count` lanes are wanted. A partial load would wait
@@ -3392,7 +3613,9 @@ static inline void dnn__empty_staged(const dnn__gemm *g, size_t batch, size_t ro
             const dnn__staged tile = {
                 {sums, DNN__CHUNK_COLS, 1, dnn__min(DNN__CHUNK_COLS, g->n - j), batch, i, j},
                 zeros,
-                zeros};
+                zeros,
+                dnn__c_at(g, batch, i, j),
+                g->ldc};
             memset(sums, 0, sizeof sums);
             g->finish(g, &tile);
         }
@@ -3413,33 +3636,35 @@ static inline dnn_status dnn__run_narrow(const dnn_ctx *ctx, const dnn__gemm *g)
 /* ---- bf16 and f16 ---------------------------------------------------------------------------- */
 
 /* C = post_ops(tile + beta * C), rounded as the kernels would have. */
-DNN__INLINE void dnn__finish_floats(dnn_type c_type, const dnn__gemm *g, const dnn_block *tile) {
-    size_t bytes = dnn__type_bytes(c_type);
-    char *c = dnn__c_at(g, tile->batch, tile->row, tile->col);
+DNN__INLINE void dnn__finish_floats(dnn_type c_type, const dnn__gemm *g,
+                                    const dnn__staged *staged) {
+    const dnn_block *tile = &staged->block;
+    const size_t bytes = dnn__type_bytes(c_type), ldc = staged->ldc;
+    char *c = staged->c;
     for (size_t i = 0; i < tile->rows && g->beta != 0; i++) {
         DNN__ROLLED
         for (size_t j = 0; j < tile->cols; j += dnn__lanes()) {
             size_t count = dnn__min(dnn__lanes(), tile->cols - j);
             float *sum = tile->data + i * tile->ld + j;
-            dnn__vf old = dnn__vf_load_as(c_type, c + (i * g->ldc + j) * bytes, count);
+            dnn__vf old = dnn__vf_load_as(c_type, c + (i * ldc + j) * bytes, count);
             dnn__vf_store_first(sum, dnn__vf_fma_n(g->beta, old, dnn__vf_load_first(sum, count)),
                                 count);
         }
     }
     dnn__epilogue_apply(g->epilogue, tile);
     for (size_t i = 0; i < tile->rows; i++)
-        dnn__convert_run(c_type, c + i * g->ldc * bytes, DNN_F32, tile->data + i * tile->ld,
+        dnn__convert_run(c_type, c + i * ldc * bytes, DNN_F32, tile->data + i * tile->ld,
                          tile->cols);
 }
 
 static inline void dnn__finish_f32(const dnn__gemm *g, const dnn__staged *tile) {
-    dnn__finish_floats(DNN_F32, g, &tile->block);
+    dnn__finish_floats(DNN_F32, g, tile);
 }
 static inline void dnn__finish_bf16(const dnn__gemm *g, const dnn__staged *tile) {
-    dnn__finish_floats(DNN_BF16, g, &tile->block);
+    dnn__finish_floats(DNN_BF16, g, tile);
 }
 static inline void dnn__finish_f16(const dnn__gemm *g, const dnn__staged *tile) {
-    dnn__finish_floats(DNN_F16, g, &tile->block);
+    dnn__finish_floats(DNN_F16, g, tile);
 }
 
 /* Packed 16-bit panels become f32 ones, by the very loads of the widening kernels. */
@@ -3529,8 +3754,9 @@ static inline void dnn__finishing_in_bf16(const dnn__call *call, const dnn__gemm
         DNN__DOT_BF16, DNN__FULL_ROWS(DNN__DOT_BF16), DNN__PANEL_VECTORS, dnn__lanes(), sums, NULL,
         NULL};
     dnn__float_product(tile, tile, call);
-    char *c = dnn__c_at(g, staged->block.batch, staged->block.row, staged->block.col);
-    const size_t ldc = g->ldc;
+    char *c = staged->c;
+    const size_t ldc = staged->ldc;
+    (void)g;
     DNN__UNROLL
     for (size_t at = 0; at < tile.rows * tile.vectors; at++)
         dnn__vf_store_normal_bf16(
@@ -3551,6 +3777,7 @@ static inline dnn_status dnn__choose_bf16(dnn__gemm *g) {
 #ifdef DNN__BF16_KERNEL
     if (g->a.type == DNN_BF16) {
         dnn__use_method(g, &dnn__method_bf16);
+        g->a.widen = g->b.widen = dnn__widen_bf16;
         g->finish = g->c_type == DNN_F32 ? NULL : dnn__finish_bf16;
         if (g->finish && g->alpha == 1 && g->beta == 0 && !g->epilogue.count)
             g->finishing_kernel = dnn__finishing_in_bf16;
@@ -3626,9 +3853,9 @@ DNN__INLINE void dnn__tiny_half(const dnn_gemm_tiny *tiny, const dnn__family *fa
         dnn__tiny_with_epilogue(tiny->grids_, wide_a, wide, (float *)c);
         return;
     }
-    const dnn__staged tile = {{wide_c, d->n, d->m, d->n, 0, 0, 0}, NULL, NULL};
+    const dnn__staged tile = {{wide_c, d->n, d->m, d->n, 0, 0, 0}, NULL, NULL, (char *)c, d->ldc};
     dnn__gemm g; /* only what finishing reads */
-    g.c = c, g.c_type = d->c_type, g.ldc = d->ldc, g.stride_c = 0, g.beta = tiny->beta_;
+    g.beta = tiny->beta_;
     g.epilogue.ops = d->post_ops, g.epilogue.count = d->post_op_count;
     tiny->multiply_(tiny->grids_, wide_a, wide, wide_c);
     half->finish(&g, &tile);
@@ -3783,7 +4010,8 @@ static inline int32_t dnn__sum_row(const float *words, size_t count) {
 /* The sums of a block's columns are its product with a row of ones. */
 static inline void dnn__tally_columns(const dnn__task *task, size_t j) {
     const int32_t one = DNN__INT_PER_WORD == 2 ? 0x00010001 : 0x01010101, ones[2] = {one, one};
-    dnn__call call = {.grid = {.k = task->depth}, .a = dnn__words((const char *)ones)};
+    dnn__call call = {.grid = {.k = task->depth, .ldb = task->x.call.grid.ldb},
+                      .a = dnn__words((const char *)ones)};
     for (size_t at = 0; at < task->x.cols; at += dnn__nr()) {
         call.b = task->x.b + at / dnn__nr() * task->x.call.grid.panel_stride;
         call.c = task->col_sums + j + at, call.sums = task->p ? call.c : NULL;
@@ -3973,7 +4201,8 @@ DNN__INLINE void dnn__finish_columns(dnn__int_columns at, const float *row_sums,
 static inline int32_t dnn__least_of(dnn_type type) { return type == DNN_S8 ? -128 : 0; }
 
 /* All that a tile's columns have in common; dnn__columns_at then picks a vector of them. */
-DNN__INLINE dnn__int_columns dnn__columns_of(const dnn__gemm *g, const dnn_block *tile) {
+DNN__INLINE dnn__int_columns dnn__columns_of(const dnn__gemm *g, const dnn__staged *staged) {
+    const dnn_block *tile = &staged->block;
     const dnn_quant *quant = g->quant;
     int32_t least = dnn__least_of(g->c_type), zero_point = quant->c_zero_point;
     dnn__int_columns at = {g,
@@ -3982,8 +4211,8 @@ DNN__INLINE dnn__int_columns dnn__columns_of(const dnn__gemm *g, const dnn_block
                            tile->rows,
                            tile->data,
                            tile->ld,
-                           dnn__c_at(g, tile->batch, tile->row, tile->col),
-                           g->ldc * dnn__type_bytes(g->c_type),
+                           staged->c,
+                           staged->ldc * dnn__type_bytes(g->c_type),
                            zero_point,
                            (quant->clamp ? quant->clamp[0] : least) - zero_point,
                            (quant->clamp ? quant->clamp[1] : least + 255) - zero_point};
@@ -3997,7 +4226,7 @@ DNN__INLINE dnn__int_columns dnn__columns_at(dnn__int_columns at, size_t j, size
 }
 
 static inline void dnn__finish_ints(const dnn__gemm *g, const dnn__staged *tile) {
-    const dnn__int_columns first = dnn__columns_of(g, &tile->block);
+    const dnn__int_columns first = dnn__columns_of(g, tile);
     const size_t cols = tile->block.cols, bytes = dnn__type_bytes(g->c_type);
     for (size_t j = 0; j < cols; j += dnn__lanes())
         dnn__finish_columns(dnn__columns_at(first, j, dnn__min(dnn__lanes(), cols - j), bytes),
@@ -4016,7 +4245,7 @@ DNN__INLINE void dnn__int_finishing(dnn_type route, const dnn__call *call, const
         DNN__DOT_INT, DNN__FULL_ROWS(DNN__DOT_INT), DNN__PANEL_VECTORS, dnn__lanes(), NULL, ints,
         NULL};
     dnn__int_product(tile, call);
-    const dnn__int_columns first = dnn__columns_of(g, &staged->block);
+    const dnn__int_columns first = dnn__columns_of(g, staged);
     DNN__UNROLL
     for (size_t v = 0; v < tile.vectors; v++) {
         const dnn__int_columns at =

@@ -16,6 +16,7 @@ bench: $(BUILD)/dnnbench
 
 run: $(BUILD)/dnnbench
 	@$< --mode=CP --max-ms-per-prb=400 --perf-template=table --matmul --batch=bench/shapes/tour
+	@$< --mode=CP --max-ms-per-prb=400 --perf-template=table --conv --batch=bench/shapes/conv_tour
 
 speed: $(BUILD)/dnnbench peers
 	@bench/speed.sh $< $(SPEED_MS)
@@ -27,7 +28,8 @@ $(BENCH_OUT)/%.o: BENCH_FLAGS = $(ARCH)
 $(BENCH_OUT)/main.o: BENCH_FLAGS =
 $(BENCH_OUT)/machine.o $(BENCH_OUT)/peak.o: BENCH_FLAGS = $(ARCH) -O2 -ffp-contract=fast -fno-sanitize=all
 $(BENCH_OUT)/gemm_inline.o: $(BENCH_GENERATED)
-$(BENCH_OUT)/%.o: bench/%.c $(wildcard bench/*.h) $(HEADERS) $(BENCH_OUT)/command
+$(filter-out %/library.o,$(BENCH_OBJECTS)): $(wildcard bench/*.h)
+$(BENCH_OUT)/%.o: bench/%.c $(HEADERS) $(BENCH_OUT)/command
 	$(CC) $(WARNINGS) $(BENCH_CPPFLAGS) $(CPPFLAGS) $(CFLAGS) $(BENCH_FLAGS) -c $< -o $@
 
 # Rewritten only when the way of building changes, which then rebuilds everything.

@@ -65,7 +65,7 @@ small=2x3:3x4
 # Errors name what is wrong.
 expect 1 'no driver'
 expect 0 '^usage: dnnbench' --help
-expect 2 "'--conv'" --conv
+expect 2 "'--lrn'" --lrn
 expect 2 'driver .* must come first' $small
 expect 2 'second driver' --matmul --ip
 for option in --frobnicate=1 --mb=2 --dir=FWD_B --attr-dropout=0.5 --engine=gpu \
@@ -84,7 +84,7 @@ for option in --frobnicate=1 --mb=2 --dir=FWD_B --attr-dropout=0.5 --engine=gpu 
 done
 expect 2 'wei is named twice' --matmul --attr-scales=wei:per_oc+wei:per_oc $small
 expect 2 'sum .* first' --matmul --attr-post-ops=relu+sum $small
-expect 2 "'BWD_D'" --ip --dir=BWD_D ic1oc1
+expect 2 "'BWD_DW'" --ip --dir=BWD_DW ic1oc1
 expect 2 'max-ms-per-prb' --mode=F --max-ms-per-prb=100 --matmul $small
 expect 2 'needs --mode=P' --vs=serial --matmul $small
 for descriptor in 2x3 2x3: 2x3:4x5 3:3 2x3:3x4:2x5 2x2x3:3x3x4 2x-3:3x4 2x3:3x4z 9999999999x1:1x1; do
@@ -134,7 +134,8 @@ expect 2 "lists/bad:3: '--dt=f64'" --matmul --batch=lists/bad
 expect 1 'NUL byte' --matmul --batch=lists/utf16
 expect 1 'cannot read' --matmul --batch=lists
 for list in "$bench"/shapes/*; do
-    case $list in */ip_*) driver=--ip ;; *) driver=--matmul ;; esac
+    name=${list##*/}
+    case $name in ip_* | conv_* | deconv_*) driver=--${name%%_*} ;; *) driver=--matmul ;; esac
     expect 0 'listed:[1-9]' --mode=L $driver --batch="$list"
 done
 

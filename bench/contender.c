@@ -1,5 +1,7 @@
 #include "contender.h"
 
+#include "reference.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,18 +16,26 @@ static interval input_range(const problem *p, size_t arg) {
     return is_integer(type) ? finite_range(type) : (interval){-1, 1};
 }
 
+static void fill(const problem *p, size_t arg, void *data) {
+    const tensor *t = &p->tensors[arg];
+    const size_t seed = arg == ARG_OPERAND && has_sum(p) ? ARG_DST : arg;
+    const bool whole = is_integer(t->type) || (seed < MAIN_ARGS && has_whole_inputs(p));
+    if (starts_as_nan(p, arg))
+        fill_constant(t, data, NAN);
+    else
+        fill_random(t, data, input_range(p, arg), whole, seed);
+}
+
 dataset make_dataset(const problem *p) {
-    dataset d = {.problem = p, .output = allocate_buffer(tensor_bytes(&p->tensors[ARG_DST]))};
-    bool reads_dst = p->post_op_count > 0 && p->post_ops[0].kind == POST_SUM;
+    dataset d = {.problem = p};
     for (size_t arg = 0; arg < ARG_COUNT; arg++) {
         const tensor *t = &p->tensors[arg];
         if (!t->rank)
             continue;
         d.inputs[arg] = allocate_buffer(tensor_bytes(t));
-        if (arg == ARG_DST && !reads_dst && !is_integer(t->type))
-            fill_constant(t, d.inputs[arg], NAN);
-        else
-            fill_random(t, d.inputs[arg], input_range(p, arg), arg);
+        fill(p, arg, d.inputs[arg]);
+        if (is_output(p, arg))
+            d.outputs[arg] = allocate_buffer(tensor_bytes(t));
     }
     return d;
 }
@@ -33,7 +43,8 @@ dataset make_dataset(const problem *p) {
 void free_dataset(dataset *d) {
     for (size_t arg = 0; arg < ARG_COUNT; arg++)
         free(d->inputs[arg]);
-    free(d->output);
+    for (size_t arg = 0; arg < MAIN_ARGS; arg++)
+        free(d->outputs[arg]);
 }
 
 bool is_cold(size_t arg, cold_cache cold) {
@@ -77,7 +88,7 @@ const char *bind_arguments(contender *c, const dataset *d, cold_cache cold, size
 
     for (size_t arg = 0; arg < ARG_COUNT; arg++) {
         size_t bytes = argument_bytes(c, d, arg), pitch = c->pitch[arg];
-        c->args[arg] = arg == ARG_DST ? d->output : d->inputs[arg];
+        c->args[arg] = is_output(d->problem, arg) ? d->outputs[arg] : d->inputs[arg];
         if (!pitch && !c->kernel.packed_bytes[arg])
             continue;
         char *first = allocate_buffer(max_size(bytes, pitch * c->copies));
@@ -114,11 +125,26 @@ const char *run_calls(contender *c, size_t calls) {
     return failure;
 }
 
-const char *run_afresh(contender *c, const dataset *d, void **output) {
+const char *run_afresh(contender *c, const dataset *d, void *outputs[MAIN_ARGS]) {
+    const kernel *k = &c->kernel;
+    const char *failure = NULL;
     c->next_copy = c->copies - 1; /* the last, which also shows that packed weights can move */
-    *output = next_copy_of(c, ARG_DST);
-    memcpy(*output, d->inputs[ARG_DST], tensor_bytes(&d->problem->tensors[ARG_DST]));
-    return run_calls(c, 1);
+    for (size_t arg = 0; arg < MAIN_ARGS && !failure; arg++) {
+        outputs[arg] = d->outputs[arg] ? next_copy_of(c, arg) : NULL;
+        if (outputs[arg] && k->packed_bytes[arg])
+            failure = k->pack(k->state, arg, d->inputs, outputs[arg]);
+        else if (outputs[arg])
+            memcpy(outputs[arg], d->inputs[arg], tensor_bytes(&d->problem->tensors[arg]));
+    }
+    if (!failure)
+        failure = run_calls(c, 1);
+    for (size_t arg = 0; arg < MAIN_ARGS && !failure; arg++) {
+        if (outputs[arg] && k->packed_bytes[arg]) {
+            failure = k->unpack(k->state, arg, outputs[arg], d->outputs[arg]);
+            outputs[arg] = d->outputs[arg];
+        }
+    }
+    return failure;
 }
 
 void free_contender(contender *c) {

@@ -7,8 +7,8 @@
 /* The data of a problem. Every contender works on the same buffers, as far as its layouts allow. */
 typedef struct dataset {
     const problem *problem;
-    void *inputs[ARG_COUNT]; /* inputs[ARG_DST] is what the output starts as */
-    void *output;
+    void *inputs[ARG_COUNT]; /* of an output, what it starts as */
+    void *outputs[MAIN_ARGS];
 } dataset;
 
 dataset make_dataset(const problem *p);
@@ -33,8 +33,9 @@ const char *bind_arguments(contender *c, const dataset *d, cold_cache cold, size
 
 const char *run_calls(contender *c, size_t calls);
 
-/* Runs once from the output's starting values, and tells where the result is. */
-const char *run_afresh(contender *c, const dataset *d, void **output);
+/* Runs once from the outputs' starting values, and tells where each result is, in the layout of
+ * the problem. */
+const char *run_afresh(contender *c, const dataset *d, void *outputs[MAIN_ARGS]);
 
 void free_contender(contender *c);
 

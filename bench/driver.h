@@ -26,12 +26,13 @@ typedef struct job {
     text why;
 } job;
 
-/* One output against the reference. */
+/* The results of one run against the reference. */
 typedef struct comparison {
     const problem *problem;
-    void *const *inputs; /* inputs[ARG_DST] is the output as it was before the run */
-    void *output;        /* each element is put back as it was, once compared */
-    bool sampled;
+    void *const *inputs;      /* of an output, what it held before the run */
+    void *outputs[MAIN_ARGS]; /* each element is put back as it was, once compared */
+    size_t winograd_tile;     /* the kernel's */
+    bool sampled; /* asks for a quick check; a driver sets it if it leaves elements out unasked */
     size_t errors, total;
     text first_error;
 } comparison;
@@ -51,7 +52,7 @@ typedef struct driver {
     void (*run_alone)(job *j, const dnn_ctx *ctx);
 } driver;
 
-extern const driver matmul_driver, ip_driver, threadpool_driver;
+extern const driver matmul_driver, ip_driver, conv_driver, deconv_driver, threadpool_driver;
 extern const driver *const drivers[]; /* ends with NULL */
 
 /* Gives src, wei and dst, which have their dimensions, the types and layouts of the options, and
@@ -61,8 +62,8 @@ bool apply_settings(job *j, const layout_tag *tags, size_t bias_mask);
 /* Takes the name that may end a descriptor, and returns whether nothing else is left. */
 bool take_name(const char *rest, job *j);
 
-/* For a driver's compare: checks the output element at `offset`. `expected` is from before it was
- * rounded to the type of dst. */
-void compare_element(comparison *c, size_t offset, expectation expected);
+/* For a driver's compare: checks one element of an output. `expected` is from before it was
+ * rounded to the output's type. */
+void compare_element(comparison *c, size_t arg, size_t offset, expectation expected);
 
 #endif

@@ -3,7 +3,8 @@
 
 #include <string.h>
 
-const driver *const drivers[] = {&matmul_driver, &ip_driver, &threadpool_driver, NULL};
+const driver *const drivers[] = {&matmul_driver, &ip_driver,         &conv_driver,
+                                 &deconv_driver, &threadpool_driver, NULL};
 
 static bool lay_out(tensor *t, const layout_tag *tag, const shape *strides, text *why) {
     if (strides->rank == 0)
@@ -17,6 +18,7 @@ bool apply_settings(job *j, const layout_tag *tags, size_t bias_mask) {
     const settings *s = j->settings;
     tensor *tensors = j->problem.tensors;
     j->problem.math = s->math;
+    j->problem.direction = s->direction;
     if (s->bias)
         tensors[ARG_BIAS] = masked_tensor(&tensors[ARG_DST], bias_mask, s->types[ARG_BIAS]);
     bool valid = true;
@@ -36,16 +38,22 @@ bool take_name(const char *rest, job *j) {
     return *rest == 'n' || !*rest;
 }
 
-void compare_element(comparison *c, size_t offset, expectation expected) {
-    const tensor *dst = &c->problem->tensors[ARG_DST];
-    double got = load_element(dst->type, c->output, offset);
-    double low = round_to_type(dst->type, expected.value - expected.tolerance);
-    double high = round_to_type(dst->type, expected.value + expected.tolerance);
+void compare_element(comparison *c, size_t arg, size_t offset, expectation expected) {
+    static const char *const names[] = {
+        [ARG_SRC] = "diff_src", [ARG_WEI] = "diff_wei", [ARG_BIAS] = "diff_bia", [ARG_DST] = "dst"};
+    const data_type type = c->problem->tensors[arg].type;
+    double got = load_element(type, c->outputs[arg], offset);
+    double low = expected.value - expected.tolerance, high = expected.value + expected.tolerance;
+    if (!(got >= low && got <= high)) { /* rounding is slow, and seldom needed for f32 */
+        low = round_to_type(type, low);
+        high = round_to_type(type, high);
+    }
     bool close = got >= low && got <= high; /* false for NaN */
     c->total++;
     if (!close && c->errors++ == 0)
-        append(&c->first_error, "dst[%zu] is %.10g, not from %.10g to %.10g", offset, got, low,
-               high);
-    size_t bytes = element_bits(dst->type) / 8;
-    memcpy((char *)c->output + offset * bytes, (char *)c->inputs[ARG_DST] + offset * bytes, bytes);
+        append(&c->first_error, "%s[%zu] is %.10g, not from %.10g to %.10g", names[arg], offset,
+               got, low, high);
+    size_t bytes = element_bits(type) / 8;
+    memcpy((char *)c->outputs[arg] + offset * bytes, (char *)c->inputs[arg] + offset * bytes,
+           bytes);
 }

@@ -11,8 +11,15 @@ void view_as_gemm(job *j, const tensor *src, const tensor *wei);
 /* Where product number `index` of the batch starts in a tensor. */
 size_t batch_offset(const gemm_view *g, size_t arg, size_t index);
 
+static inline size_t inner_batch_stride(const gemm_view *g, size_t arg) {
+    return g->batch_rank ? g->matrices[arg].batch_strides[g->batch_rank - 1] : 0;
+}
+
 /* gemm_kernel.c */
 const char *create_gemm(const problem *p, const dnn_ctx *ctx, kernel *out);
+
+/* gemm_gradient.c */
+const char *create_gemm_gradient(const problem *p, const dnn_ctx *ctx, kernel *out);
 
 /* gemm_inline.c: dnn_sgemm_inline for one dense shape, or NULL if that is not compiled in. */
 typedef void inline_gemm_fn(const float *a, const float *b, float *c);

@@ -44,7 +44,7 @@ const char *plan_grouped(gemm_state *s) {
                                   .k = s->desc.k,
                                   .lda = s->desc.lda,
                                   .ldc = s->desc.ldc,
-                                  .post_ops = s->steps,
+                                  .post_ops = s->epilogue.steps,
                                   .post_op_count = s->desc.post_op_count,
                                   .b_type = element_bits(type) == 4 ? DNN_U4 : DNN_U8,
                                   .group = group_of(p),

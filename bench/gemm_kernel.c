@@ -20,35 +20,35 @@ static const char *run_sgemm(void *state, void *const *args, size_t calls) {
 static dnn_status multiply_packed(const gemm_state *s, const void *a, const void *b, void *c) {
     const dnn_gemm_desc *d = &s->desc;
     const size_t size = s->packed_size;
-    const float alpha = s->alpha, beta = s->view->beta;
+    const float alpha = s->epilogue.alpha, beta = s->view->beta;
     if (s->grouped.group)
         return dnn_qgemm(s->ctx, &s->grouped, alpha, a, b, size, beta, c);
     switch (s->b_type) {
     case TYPE_BF16: return dnn_gemm_packed_bf16(s->ctx, d, alpha, a, b, size, beta, c);
     case TYPE_F16: return dnn_gemm_packed_f16(s->ctx, d, alpha, a, b, size, beta, c);
-    case TYPE_S8: return dnn_gemm_packed_s8(s->ctx, d, &s->quant, a, b, size, c);
+    case TYPE_S8: return dnn_gemm_packed_s8(s->ctx, d, &s->epilogue.quant, a, b, size, c);
     default: return dnn_gemm_packed_f32(s->ctx, d, alpha, a, b, size, beta, c);
     }
 }
 
 static dnn_status multiply_batch(const gemm_state *s, const void *a, const void *b, void *c) {
     const dnn_gemm_desc *d = &s->desc;
-    const float alpha = s->alpha, beta = s->view->beta;
+    const float alpha = s->epilogue.alpha, beta = s->view->beta;
     switch (s->b_type) {
     case TYPE_BF16: return dnn_gemm_batch_bf16(s->ctx, d, &s->batch, alpha, a, b, beta, c);
     case TYPE_F16: return dnn_gemm_batch_f16(s->ctx, d, &s->batch, alpha, a, b, beta, c);
-    case TYPE_S8: return dnn_gemm_batch_s8(s->ctx, d, &s->batch, &s->quant, a, b, c);
+    case TYPE_S8: return dnn_gemm_batch_s8(s->ctx, d, &s->batch, &s->epilogue.quant, a, b, c);
     default: return dnn_gemm_batch_f32(s->ctx, d, &s->batch, alpha, a, b, beta, c);
     }
 }
 
 static dnn_status multiply_plain(const gemm_state *s, const void *a, const void *b, void *c) {
     const dnn_gemm_desc *d = &s->desc;
-    const float alpha = s->alpha, beta = s->view->beta;
+    const float alpha = s->epilogue.alpha, beta = s->view->beta;
     switch (s->b_type) {
     case TYPE_BF16: return dnn_gemm_bf16(s->ctx, d, alpha, a, b, beta, c);
     case TYPE_F16: return dnn_gemm_f16(s->ctx, d, alpha, a, b, beta, c);
-    case TYPE_S8: return dnn_gemm_s8(s->ctx, d, &s->quant, a, b, c);
+    case TYPE_S8: return dnn_gemm_s8(s->ctx, d, &s->epilogue.quant, a, b, c);
     default: return dnn_gemm_f32(s->ctx, d, alpha, a, b, beta, c);
     }
 }
@@ -63,7 +63,7 @@ static dnn_status multiply(const gemm_state *s, const void *a, const void *b, vo
 static const char *run_single(void *state, void *const *args, size_t calls) {
     gemm_state *s = state;
     dnn_status status = DNN_OK;
-    bind_operands(s, args, 0);
+    bind_operands(&s->epilogue, args, 0);
     while (calls--)
         status = multiply(s, args[s->view->a], args[s->view->b], args[ARG_DST]);
     return reason(status);
@@ -76,7 +76,7 @@ static const char *run_looped(void *state, void *const *args, size_t calls) {
     dnn_status status = DNN_OK;
     while (calls--) {
         for (size_t i = 0; i < g->batch_count && status == DNN_OK; i += s->batch.count) {
-            bind_operands(s, args, i);
+            bind_operands(&s->epilogue, args, i);
             status = multiply(s, locate(s, args, g->a, i), locate(s, args, g->b, i),
                               locate(s, args, ARG_DST, i));
         }
@@ -88,7 +88,7 @@ static const char *run_tiny(void *state, void *const *args, size_t calls) {
     gemm_state *s = state;
     const float *a = args[s->view->a], *b = args[s->view->b];
     float *c = args[ARG_DST];
-    bind_operands(s, args, 0);
+    bind_operands(&s->epilogue, args, 0);
     while (calls--)
         dnn_gemm_tiny_f32(&s->tiny, a, b, c);
     return NULL;
@@ -99,7 +99,7 @@ static const char *run_tiny_half(void *state, void *const *args, size_t calls) {
     void (*multiply_tiny)(const dnn_gemm_tiny *, const void *, const uint16_t *, void *) =
         s->b_type == TYPE_BF16 ? dnn_gemm_tiny_bf16 : dnn_gemm_tiny_f16;
     const void *a = args[s->view->a], *b = args[s->view->b];
-    bind_operands(s, args, 0);
+    bind_operands(&s->epilogue, args, 0);
     while (calls--)
         multiply_tiny(&s->tiny, a, b, args[ARG_DST]);
     return NULL;
@@ -129,33 +129,27 @@ static dnn_status pack_weights(const gemm_state *s, void *const *plain, void *pa
 static const char *pack(void *state, size_t arg, void *const *plain, void *packed) {
     if (arg == ARG_WEI)
         return reason(pack_weights(state, plain, packed));
-    convert_constants(state, arg, plain[arg], packed);
+    convert_constants(&((const gemm_state *)state)->epilogue, arg, plain[arg], packed);
     return NULL;
 }
 
 /* ---- Choosing one ---------------------------------------------------------------------------- */
 
 static const struct {
-    dnn_type type;
     dnn_status (*pack_size)(const dnn_gemm_desc *, const dnn_layout *, size_t *);
     dnn_status (*tiny_init)(dnn_gemm_tiny *, const dnn_gemm_desc *, float, float);
-} families[] = {
-    [TYPE_F32] = {DNN_F32, dnn_gemm_pack_size_f32, dnn_gemm_tiny_init_f32},
-    [TYPE_BF16] = {DNN_BF16, dnn_gemm_pack_size_bf16, dnn_gemm_tiny_init_bf16},
-    [TYPE_F16] = {DNN_F16, dnn_gemm_pack_size_f16, dnn_gemm_tiny_init_f16},
-    [TYPE_S32] = {DNN_S32, NULL, NULL},
-    [TYPE_S8] = {DNN_S8, dnn_gemm_pack_size_s8, NULL},
-    [TYPE_U8] = {DNN_U8, NULL, NULL},
-    /* No call takes activations or an output of 4 bits, so one name will do for its refusal. */
-    [TYPE_S4] = {DNN_U4, NULL, NULL},
-    [TYPE_U4] = {DNN_U4, NULL, NULL},
+} families[TYPE_COUNT] = {
+    [TYPE_F32] = {dnn_gemm_pack_size_f32, dnn_gemm_tiny_init_f32},
+    [TYPE_BF16] = {dnn_gemm_pack_size_bf16, dnn_gemm_tiny_init_bf16},
+    [TYPE_F16] = {dnn_gemm_pack_size_f16, dnn_gemm_tiny_init_f16},
+    [TYPE_S8] = {dnn_gemm_pack_size_s8, NULL},
 };
 
 static void name_impl(const gemm_state *s, kernel *out, const char *form) {
     bool widens =
         s->b_type == TYPE_BF16 && (s->desc.a_type == DNN_F32 || s->problem->call == CALL_TINY);
     snprintf(out->impl, sizeof out->impl, "%s:%s", form,
-             widens ? "widen" : dnn_kernel_name(families[s->b_type].type));
+             widens ? "widen" : dnn_kernel_name(library_type(s->b_type)));
 }
 
 /* The library judges types and zero points itself, on an empty product. */
@@ -174,11 +168,12 @@ static const char *choose_tiny(gemm_state *s, kernel *out) {
     if (s->b_type == TYPE_S8)
         return "--call=tiny takes no int8";
     for (size_t i = 0; i < s->desc.post_op_count; i++)
-        if (s->step_args[i])
-            s->steps[i].operand = &unbound;
+        if (s->epilogue.step_args[i])
+            s->epilogue.steps[i].operand = &unbound;
     name_impl(s, out, "tiny");
     out->run = s->b_type == TYPE_F32 ? run_tiny : run_tiny_half;
-    return reason(families[s->b_type].tiny_init(&s->tiny, &s->desc, s->alpha, s->view->beta));
+    return reason(
+        families[s->b_type].tiny_init(&s->tiny, &s->desc, s->epilogue.alpha, s->view->beta));
 }
 
 static const char *choose_inline(gemm_state *s, kernel *out) {
@@ -225,6 +220,20 @@ static void choose_unpacked(const gemm_state *s, kernel *out) {
     }
 }
 
+dnn_gemm_desc describe_product(const problem *p) {
+    const gemm_view *g = &p->gemm;
+    return (dnn_gemm_desc){.trans_a = g->trans_a ? DNN_TRANS : DNN_NO_TRANS,
+                           .trans_b = g->trans_b ? DNN_TRANS : DNN_NO_TRANS,
+                           .m = g->m,
+                           .n = g->n,
+                           .k = g->k,
+                           .lda = g->lda,
+                           .ldb = g->ldb,
+                           .ldc = g->ldc,
+                           .a_type = library_type(p->tensors[g->a].type),
+                           .c_type = library_type(p->tensors[ARG_DST].type)};
+}
+
 const char *create_gemm(const problem *p, const dnn_ctx *ctx, kernel *out) {
     const gemm_view *g = &p->gemm;
     gemm_state *s = allocate_zeroed(sizeof *s);
@@ -233,21 +242,13 @@ const char *create_gemm(const problem *p, const dnn_ctx *ctx, kernel *out) {
     s->b_type = p->tensors[g->b].type;
     s->view = g;
     s->ctx = ctx;
-    s->desc = (dnn_gemm_desc){.trans_a = g->trans_a ? DNN_TRANS : DNN_NO_TRANS,
-                              .trans_b = g->trans_b ? DNN_TRANS : DNN_NO_TRANS,
-                              .m = g->m,
-                              .n = g->n,
-                              .k = g->k,
-                              .lda = g->lda,
-                              .ldb = g->ldb,
-                              .ldc = g->ldc,
-                              .post_ops = s->steps,
-                              .a_type = families[p->tensors[g->a].type].type,
-                              .c_type = families[p->tensors[ARG_DST].type].type};
+    s->desc = describe_product(p);
+    s->desc.post_ops = s->epilogue.steps;
     s->batch = (dnn_batch){g->batch_rank ? g->batch_dims[g->batch_rank - 1] : 1,
                            inner_batch_stride(g, g->a), inner_batch_stride(g, g->b),
                            inner_batch_stride(g, ARG_DST)};
-    const char *refusal = plan_epilogue(s, out);
+    const char *refusal = plan_epilogue(&s->epilogue, p, out);
+    s->desc.post_op_count = s->epilogue.step_count;
     if (!refusal && decompresses_weights(p))
         return choose_grouped(s, out);
     if (!refusal)

@@ -3,9 +3,8 @@
 #define BENCH_GEMM_KERNEL_H
 
 #include "../ops/dnn_quant.h"
+#include "epilogue.h"
 #include "gemm.h"
-
-enum { MAX_STEPS = 3 + 2 * MAX_POST_OPS }; /* two scales and a bias, and linear takes two */
 
 typedef struct gemm_state {
     const problem *problem;
@@ -15,23 +14,11 @@ typedef struct gemm_state {
     dnn_gemm_desc desc;
     dnn_qgemm_desc grouped; /* in its place, if it has a group */
     dnn_batch batch;        /* the innermost batch dimension */
-    float alpha;            /* the common scales; column scales are multiplied by it beforehand */
-    dnn_quant quant;
-    bool integer_bias; /* the bias is quant's, not a step */
-    dnn_post_op steps[MAX_STEPS];
-    size_t step_args[MAX_STEPS]; /* the tensor that each step reads, or 0 */
+    epilogue epilogue;
     size_t packed_size;
     dnn_gemm_tiny tiny;
     inline_gemm_fn *inlined;
 } gemm_state;
-
-static inline const char *reason(dnn_status status) {
-    return status == DNN_OK ? NULL : dnn_status_text(status);
-}
-
-static inline size_t inner_batch_stride(const gemm_view *g, size_t arg) {
-    return g->batch_rank ? g->matrices[arg].batch_strides[g->batch_rank - 1] : 0;
-}
 
 static inline void *locate(const gemm_state *s, void *const *args, size_t arg, size_t product) {
     size_t bytes = element_bits(s->problem->tensors[arg].type) / 8;
@@ -45,13 +32,8 @@ static inline bool can_pack(const problem *p) {
            tensor_elements(&p->tensors[ARG_WEI]) == g->k * g->n;
 }
 
-/* gemm_epilogue.c: turns scales, zero points, bias and post-ops into alpha, quant and steps, and
- * asks for the constants among them that convert_constants must first convert. */
-const char *plan_epilogue(gemm_state *s, kernel *out);
-void convert_constants(const gemm_state *s, size_t arg, const void *plain, void *converted);
-
-/* Points quant and the steps at their tensors, anew for each run, since a cold cache moves them. */
-void bind_operands(gemm_state *s, void *const *args, size_t product);
+/* gemm_kernel.c: the forward product, without its epilogue. */
+dnn_gemm_desc describe_product(const problem *p);
 
 /* gemm_grouped.c: once the epilogue is planned, fills in `grouped` and packed_size. */
 const char *plan_grouped(gemm_state *s);

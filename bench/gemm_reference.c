@@ -1,17 +1,12 @@
 /* Checks a product against f64, which holds sums of integers exactly. It takes a panel of columns
  * at a time, so that the sums vectorise. */
 #include "gemm.h"
+#include "reference.h"
 
-#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
 enum { PANEL = 16, SAMPLES = 8 };
-
-/* The error allowed for each unit of the sum of |a * b|. On data of mean 0 the partial sums grow as
- * the root of K, and so do their rounding errors, which keeps this independent of K. The worst-case
- * bound, K times wider, would hide a lost term. */
-static const double tolerance_per_magnitude = 8 * FLT_EPSILON;
 
 typedef struct panel {
     size_t starts[ARG_COUNT]; /* of this product, in each tensor */
@@ -27,67 +22,22 @@ static size_t next_index(const comparison *c, size_t index, size_t count) {
     return index + 1 == count ? count : min_size(index + step, count - 1);
 }
 
-static size_t offset_of(const comparison *c, const panel *at, size_t arg, size_t row, size_t col) {
-    const matrix *x = &c->problem->gemm.matrices[arg];
-    return at->starts[arg] + row * x->row_stride + col * x->col_stride;
-}
-
-static double input(const comparison *c, const panel *at, size_t arg, size_t row, size_t col) {
-    const tensor *t = &c->problem->tensors[arg];
-    return t->rank ? load_element(t->type, c->inputs[arg], offset_of(c, at, arg, row, col)) : 0;
-}
-
 /* The scale or zero point of the weights at a place along K, or that of src. */
 static double covering(const comparison *c, const panel *at, size_t arg, size_t outer, size_t i) {
     const coverage *cover = &c->problem->coverages[arg];
     if (cover->policy == POLICY_COMMON)
         return cover->value;
     size_t group = cover->policy == POLICY_PER_GROUP ? i / cover->group : 0;
-    return c->problem->gemm.a == ARG_WEI ? input(c, at, arg, outer, group)
-                                         : input(c, at, arg, group, outer);
+    return c->problem->gemm.a == ARG_WEI ? matrix_element(c, at->starts, arg, outer, group)
+                                         : matrix_element(c, at->starts, arg, group, outer);
 }
 
 /* What value i of a row of A, or of a column of B, stands for. */
 static double factor(const comparison *c, const panel *at, size_t arg, size_t outer, size_t i) {
-    double stored =
-        arg == c->problem->gemm.a ? input(c, at, arg, outer, i) : input(c, at, arg, i, outer);
+    double stored = arg == c->problem->gemm.a ? matrix_element(c, at->starts, arg, outer, i)
+                                              : matrix_element(c, at->starts, arg, i, outer);
     return (stored - covering(c, at, ARG_ZERO_POINTS + arg, outer, i)) *
            covering(c, at, ARG_SCALES + arg, outer, i);
-}
-
-static expectation expect_product(const problem *p, double sum, double magnitude) {
-    if (!is_integer(p->tensors[ARG_SRC].type))
-        return (expectation){sum, tolerance_per_magnitude * magnitude};
-    if (!has_epilogue(p) && !has_scales(p))
-        return (expectation){sum, 0};
-    /* The kernel's sum is exact until it becomes an f32. Ours has rounded its scaled terms. */
-    return (expectation){sum, 4 * FLT_EPSILON * fabs(sum) + 1e-12 * magnitude};
-}
-
-static expectation expect_quantised_dst(const problem *p, expectation x) {
-    double scale = p->coverages[ARG_SCALES + ARG_DST].value;
-    double zero_point = p->coverages[ARG_ZERO_POINTS + ARG_DST].value;
-    x = (expectation){x.value / scale, x.tolerance / fabs(scale)};
-    if (x.tolerance > 0 && (scale != 1 || zero_point != 0))
-        x.tolerance += 2 * FLT_EPSILON * (fabs(x.value) + fabs(zero_point));
-    x.value += zero_point;
-    return x;
-}
-
-static expectation expect_epilogue(const comparison *c, const panel *at, size_t row, size_t col,
-                                   expectation x) {
-    const problem *p = c->problem;
-    double bias = input(c, at, ARG_BIAS, row, col);
-    double old = p->gemm.beta != 0 ? input(c, at, ARG_DST, row, col) : 0;
-    /* A kernel may start its sum from these, so they count among its terms. */
-    x.tolerance += tolerance_per_magnitude * (fabs(bias) + fabs(p->gemm.beta * old));
-    x.value += bias;
-    for (size_t i = 0; i < p->post_op_count; i++) {
-        const post_op *op = &p->post_ops[i];
-        double operand = op->kind == POST_SUM ? old : input(c, at, ARG_OPERAND + i, row, col);
-        x = expect_post_op(op, x, operand);
-    }
-    return expect_quantised_dst(p, x);
 }
 
 static void compare_row(comparison *c, const panel *at, size_t row, const double *a_row) {
@@ -103,8 +53,7 @@ static void compare_row(comparison *c, const panel *at, size_t row, const double
     for (size_t j = 0; j < at->width; j++) {
         expectation product = expect_product(c->problem, sums[j], magnitudes[j]);
         product.tolerance += at->column_tolerances[j];
-        compare_element(c, offset_of(c, at, ARG_DST, row, at->col + j),
-                        expect_epilogue(c, at, row, at->col + j, product));
+        compare_after_epilogue(c, at->starts, row, at->col + j, product);
     }
 }
 

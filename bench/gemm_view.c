@@ -1,10 +1,6 @@
 /* From tensors to the arguments of a batched GEMM. */
 #include "gemm.h"
 
-static size_t broadcast_stride(const tensor *t, size_t d) {
-    return t->dims[d] == 1 ? 0 : t->strides[d];
-}
-
 /* Finds the transpose flag and leading dimension under which BLAS reads a matrix. */
 static bool find_blas_form(size_t rows, size_t cols, size_t row_stride, size_t col_stride,
                            bool *trans, size_t *ld) {
@@ -78,7 +74,7 @@ void view_as_gemm(job *j, const tensor *src, const tensor *wei) {
                      .a = ARG_SRC,
                      .b = ARG_WEI,
                      .batch_count = 1};
-    if (p->post_op_count > 0 && p->post_ops[0].kind == POST_SUM)
+    if (has_sum(p))
         g->beta = p->post_ops[0].alpha;
     p->flops = 2 * (double)g->k * (double)tensor_elements(dst);
     attach_quantisation(p, j->settings->coverages, g->k);

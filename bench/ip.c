@@ -1,4 +1,5 @@
 /* --ip: inner product, a GEMM with M = mb, N = oc and K = ic * id * ih * iw. */
+#include "conv.h"
 #include "gemm.h"
 #include "keys.h"
 
@@ -97,6 +98,18 @@ static void lower_to_gemm(job *j) {
     view_as_gemm(j, &a, &b);
 }
 
+/* The reference takes a gradient as that of a convolution whose kernel covers src. */
+static conv_view view_as_conv(const size_t *size) {
+    conv_view v = {
+        .batch = size[MB], .groups = 1, .in_channels = size[IC], .out_channels = size[OC]};
+    for (size_t i = 0; i < AXES; i++) {
+        v.axes[i] = unit_axis();
+        v.axes[i].in = v.axes[i].kernel = max_size(size[ID + i], 1);
+        v.first_axis += !size[ID + i];
+    }
+    return v;
+}
+
 static bool describe_ip(const char *descriptor, job *j) {
     size_t size[KEY_COUNT] = {[MB] = 2};
     if (!scan_keys(descriptor, keys, KEY_COUNT, size, j) || !complete_sizes(size, &j->why))
@@ -107,6 +120,7 @@ static bool describe_ip(const char *descriptor, job *j) {
 
     problem *p = &j->problem;
     p->operation = OP_INNER_PRODUCT;
+    p->conv = view_as_conv(size);
     set_dims(&p->tensors[ARG_SRC], size[MB], size);
     set_dims(&p->tensors[ARG_WEI], size[OC], size);
     p->tensors[ARG_DST] = (tensor){.rank = 2, .dims = {size[MB], size[OC]}};
@@ -120,12 +134,20 @@ static bool describe_ip(const char *descriptor, job *j) {
     return true;
 }
 
+static const char *create_ip(const problem *p, const dnn_ctx *ctx, kernel *out) {
+    return p->direction == FORWARD ? create_gemm(p, ctx, out) : "only forward passes are run";
+}
+
+static void compare_ip(comparison *c) {
+    (c->problem->direction == FORWARD ? compare_gemm : compare_conv)(c);
+}
+
 const driver ip_driver = {
     .name = "ip",
     .options = (const option *const[]){&option_dir, &option_dt, &option_stag, &option_wtag,
                                        &option_dtag, &option_scales, &option_zero_points,
                                        &option_post_ops, &option_fpmath, &option_mb, NULL},
     .describe = describe_ip,
-    .create = create_gemm,
-    .compare = compare_gemm,
+    .create = create_ip,
+    .compare = compare_ip,
 };

@@ -1,11 +1,12 @@
 #include "options.h"
 
-#include "../dnn.h"
+#include "../dnn_conv.h"
 #include "template.h"
 
 #include <string.h>
 
-const char *const rival_names[] = {"onednn", "openblas", "mkl", "libxsmm", "serial", "f32", NULL};
+const char *const rival_names[] = {"onednn", "openblas", "mkl",    "libxsmm",
+                                   "serial", "f32",      "direct", NULL};
 
 static bool parse_text(const char *value, text *to, text *why) {
     *to = (text){0};
@@ -147,6 +148,17 @@ static bool parse_wtag(char *value, settings *s, text *why) {
     return parse_tag(value, &s->tags[ARG_WEI], why);
 }
 
+/* The tag of each of the library's orders depends on the problem, so they have names. */
+static bool parse_conv_wtag(char *value, settings *s, text *why) {
+    static const char *const orders[] = {[DNN_WEIGHTS_PYTORCH] = "pytorch",
+                                         [DNN_WEIGHTS_TFLITE] = "tflite",
+                                         [DNN_WEIGHTS_TFLITE_DEPTHWISE] = "tflite_depthwise",
+                                         NULL};
+    size_t index;
+    s->weight_order = choose(value, orders, &index, why) ? 1 + index : 0;
+    return s->weight_order || parse_wtag(value, s, why);
+}
+
 static bool parse_dtag(char *value, settings *s, text *why) {
     return parse_tag(value, &s->tags[ARG_DST], why);
 }
@@ -163,9 +175,26 @@ static bool parse_strides(char *value, settings *s, text *why) {
 }
 
 static bool parse_dir(char *value, settings *s, text *why) {
+    static const char *const names[] = {"FWD_B", "FWD_D",  "FWD_I", "BWD_D",
+                                        "BWD_W", "BWD_WB", NULL};
+    static const direction directions[] = {FORWARD,       FORWARD,          FORWARD,
+                                           BACKWARD_DATA, BACKWARD_WEIGHTS, BACKWARD_WEIGHTS};
     size_t index;
-    bool known = choose(value, (const char *const[]){"FWD_B", "FWD_D", "FWD_I", NULL}, &index, why);
-    s->bias = index == 0;
+    if (!choose(value, names, &index, why))
+        return false;
+    s->direction = directions[index];
+    s->bias = strchr(names[index] + strlen("FWD_"), 'B');
+    return true;
+}
+
+static bool parse_alg(char *value, settings *s, text *why) {
+    enum { PATHS = DNN_CONV_WINOGRAD_4 + 1 };
+    const char *names[PATHS + 2] = {[PATHS] = "wino"};
+    for (size_t path = 0; path < PATHS; path++)
+        names[path] = dnn_conv_path_name((dnn_conv_path)path);
+    size_t index;
+    bool known = choose(value, names, &index, why);
+    s->path = index < PATHS ? (unsigned)index : DNN_CONV_WINOGRAD_4;
     return known;
 }
 
@@ -213,9 +242,11 @@ static bool parse_call(char *value, settings *s, text *why) {
 const option option_dt = {"dt", "f32", parse_dt, true};
 const option option_stag = {"stag", "any", parse_stag, true};
 const option option_wtag = {"wtag", "any", parse_wtag, true};
+const option option_conv_wtag = {"wtag", "any", parse_conv_wtag, true};
 const option option_dtag = {"dtag", "any", parse_dtag, true};
 const option option_strides = {"strides", "::", parse_strides, true};
 const option option_dir = {"dir", "FWD_B", parse_dir, true};
+const option option_alg = {"alg", "direct", parse_alg, true};
 const option option_mb = {"mb", "0", parse_mb, false}; /* the descriptor shows it */
 const option option_bia_dt = {"bia_dt", "undef", parse_bia_dt, true};
 const option option_bia_mask = {"bia_mask", "2", parse_bia_mask, true};

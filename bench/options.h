@@ -25,6 +25,7 @@ typedef enum rival {
     VS_LIBXSMM,
     VS_SERIAL,
     VS_F32,
+    VS_DIRECT,
     RIVAL_COUNT
 } rival;
 extern const char *const rival_names[RIVAL_COUNT + 1];
@@ -42,6 +43,9 @@ typedef struct settings {
     data_type types[MAIN_ARGS];
     layout_tag tags[MAIN_ARGS];
     shape strides[MAIN_ARGS];
+    size_t weight_order; /* 1 + the dnn_weight_order that --wtag names, or 0 for a tag */
+    unsigned path;       /* a dnn_conv_path */
+    direction direction;
     bool bias;
     size_t bias_mask, minibatch;
     coverage_choice coverages[ARG_OPERAND];
@@ -61,6 +65,6 @@ extern const option option_max_ms;
 
 extern const option option_dt, option_stag, option_wtag, option_dtag, option_strides, option_dir,
     option_mb, option_bia_dt, option_bia_mask, option_scales, option_zero_points, option_post_ops,
-    option_fpmath, option_call;
+    option_fpmath, option_call, option_conv_wtag, option_alg;
 
 #endif

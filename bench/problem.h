@@ -8,7 +8,8 @@
 enum { MAX_RANK = 12, MAX_POST_OPS = 16 };
 
 /* The tensors of a problem. One of the first four, x, may have ARG_SCALES + x and
- * ARG_ZERO_POINTS + x. The operand of post-op i is ARG_OPERAND + i. */
+ * ARG_ZERO_POINTS + x. The operand of post-op i is ARG_OPERAND + i. In a backward pass, a gradient
+ * takes the place of its tensor. */
 enum {
     ARG_SRC,
     ARG_WEI,
@@ -85,7 +86,9 @@ typedef struct matrix {
     size_t row_stride, col_stride, batch_strides[MAX_RANK];
 } matrix;
 
-/* A problem as a batch of row-major products, in the terms of BLAS. */
+/* A problem as a batch of row-major products, in the terms of BLAS. A convolution has one for the
+ * sake of its epilogue, with a product for each image, a row for each pixel of dst and a column for
+ * each channel. Its k is the mean number of terms in an output. */
 typedef struct gemm_view {
     size_t m, n, k;
     size_t a, b; /* ARG_SRC and ARG_WEI, or the reverse when dst is stored transposed */
@@ -96,12 +99,41 @@ typedef struct gemm_view {
     matrix matrices[ARG_COUNT];
 } gemm_view;
 
-typedef enum operation { OP_NONE, OP_MATMUL, OP_INNER_PRODUCT } operation;
+/* Tap k joins position i of src and position o of dst where i = o * stride - pad_begin +
+ * k * dilation. A deconvolution swaps i and o. */
+typedef struct conv_axis {
+    size_t in, out, kernel, stride, dilation;
+    ptrdiff_t pad_begin, pad_end;
+} conv_axis;
+
+enum { AXES = 3 };
+
+/* src and dst are batch x channels x space, and wei is [groups x] outputs x inputs x taps. An inner
+ * product has one too, whose kernel covers src. */
+typedef struct conv_view {
+    size_t batch, groups, in_channels, out_channels; /* channels of all groups together */
+    bool has_groups;                                 /* wei has that dimension */
+    size_t first_axis; /* those before it are absent, and have sizes of 1 */
+    conv_axis axes[AXES];
+    unsigned path;  /* a dnn_conv_path */
+    bool automatic; /* --alg=auto */
+} conv_view;
+
+typedef enum operation {
+    OP_NONE,
+    OP_MATMUL,
+    OP_INNER_PRODUCT,
+    OP_CONVOLUTION,
+    OP_DECONVOLUTION
+} operation;
+
+typedef enum direction { FORWARD, BACKWARD_DATA, BACKWARD_WEIGHTS } direction;
 
 typedef enum call_form { CALL_AUTO, CALL_TINY, CALL_INLINE } call_form;
 
 typedef struct problem {
     operation operation;
+    direction direction;
     tensor tensors[ARG_COUNT];
     post_op post_ops[MAX_POST_OPS];
     size_t post_op_count;
@@ -110,7 +142,29 @@ typedef struct problem {
     double flops;
     call_form call;
     gemm_view gemm;
+    conv_view conv;
 } problem;
+
+static inline bool convolves(const problem *p) {
+    return p->operation == OP_CONVOLUTION || p->operation == OP_DECONVOLUTION;
+}
+
+/* The tensor that a problem writes, besides any gradient of the bias. */
+static inline size_t main_output(const problem *p) {
+    const size_t args[] = {
+        [FORWARD] = ARG_DST, [BACKWARD_DATA] = ARG_SRC, [BACKWARD_WEIGHTS] = ARG_WEI};
+    return args[p->direction];
+}
+
+static inline bool is_output(const problem *p, size_t arg) {
+    return arg == main_output(p) ||
+           (arg == ARG_BIAS && p->direction == BACKWARD_WEIGHTS && p->tensors[arg].rank);
+}
+
+/* A sum adds what dst held before. For a convolution, its operand is a copy of that. */
+static inline bool has_sum(const problem *p) {
+    return p->post_op_count > 0 && p->post_ops[0].kind == POST_SUM;
+}
 
 static inline bool has_any(const problem *p, size_t first) {
     return p->tensors[first + ARG_SRC].rank || p->tensors[first + ARG_WEI].rank ||
@@ -137,8 +191,7 @@ static inline bool quantises_activations(const problem *p) {
 
 /* Whether a product needs more than BLAS offers. */
 static inline bool has_epilogue(const problem *p) {
-    size_t sums = p->post_op_count > 0 && p->post_ops[0].kind == POST_SUM;
-    return p->tensors[ARG_BIAS].rank > 0 || p->post_op_count > sums;
+    return p->tensors[ARG_BIAS].rank > 0 || p->post_op_count > (size_t)has_sum(p);
 }
 
 /* One library's way to run one problem, which outlives it. Here and in `peer`, a function that
@@ -148,13 +201,16 @@ typedef struct kernel {
      */
     const char *(*run)(void *state, void *const *args, size_t calls);
     /* Where packed_bytes[arg] is not 0, run takes that argument as pack converts it. `plain`
-     * holds every argument. */
+     * holds every argument. unpack converts such an output back. */
     const char *(*pack)(void *state, size_t arg, void *const *plain, void *packed);
+    const char *(*unpack)(void *state, size_t arg, void *packed, void *plain);
     size_t packed_bytes[ARG_COUNT];
     void (*destroy)(void *state); /* may be NULL */
     void *state;
     char impl[64];
-    const char *inexact; /* why a peer is known to miss the reference, if it is */
+    const char *inexact;  /* why a peer is known to miss the reference, if it is */
+    size_t winograd_tile; /* outputs of a tile along an axis, or 0 without Winograd */
+    bool skips;           /* it was not created because --alg names a path that does not apply */
 } kernel;
 
 /* An adapter exports one of these under the name dnnbench_peer. */

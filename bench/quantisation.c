@@ -81,7 +81,7 @@ bool parse_zero_points(char *string, coverage_choice *choices, text *why) {
 
 void attach_quantisation(problem *p, const coverage_choice *choices, size_t k) {
     const tensor *dst = &p->tensors[ARG_DST];
-    const size_t row = dst->rank - 2, col = dst->rank - 1;
+    const size_t col = convolves(p) ? 1 : dst->rank - 1, row = col - 1;
     for (size_t arg = ARG_SCALES; arg < ARG_OPERAND; arg++) {
         const coverage c = p->coverages[arg] = choices[arg].coverage;
         if (!choices[arg].given)

@@ -36,7 +36,6 @@ static void print_verdict(const job *j, const outcome *o) {
 
 static void print_perf_line(report *r, const job *j, const outcome *o) {
     const char *template = j->settings->perf_template.chars;
-    const tensor *dst = &j->problem.tensors[ARG_DST];
     perf_record record = {.driver = j->driver->name,
                           .impl = o->impl,
                           .name = j->name.chars,
@@ -45,9 +44,11 @@ static void print_perf_line(report *r, const job *j, const outcome *o) {
                           .index = o->index,
                           .flops = j->problem.flops,
                           .create_seconds = o->create_seconds,
-                          .output_bytes = (double)dense_bytes(dst),
                           .peak_share = o->peak_share,
                           .roofline_share = o->roofline_share};
+    for (size_t arg = 0; arg < MAIN_ARGS; arg++)
+        if (is_output(&j->problem, arg))
+            record.output_bytes += (double)dense_bytes(&j->problem.tensors[arg]);
     record.input_bytes = (double)cold_bytes(&j->problem, COLD_ALL) - record.output_bytes;
     memcpy(record.seconds, o->seconds, sizeof record.seconds);
     if (!r->heading_printed)

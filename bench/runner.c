@@ -1,5 +1,6 @@
 #include "runner.h"
 
+#include "../dnn_conv.h"
 #include "machine.h"
 #include "peak.h"
 #include "peers.h"
@@ -20,6 +21,7 @@ typedef struct trial {
     contender ours, rivals[RIVAL_COUNT];
     problem f32_problem; /* these two are for --vs=f32 */
     dataset f32_data;
+    problem direct_problem; /* for --vs=direct, which shares our data */
 } trial;
 
 /* Sets the verdict if there is a reason to, and returns whether the job goes on. */
@@ -93,7 +95,7 @@ static bool create_ours(trial *t) {
     memcpy(t->outcome.impl, t->ours.kernel.impl, sizeof t->outcome.impl);
     bool skipped = is_skipped(t->outcome.impl, j->settings->skip_impl);
     bool too_large = j->settings->check_memory && !fits_in_memory(&j->problem);
-    return unless(j, UNIMPLEMENTED, refusal) &&
+    return unless(j, t->ours.kernel.skips ? SKIPPED : UNIMPLEMENTED, refusal) &&
            unless(j, SKIPPED, skipped ? "Skip-impl option hit" : NULL) &&
            unless(j, SKIPPED, too_large ? "Not enough RAM" : NULL);
 }
@@ -115,22 +117,30 @@ static bool fail_comparison(job *j, const char *who, const comparison *c) {
     return refuse(&j->why, "errors:%zu total:%zu", c->errors, c->total);
 }
 
+static bool same_outputs(const problem *p, void *const *these, void *const *those) {
+    for (size_t arg = 0; arg < MAIN_ARGS; arg++)
+        if (is_output(p, arg) &&
+            memcmp(these[arg], those[arg], tensor_bytes(&p->tensors[arg])) != 0)
+            return false;
+    return true;
+}
+
 /* Returns whether the contender ran. */
 static bool compare(trial *t, contender *c, const dataset *data, comparison *result) {
     job *j = t->job;
     report *totals = &t->runner->report;
     *result = (comparison){.problem = data->problem,
                            .inputs = data->inputs,
+                           .winograd_tile = c->kernel.winograd_tile,
                            .sampled = !(j->settings->mode & MODE_CHECK)};
-    if (!unless(j, FAILED, run_afresh(c, data, &result->output)))
+    if (!unless(j, FAILED, run_afresh(c, data, result->outputs)))
         return false;
     double start = seconds_now();
     j->driver->compare(result);
     double compared = seconds_now();
     /* Every element has been put back, so what still differs is a write between the rows. */
     if (!result->sampled && !result->errors &&
-        memcmp(result->output, data->inputs[ARG_DST],
-               tensor_bytes(&data->problem->tensors[ARG_DST])) != 0) {
+        !same_outputs(data->problem, result->outputs, data->inputs)) {
         result->errors++;
         append(&result->first_error, "it wrote in the gaps of dst");
     }
@@ -157,19 +167,23 @@ static bool check_rival(trial *t, size_t rival, const dataset *data) {
     return c->kernel.inexact || fail_comparison(t->job, rival_names[rival], &result);
 }
 
-static bool run_once(trial *t, void **output) {
-    return unless(t->job, FAILED, run_afresh(&t->ours, &t->data, output));
+static bool run_once(trial *t, void **outputs) {
+    return unless(t->job, FAILED, run_afresh(&t->ours, &t->data, outputs));
 }
 
 static void check_rerun(trial *t) {
-    size_t bytes = tensor_bytes(&t->job->problem.tensors[ARG_DST]);
-    void *output;
-    if (!run_once(t, &output))
+    const problem *p = &t->job->problem;
+    void *outputs[MAIN_ARGS], *first[MAIN_ARGS];
+    if (!run_once(t, outputs))
         return;
-    void *first = memcpy(allocate_buffer(bytes), output, bytes);
-    if (run_once(t, &output) && memcmp(first, output, bytes) != 0)
+    for (size_t arg = 0; arg < MAIN_ARGS; arg++) {
+        size_t bytes = tensor_bytes(&p->tensors[arg]);
+        first[arg] = outputs[arg] ? memcpy(allocate_buffer(bytes), outputs[arg], bytes) : NULL;
+    }
+    if (run_once(t, outputs) && !same_outputs(p, first, outputs))
         unless(t->job, FAILED, "a second run gave other bits");
-    free(first);
+    for (size_t arg = 0; arg < MAIN_ARGS; arg++)
+        free(first[arg]);
 }
 
 /* ---- Timing ---------------------------------------------------------------------------------- */
@@ -185,21 +199,31 @@ static problem in_f32(problem p) {
     return p;
 }
 
+static const char *create_rival(trial *t, size_t rival, kernel *out) {
+    const runner *r = t->runner;
+    const problem *p = &t->job->problem;
+    const driver *ours = t->job->driver;
+    switch (rival) {
+    case VS_SERIAL: return ours->create(p, &r->serial_ctx, out);
+    case VS_F32:
+        t->f32_problem = in_f32(*p);
+        t->f32_data = make_dataset(&t->f32_problem);
+        return ours->create(&t->f32_problem, &r->ctx, out);
+    case VS_DIRECT:
+        t->direct_problem = *p;
+        t->direct_problem.conv.path = DNN_CONV_DIRECT;
+        return convolves(p) ? ours->create(&t->direct_problem, &r->ctx, out)
+                            : "it is not a convolution";
+    default: return r->peers[rival]->create(p, (int)r->ctx.threads, out);
+    }
+}
+
 /* Returns false only if the rival is wrong. One that cannot run the problem just sits it out. */
 static bool enter_rival(trial *t, size_t rival) {
-    const runner *r = t->runner;
-    const dataset *data = &t->data;
-    if (rival == VS_F32) {
-        t->f32_problem = in_f32(t->job->problem);
-        t->f32_data = make_dataset(&t->f32_problem);
-        data = &t->f32_data;
-    }
+    const dataset *data = rival == VS_F32 ? &t->f32_data : &t->data;
     contender *c = &t->rivals[rival];
     race *entry = &t->outcome.races[rival];
-    const dnn_ctx *ctx = rival == VS_SERIAL ? &r->serial_ctx : &r->ctx;
-    const char *refusal =
-        rival >= VS_SERIAL ? t->job->driver->create(data->problem, ctx, &c->kernel)
-                           : r->peers[rival]->create(data->problem, (int)ctx->threads, &c->kernel);
+    const char *refusal = create_rival(t, rival, &c->kernel);
     append(&entry->note, "%s", refusal ? refusal : c->kernel.impl);
     entry->ran = !refusal;
     return refusal || (bind(t, c, data) && check_rival(t, rival, data));
@@ -266,11 +290,11 @@ static void run_kernels(trial *t) {
     t->runner->report.fill_seconds += seconds_now() - start;
     if (!bind(t, &t->ours, &t->data))
         return;
-    void *output;
+    void *outputs[MAIN_ARGS];
     if (s->mode & MODE_RERUN)
         check_rerun(t);
     else if (!(s->mode & (MODE_CHECK | MODE_PERF)))
-        run_once(t, &output);
+        run_once(t, outputs);
     else if (check_ours(t) && s->mode & MODE_PERF)
         measure(t);
 }

@@ -51,6 +51,33 @@ precision_rows() {
     done
 }
 
+# conv_rows THREADS
+conv_rows() {
+    t=$1
+    for mb in 1 16; do
+        set -- "$t" 'ratio vs' --vs=onednn --conv --mb=$mb
+        resnet=--batch=$shapes/conv_resnet_50
+        row conv-resnet-mb$mb "$@" "$resnet"
+        row conv-bf16-mb$mb "$@" --dt=bf16 "$resnet"
+        row conv-int8-mb$mb "$@" --dt=u8:s8:u8 --attr-scales=wei:per_oc "$resnet"
+        row conv-3x3-auto-mb$mb "$@" --vs=onednn,direct --alg=auto \
+            --batch="$shapes/conv_resnet_50_3x3"
+    done
+    set -- "$t" 'ratio vs' --vs=onednn --conv
+    row conv-vgg-auto "$@" --vs=onednn,direct --alg=auto --batch="$shapes/conv_vgg"
+    row conv-first-layers "$@" --batch="$shapes/conv_first_layers"
+    row conv-mobilenet "$@" --batch="$shapes/conv_mobilenet"
+    row conv-depthwise "$@" --batch="$shapes/conv_mobilenet_dw"
+    row conv-grad-data "$@" --mb=16 --dir=BWD_D "$resnet"
+    row conv-grad-weights "$@" --mb=16 --dir=BWD_WB "$resnet"
+    row conv-nchw "$@" --mb=1 --stag=abx --dtag=abx "$resnet"
+    set -- "$t" 'ratio vs' --vs=onednn --deconv
+    row deconv-1d "$@" --batch="$shapes/deconv_1d"
+    row deconv-1d-3-outputs "$@" --batch="$shapes/deconv_1d_3_outputs"
+    row deconv-3d "$t" 'ratio vs|share of peak' --vs=onednn --deconv --batch="$shapes/deconv_3d"
+    row deconv-3d-auto "$@" --vs=onednn,direct --alg=auto --batch="$shapes/deconv_3d"
+}
+
 memory='ratio vs|share of roofline'
 for t in 1 2; do
     row unpacked $t 'ratio vs best' --vs=onednn,openblas --matmul --batch="$shapes/unpacked"
@@ -64,6 +91,7 @@ for t in 1 2; do
     row ip-1d $t "$memory" --vs=onednn --ip --batch="$shapes/ip_1d"
     row ip-3d $t "$memory" --vs=onednn --ip --batch="$shapes/ip_3d"
     precision_rows $t
+    conv_rows $t
 done
 # These two forms never leave the calling thread.
 row tiny-resolved 1 'ratio vs' --vs=libxsmm --matmul --call=tiny --batch="$shapes/tiny"

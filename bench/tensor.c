@@ -5,11 +5,15 @@
 static const struct {
     const char *name, *order;
 } tag_aliases[] = {
-    {"any", ""},        {"nc", "ab"},       {"cn", "ba"},       {"oi", "ab"},
-    {"io", "ba"},       {"ncw", "abc"},     {"nwc", "acb"},     {"oiw", "abc"},
-    {"owi", "acb"},     {"wio", "cba"},     {"nchw", "abcd"},   {"nhwc", "acdb"},
-    {"oihw", "abcd"},   {"ohwi", "acdb"},   {"hwio", "cdba"},   {"ncdhw", "abcde"},
-    {"ndhwc", "acdeb"}, {"oidhw", "abcde"}, {"odhwi", "acdeb"}, {"dhwio", "cdeba"},
+    {"any", ""},          {"nc", "ab"},         {"cn", "ba"},         {"oi", "ab"},
+    {"io", "ba"},         {"ncw", "abc"},       {"nwc", "acb"},       {"oiw", "abc"},
+    {"owi", "acb"},       {"wio", "cba"},       {"nchw", "abcd"},     {"nhwc", "acdb"},
+    {"oihw", "abcd"},     {"ohwi", "acdb"},     {"hwio", "cdba"},     {"ncdhw", "abcde"},
+    {"ndhwc", "acdeb"},   {"oidhw", "abcde"},   {"odhwi", "acdeb"},   {"dhwio", "cdeba"},
+    {"iow", "bac"},       {"iohw", "bacd"},     {"iodhw", "bacde"},   {"goiw", "abcd"},
+    {"goihw", "abcde"},   {"goidhw", "abcdef"}, {"giow", "acbd"},     {"giohw", "acbde"},
+    {"giodhw", "acbdef"}, {"gowi", "abdc"},     {"gohwi", "abdec"},   {"godhwi", "abdefc"},
+    {"wigo", "dcab"},     {"hwigo", "decab"},   {"dhwigo", "defcab"},
 };
 
 /* Whether `order` names each of its dimensions once, and skips none unless it has an x. */
@@ -76,6 +80,15 @@ bool lay_out_by_tag(tensor *t, const layout_tag *tag, text *why) {
            refuse(why, "tag '%s' does not fit a tensor of %zu dimensions", order, t->rank);
 }
 
+bool lies_as(const tensor *t, const layout_tag *tag) {
+    tensor other = *t;
+    text unused;
+    bool same = lay_out_by_tag(&other, tag, &unused);
+    for (size_t d = 0; same && d < t->rank; d++)
+        same = t->dims[d] <= 1 || t->strides[d] == other.strides[d];
+    return same;
+}
+
 static bool dims_overlap(const tensor *t, size_t inner, size_t outer) {
     return t->dims[inner] > 1 && t->dims[outer] > 1 && t->strides[inner] <= t->strides[outer] &&
            t->strides[inner] * t->dims[inner] > t->strides[outer];
@@ -134,18 +147,19 @@ static size_t bytes_of(size_t elements, data_type type) {
 size_t tensor_bytes(const tensor *t) { return bytes_of(tensor_span(t), t->type); }
 size_t dense_bytes(const tensor *t) { return bytes_of(tensor_elements(t), t->type); }
 
-void fill_random(const tensor *t, void *data, interval range, uint64_t seed) {
-    const bool whole = is_integer(t->type);
+void fill_random(const tensor *t, void *data, interval range, bool whole, uint64_t seed) {
     const double step = (range.high - range.low + whole) * 0x1p-24;
     uint64_t state = (seed + 1) * 0x9E3779B97F4A7C15u;
     for (size_t i = 0, span = tensor_span(t); i < span; i++) {
-        state = state * 6364136223846793005u + 1442695040888963407u;
-        double above = (double)(int32_t)(state >> 40) * step;
+        double above = next_random(&state) * step;
         store_element(t->type, data, i, range.low + (whole ? (double)(int32_t)above : above));
     }
 }
 
 void fill_constant(const tensor *t, void *data, double value) {
-    for (size_t i = 0, span = tensor_span(t); i < span; i++)
+    const size_t bytes = tensor_bytes(t), first = min_size(tensor_span(t), 1024);
+    for (size_t i = 0; i < first; i++)
         store_element(t->type, data, i, value);
+    for (size_t block = bytes_of(first, t->type), done = block; done < bytes; done += block)
+        memcpy((char *)data + done, data, min_size(block, bytes - done));
 }

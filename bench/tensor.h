@@ -27,15 +27,28 @@ void append_shape(text *to, const shape *s);
 bool lay_out_by_tag(tensor *t, const layout_tag *tag, text *why);
 bool lay_out_by_strides(tensor *t, const shape *strides, text *why);
 
+/* Whether a tensor's elements lie just as they would under a tag. */
+bool lies_as(const tensor *t, const layout_tag *tag);
+
 /* The dimensions of `whole` whose bits are set in `mask`, with 1 for the others. */
 tensor masked_tensor(const tensor *whole, size_t mask, data_type type);
+
+static inline size_t broadcast_stride(const tensor *t, size_t d) {
+    return t->dims[d] == 1 ? 0 : t->strides[d];
+}
 
 size_t tensor_elements(const tensor *t);
 size_t tensor_bytes(const tensor *t); /* from its first element to its last, gaps included */
 size_t dense_bytes(const tensor *t);  /* without the gaps */
 
-/* Uniform values, the same for the same seed. Integers include the upper bound. */
-void fill_random(const tensor *t, void *data, interval range, uint64_t seed);
+/* Moves a generator on, and returns 24 random bits. */
+static inline int32_t next_random(uint64_t *state) {
+    *state = *state * 6364136223846793005u + 1442695040888963407u;
+    return (int32_t)(*state >> 40);
+}
+
+/* Uniform values, the same for the same seed. Whole numbers include the upper bound. */
+void fill_random(const tensor *t, void *data, interval range, bool whole, uint64_t seed);
 void fill_constant(const tensor *t, void *data, double value);
 
 #endif

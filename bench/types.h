@@ -5,6 +5,8 @@
 #include "problem.h"
 #include "util.h"
 
+enum { TYPE_COUNT = TYPE_U4 + 1 };
+
 typedef struct interval {
     double low, high;
 } interval;

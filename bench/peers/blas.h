@@ -20,6 +20,8 @@ static inline const char *beyond_gemm(const problem *p, data_type type) {
     const gemm_view *g = &p->gemm;
     if (p->operation != OP_MATMUL && p->operation != OP_INNER_PRODUCT)
         return "it is not a matrix product";
+    if (p->direction != FORWARD)
+        return "its GEMM is raced only forward";
     if (!is_plain(p, type))
         return "its GEMM has no such types, scales or zero points";
     if (g->batch_rank > 0 || has_epilogue(p))

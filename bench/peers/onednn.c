@@ -1,6 +1,7 @@
-/* oneDNN: dnnl_sgemm for a plain product, or else the matmul or inner product primitive, with its
- * inputs reordered beforehand wherever the problem says `any`. */
+/* oneDNN: dnnl_sgemm for a plain product, or else a primitive. Wherever the problem says `any` it
+ * chooses the layout, and the tensor is reordered outside the timed calls. */
 #include "blas.h"
+#include "onednn_operations.h"
 
 #include <dnnl.h>
 #include <dnnl_debug.h>
@@ -96,22 +97,40 @@ static const char *run_primitive(void *state, void *const *args, size_t calls) {
     return reason(s->status);
 }
 
-static const_dnnl_memory_desc_t chosen_layout(const session *s, size_t arg) {
-    if (arg > ARG_WEI)
-        return s->plain[arg];
-    return dnnl_primitive_desc_query_md(
-        s->desc, arg == ARG_SRC ? dnnl_query_src_md : dnnl_query_weights_md, 0);
+static int id_of(const problem *p, size_t arg) {
+    static const int gradient_ids[MAIN_ARGS] = {[ARG_SRC] = DNNL_ARG_DIFF_SRC,
+                                                [ARG_WEI] = DNNL_ARG_DIFF_WEIGHTS,
+                                                [ARG_BIAS] = DNNL_ARG_DIFF_BIAS,
+                                                [ARG_DST] = DNNL_ARG_DIFF_DST};
+    if (arg >= ARG_OPERAND)
+        return DNNL_ARG_ATTR_MULTIPLE_POST_OP((int)arg - ARG_OPERAND) | DNNL_ARG_SRC_1;
+    if (arg >= ARG_ZERO_POINTS)
+        return DNNL_ARG_ATTR_ZERO_POINTS | main_ids[arg - ARG_ZERO_POINTS];
+    if (arg >= ARG_SCALES)
+        return DNNL_ARG_ATTR_SCALES | main_ids[arg - ARG_SCALES];
+    bool is_gradient = p->direction != FORWARD && (arg == ARG_DST || is_output(p, arg));
+    return is_gradient ? gradient_ids[arg] : main_ids[arg];
 }
 
-static const char *reorder(void *state, size_t arg, void *const *plain, void *packed) {
-    session *s = state;
+static bool may_choose_layout(const problem *p, size_t arg) {
+    return p->tensors[arg].any && (arg <= ARG_WEI || (arg == ARG_DST && convolves(p)));
+}
+
+static const_dnnl_memory_desc_t chosen_layout(const session *s, size_t arg) {
+    if (!may_choose_layout(s->problem, arg))
+        return s->plain[arg];
+    return dnnl_primitive_desc_query_md(s->desc, dnnl_query_exec_arg_md, id_of(s->problem, arg));
+}
+
+static const char *reorder(session *s, const_dnnl_memory_desc_t from_layout, void *from,
+                           const_dnnl_memory_desc_t to_layout, void *to) {
     dnnl_exec_arg_t args[] = {{DNNL_ARG_FROM, NULL}, {DNNL_ARG_TO, NULL}};
     dnnl_primitive_desc_t desc = NULL;
     dnnl_primitive_t primitive = NULL;
-    if (note(s, dnnl_memory_create(&args[0].memory, s->plain[arg], s->engine, plain[arg])) &&
-        note(s, dnnl_memory_create(&args[1].memory, chosen_layout(s, arg), s->engine, packed)) &&
-        note(s, dnnl_reorder_primitive_desc_create(&desc, s->plain[arg], s->engine,
-                                                   chosen_layout(s, arg), s->engine, NULL)) &&
+    if (note(s, dnnl_memory_create(&args[0].memory, from_layout, s->engine, from)) &&
+        note(s, dnnl_memory_create(&args[1].memory, to_layout, s->engine, to)) &&
+        note(s, dnnl_reorder_primitive_desc_create(&desc, from_layout, s->engine, to_layout,
+                                                   s->engine, NULL)) &&
         note(s, dnnl_primitive_create(&primitive, desc)) &&
         note(s, dnnl_primitive_execute(primitive, s->stream, 2, args)))
         note(s, dnnl_stream_wait(s->stream));
@@ -120,6 +139,16 @@ static const char *reorder(void *state, size_t arg, void *const *plain, void *pa
     dnnl_memory_destroy(args[0].memory);
     dnnl_memory_destroy(args[1].memory);
     return reason(s->status);
+}
+
+static const char *pack(void *state, size_t arg, void *const *plain, void *packed) {
+    session *s = state;
+    return reorder(s, s->plain[arg], plain[arg], chosen_layout(s, arg), packed);
+}
+
+static const char *unpack(void *state, size_t arg, void *packed, void *plain) {
+    session *s = state;
+    return reorder(s, chosen_layout(s, arg), packed, s->plain[arg], plain);
 }
 
 static void destroy(void *state) {
@@ -136,25 +165,29 @@ static void destroy(void *state) {
     free(s);
 }
 
-/* NULL for a tensor that the problem does not have. */
+/* NULL for a tensor that the problem does not have, or that oneDNN does not take. */
 static dnnl_memory_desc_t describe(session *s, size_t arg, bool any) {
-    const tensor *t = &s->problem->tensors[arg];
-    size_t first = 0;
-    if (arg == ARG_BIAS && s->problem->operation == OP_INNER_PRODUCT)
-        first = 1; /* a vector */
-    else if (t->rank && arg >= ARG_SCALES && arg < ARG_OPERAND)
-        first = t->rank - (s->problem->coverages[arg].policy == POLICY_PER_GROUP ? 2 : 1);
+    const problem *p = s->problem;
+    const tensor *t = &p->tensors[arg];
+    if (!t->rank || (arg == ARG_OPERAND && has_sum(p)))
+        return NULL;
+    const bool covers = arg >= ARG_SCALES && arg < ARG_OPERAND;
+    size_t first = 0, end = t->rank;
+    if (covers || (arg == ARG_BIAS && p->operation != OP_MATMUL)) { /* a vector, or one a group */
+        end = p->operation == OP_MATMUL ? t->rank : 2;
+        first = end - (covers && p->coverages[arg].policy == POLICY_PER_GROUP ? 2 : 1);
+    }
     dnnl_dims_t dims = {0}, strides = {0};
-    for (size_t d = first; d < t->rank; d++) {
+    for (size_t d = first; d < end; d++) {
         dims[d - first] = (dnnl_dim_t)t->dims[d];
         strides[d - first] = (dnnl_dim_t)t->strides[d];
     }
     dnnl_memory_desc_t desc = NULL;
-    int rank = (int)t->rank - (int)first;
-    if (t->rank && any)
+    int rank = (int)(end - first);
+    if (any)
         note(s, dnnl_memory_desc_create_with_tag(&desc, rank, dims, types[t->type],
                                                  dnnl_format_tag_any));
-    else if (t->rank)
+    else
         note(s, dnnl_memory_desc_create_with_strides(&desc, rank, dims, types[t->type], strides));
     return desc;
 }
@@ -162,7 +195,8 @@ static dnnl_memory_desc_t describe(session *s, size_t arg, bool any) {
 static void set_coverage(session *s, dnnl_primitive_attr_t attributes, size_t arg) {
     const problem *p = s->problem;
     const coverage *c = &p->coverages[arg];
-    const int column = p->operation == OP_MATMUL ? 1 << (p->tensors[ARG_WEI].rank - 1) : 1;
+    const int outputs = p->conv.has_groups ? 3 : 1;
+    const int column = p->operation == OP_MATMUL ? 1 << (p->tensors[ARG_WEI].rank - 1) : outputs;
     const int depth = p->operation == OP_MATMUL ? column / 2 : 2;
     const int masks[] = {
         [POLICY_COMMON] = 0, [POLICY_PER_COLUMN] = column, [POLICY_PER_GROUP] = column | depth};
@@ -204,28 +238,14 @@ static bool create_primitive(session *s) {
     const problem *p = s->problem;
     for (size_t arg = 0; arg < ARG_COUNT; arg++)
         s->plain[arg] = describe(s, arg, false);
-    dnnl_memory_desc_t src = describe(s, ARG_SRC, p->tensors[ARG_SRC].any);
-    dnnl_memory_desc_t wei = describe(s, ARG_WEI, p->tensors[ARG_WEI].any);
-    const_dnnl_memory_desc_t bias = s->plain[ARG_BIAS], dst = s->plain[ARG_DST];
-    dnnl_primitive_attr_t attributes = make_attributes(s);
-    if (p->operation == OP_MATMUL)
-        note(s, dnnl_matmul_primitive_desc_create(&s->desc, s->engine, src, wei, bias, dst,
-                                                  attributes));
-    else
-        note(s, dnnl_inner_product_forward_primitive_desc_create(
-                    &s->desc, s->engine, dnnl_forward_inference, src, wei, bias, dst, attributes));
-    dnnl_primitive_attr_destroy(attributes);
-    dnnl_memory_desc_destroy(src);
-    dnnl_memory_desc_destroy(wei);
+    request r = {.problem = p, .engine = s->engine, .attributes = make_attributes(s)};
+    for (size_t arg = 0; arg < MAIN_ARGS; arg++)
+        r.layouts[arg] = describe(s, arg, may_choose_layout(p, arg));
+    note(s, describe_operation(&r, &s->desc));
+    dnnl_primitive_attr_destroy(r.attributes);
+    for (size_t arg = 0; arg < MAIN_ARGS; arg++)
+        dnnl_memory_desc_destroy(r.layouts[arg]);
     return note(s, dnnl_primitive_create(&s->primitive, s->desc));
-}
-
-static int id_of(size_t arg) {
-    if (arg >= ARG_OPERAND)
-        return DNNL_ARG_ATTR_MULTIPLE_POST_OP((int)arg - ARG_OPERAND) | DNNL_ARG_SRC_1;
-    if (arg >= ARG_ZERO_POINTS)
-        return DNNL_ARG_ATTR_ZERO_POINTS | main_ids[arg - ARG_ZERO_POINTS];
-    return arg >= ARG_SCALES ? DNNL_ARG_ATTR_SCALES | main_ids[arg - ARG_SCALES] : main_ids[arg];
 }
 
 static void create_memories(session *s, kernel *out) {
@@ -236,7 +256,8 @@ static void create_memories(session *s, kernel *out) {
         if (!dnnl_memory_desc_equal(layout, s->plain[arg]))
             out->packed_bytes[arg] = dnnl_memory_desc_get_size(layout);
         note(s, dnnl_memory_create(&s->memories[arg], layout, s->engine, NULL));
-        s->exec_args[s->exec_arg_count++] = (dnnl_exec_arg_t){id_of(arg), s->memories[arg]};
+        s->exec_args[s->exec_arg_count++] =
+            (dnnl_exec_arg_t){id_of(s->problem, arg), s->memories[arg]};
     }
     const_dnnl_memory_desc_t scratch =
         dnnl_primitive_desc_query_md(s->desc, dnnl_query_scratchpad_md, 0);
@@ -264,7 +285,8 @@ static const char *create(const problem *p, int threads, kernel *out) {
     session *s = calloc(1, sizeof *s);
     if (!s)
         return "out of memory";
-    *out = (kernel){.run = run_primitive, .pack = reorder, .destroy = destroy, .state = s};
+    *out = (kernel){
+        .run = run_primitive, .pack = pack, .unpack = unpack, .destroy = destroy, .state = s};
     s->problem = p;
     const char *impl = "";
     if (note(s, dnnl_engine_create(&s->engine, dnnl_cpu, 0)) &&
@@ -275,8 +297,8 @@ static const char *create(const problem *p, int threads, kernel *out) {
     }
     snprintf(out->impl, sizeof out->impl, "%s", impl);
     out->inexact = inexactness(p);
-    return strncmp(impl, "ref", 3) == 0 ? "it has only a reference loop for this"
-                                        : reason(s->status);
+    bool is_reference = strncmp(impl, "ref", 3) == 0 || strstr(impl, "+ref");
+    return is_reference ? "it has only a reference loop for this" : reason(s->status);
 }
 
 const peer dnnbench_peer = {PEER_INTERFACE_SIZE, version, create};

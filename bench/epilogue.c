@@ -1,0 +1,162 @@
+#include "epilogue.h"
+
+#include "gemm.h"
+
+static void add_step(epilogue *e, dnn_post_op step) { e->steps[e->step_count++] = step; }
+
+static void add_operand_step(epilogue *e, post_kind kind, size_t arg) {
+    size_t batch = inner_batch_stride(&e->problem->gemm, arg);
+    size_t row = e->problem->gemm.matrices[arg].row_stride,
+           col = e->problem->gemm.matrices[arg].col_stride;
+    e->step_args[e->step_count] = arg;
+    if (kind == POST_MUL)
+        add_step(e, dnn_post_mul(NULL, batch, row, col));
+    else if (batch == 0 && row == 0 && col == 1)
+        add_step(e, dnn_post_bias(NULL));
+    else
+        add_step(e, dnn_post_add(NULL, batch, row, col));
+}
+
+static void add_residual_step(epilogue *e, float scale, size_t arg) {
+    const problem *p = e->problem;
+    const matrix *x = &p->gemm.matrices[arg];
+    e->step_args[e->step_count] = arg;
+    add_step(e, dnn_post_residual(library_type(p->tensors[arg].type), NULL, scale, 0,
+                                  inner_batch_stride(&p->gemm, arg), x->row_stride, x->col_stride));
+}
+
+static void add_post_op(epilogue *e, const post_op *op, size_t arg) {
+    switch (op->kind) {
+    case POST_SUM:
+        if (e->problem->tensors[arg].rank) /* or else it is beta */
+            add_residual_step(e, op->alpha, arg);
+        break;
+    case POST_RELU:
+        add_step(e, op->alpha == 0 ? dnn_post_relu() : dnn_post_leaky_relu(op->alpha));
+        break;
+    case POST_CLIP: add_step(e, dnn_post_clamp(op->alpha, op->beta)); break;
+    case POST_LINEAR:
+        add_step(e, dnn_post_scale(op->alpha));
+        if (op->beta != 0)
+            add_step(e, dnn_post_add(&op->beta, 0, 0, 0));
+        break;
+    case POST_LOGISTIC: add_step(e, dnn_post_sigmoid()); break;
+    case POST_TANH: add_step(e, dnn_post_tanh()); break;
+    case POST_SWISH: add_step(e, dnn_post_silu()); break;
+    case POST_GELU_ERF: add_step(e, dnn_post_gelu_erf()); break;
+    case POST_GELU_TANH: add_step(e, dnn_post_gelu_tanh()); break;
+    case POST_ADD:
+    case POST_MUL: add_operand_step(e, op->kind, arg); break;
+    }
+}
+
+static bool is_int8(const epilogue *e) { return is_integer(e->problem->tensors[ARG_SRC].type); }
+
+static bool is_per_column(const epilogue *e, size_t arg) {
+    return e->problem->coverages[arg].policy == POLICY_PER_COLUMN;
+}
+
+/* Whether a tensor holds one value for each column of C, the same for every product. */
+static bool runs_along_columns(const epilogue *e, size_t arg) {
+    const size_t n = e->problem->gemm.n;
+    return tensor_elements(&e->problem->tensors[arg]) == n &&
+           (n <= 1 || e->problem->gemm.matrices[arg].col_stride == 1);
+}
+
+static void ask_to_convert(const epilogue *e, size_t arg, kernel *out) {
+    out->packed_bytes[arg] = tensor_elements(&e->problem->tensors[arg]) * sizeof(float);
+}
+
+void convert_constants(const epilogue *e, size_t arg, const void *plain, void *converted) {
+    const tensor *t = &e->problem->tensors[arg];
+    double factor = arg == ARG_WEI_SCALES && e->quant.per_column ? e->alpha : 1;
+    for (size_t i = 0, count = tensor_elements(t); i < count; i++)
+        store_element(arg == ARG_WEI_ZERO_POINTS ? TYPE_S32 : TYPE_F32, converted, i,
+                      factor * load_element(t->type, plain, i));
+}
+
+static const char *plan_zero_points(epilogue *e, kernel *out) {
+    const coverage *zero_points = e->problem->coverages + ARG_ZERO_POINTS;
+    if (!is_int8(e))
+        return has_zero_points(e->problem) ? "zero points need integer tensors" : NULL;
+    e->quant.a_zero_point = (int32_t)zero_points[e->problem->gemm.a].value;
+    e->quant.b_zero_point = (int32_t)zero_points[e->problem->gemm.b].value;
+    e->quant.c_zero_point = (int32_t)zero_points[ARG_DST].value;
+    if (!is_per_column(e, ARG_WEI_ZERO_POINTS))
+        return NULL;
+    ask_to_convert(e, ARG_WEI_ZERO_POINTS, out);
+    return e->problem->gemm.b == ARG_WEI ? NULL : "per_oc zero points need a row-major dst";
+}
+
+static const char *plan_weight_scales(epilogue *e, kernel *out) {
+    e->alpha *= e->problem->coverages[ARG_WEI_SCALES].value;
+    if (!is_per_column(e, ARG_WEI_SCALES))
+        return NULL;
+    ask_to_convert(e, ARG_WEI_SCALES, out);
+    e->quant.per_column = is_int8(e) && runs_along_columns(e, ARG_WEI_SCALES);
+    if (!e->quant.per_column)
+        add_operand_step(e, POST_MUL, ARG_WEI_SCALES);
+    return e->problem->gemm.beta == 0 ? NULL : "sum cannot follow per_oc scales, since it is beta";
+}
+
+static const char *plan_weights(epilogue *e, kernel *out) {
+    const coverage *coverages = e->problem->coverages;
+    if (decompresses_weights(e->problem)) /* the rest is packed with the weights */
+        return plan_weight_scales(e, out);
+    if (coverages[ARG_WEI_SCALES].policy == POLICY_PER_GROUP ||
+        coverages[ARG_WEI_ZERO_POINTS].policy == POLICY_PER_GROUP)
+        return "per_ocic needs float activations and integer weights";
+    const char *refusal = plan_zero_points(e, out);
+    return refusal ? refusal : plan_weight_scales(e, out);
+}
+
+/* quant's bias comes before the scales, so it serves only where there are none. */
+static void plan_bias(epilogue *e, kernel *out) {
+    const tensor *bias = &e->problem->tensors[ARG_BIAS];
+    e->integer_bias = is_int8(e) && bias->type == TYPE_S32 && !has_scales(e->problem) &&
+                      runs_along_columns(e, ARG_BIAS);
+    if (e->integer_bias)
+        return;
+    if (bias->type != TYPE_F32)
+        ask_to_convert(e, ARG_BIAS, out);
+    add_operand_step(e, POST_ADD, ARG_BIAS);
+}
+
+const char *plan_epilogue(epilogue *e, const problem *p, kernel *out) {
+    *e = (epilogue){.problem = p};
+    if (is_int8(e) && e->problem->gemm.beta != 0)
+        return "int8 has no sum, since it has no beta";
+    e->alpha = p->coverages[ARG_SCALES + ARG_SRC].value;
+    const char *refusal = plan_weights(e, out);
+    if (refusal)
+        return refusal;
+    if (p->tensors[ARG_BIAS].rank)
+        plan_bias(e, out);
+    for (size_t i = 0; i < p->post_op_count; i++) {
+        if (p->post_ops[i].kind != POST_SUM && p->tensors[ARG_OPERAND + i].type != TYPE_F32)
+            return "the operands of add and mul are f32";
+        add_post_op(e, &p->post_ops[i], ARG_OPERAND + i);
+    }
+    float dst_scale = p->coverages[ARG_SCALES + ARG_DST].value;
+    if (!p->tensors[ARG_BIAS].rank && !p->post_op_count)
+        e->alpha /= dst_scale;
+    else if (dst_scale != 1)
+        add_step(e, dnn_post_scale(1 / dst_scale));
+    e->quant.scales = e->alpha == 1 ? NULL : &e->alpha;
+    return NULL;
+}
+
+void bind_operands(epilogue *e, void *const *args, size_t product) {
+    for (size_t i = 0; i < e->step_count; i++) {
+        size_t arg = e->step_args[i];
+        if (arg)
+            e->steps[i].operand =
+                (const float *)args[arg] + batch_offset(&e->problem->gemm, arg, product);
+    }
+    if (e->quant.per_column)
+        e->quant.scales = args[ARG_WEI_SCALES];
+    if (e->integer_bias)
+        e->quant.bias = args[ARG_BIAS];
+    if (is_per_column(e, ARG_WEI_ZERO_POINTS))
+        e->quant.b_zero_points = args[ARG_WEI_ZERO_POINTS];
+}

@@ -4,13 +4,13 @@ EXAMPLES := $(BUILD)/examples
 EXAMPLE_INPUTS := $(HEADERS) $(wildcard examples/*/*.h) examples/examples.mk $(BENCH_OUT)/command
 EXAMPLE_CC = $(CC) $(WARNINGS) -I. $(CFLAGS)
 
-.PHONY: example-linear example-dispatch example-cortex-m4
+.PHONY: example-linear example-conv example-dispatch example-cortex-m4
 
-# ---- A first program -----------------------------------------------------------------------------
-example-linear: $(EXAMPLES)/linear
+# ---- First programs ------------------------------------------------------------------------------
+example-linear example-conv: example-%: $(EXAMPLES)/%
 	$<
 
-$(EXAMPLES)/linear: examples/linear.c $(EXAMPLE_INPUTS)
+$(EXAMPLES)/linear $(EXAMPLES)/conv: $(EXAMPLES)/%: examples/%.c $(EXAMPLE_INPUTS)
 	@mkdir -p $(@D)
 	$(EXAMPLE_CC) $(ARCH) $< $(LDLIBS) -o $@
 

@@ -7,7 +7,7 @@ PORTABILITY_TARGETS ?= avx512 avx2 sse2 portable neon sve armv7 rvv
 
 # Optimising the whole library is what takes time, so each compiler meets each level once, on a
 # cheap target. The examples and the test tiers build the rest at -O2. The slowest come first.
-PORTABILITY_CHECKS := example.dispatch example.linear example.cortex-m4 \
+PORTABILITY_CHECKS := example.dispatch example.conv example.linear example.cortex-m4 \
 	build.gcc.sse2.O3 build.clang-14.portable.O3 build.clang-19.armv7.O3 \
 	bare.Os build.clang-14.sse2.Os build.clang-19.portable.Os \
 	build.gcc.avx512.O0.cxx build.clang-14.sve.O0.cxx build.clang-19.rvv.O0.cxx \

@@ -120,8 +120,6 @@ static void compute_once(void *arg, size_t index) {
     c->right = computes_rightly(c);
 }
 
-enum { SMALL_STACK = 64 << 10 };
-
 static void check_on_a_small_stack(const gemm_spec *spec) {
     run_on_threads(0, SMALL_STACK, compute_once, NULL); /* may skip, so before anything is open */
     dnn_ctx ctx = plain_ctx();

@@ -1,4 +1,5 @@
 /* Packed weights as bytes: what packing writes, and what becomes of a damaged or foreign blob. */
+#include "support/blobs.h"
 #include "support/contexts.h"
 #include "support/expect.h"
 #include "support/problem.h"
@@ -31,22 +32,6 @@ static void open_small(problem *p, dnn_type type) {
     }                                                                                              \
     static void name(dnn_type type)
 
-static bool same_blob(const guarded *x, const guarded *y) {
-    return x->bytes == y->bytes && same_bytes(x->data, y->data, x->bytes);
-}
-
-static bool same_layout(dnn_layout x, dnn_layout y) {
-    return x.panel == y.panel && x.k_group == y.k_group;
-}
-
-static guarded repacked(const guarded *source, const dnn_layout *layout) {
-    size_t size = 0;
-    EXPECT_OK(dnn_repack_size(source->data, source->bytes, layout, &size));
-    guarded blob = guarded_new(size, GUARD_END);
-    EXPECT_OK(dnn_repack(source->data, source->bytes, layout, blob.data, size));
-    return blob;
-}
-
 static dnn_status multiply_by(problem *p, const void *blob, size_t size) {
     dnn_ctx ctx = plain_ctx();
     p->packed = blob;
@@ -56,20 +41,8 @@ static dnn_status multiply_by(problem *p, const void *blob, size_t size) {
     return status;
 }
 
-/* The status on which dnn_packed_check and dnn_repack agree, having written nothing. */
-static dnn_status refusal_to_load(const problem *p, const void *blob, size_t size) {
-    guarded info = guarded_new(sizeof(dnn_packed_info), GUARD_END);
-    guarded target = guarded_new(p->memory.packed.bytes, GUARD_END);
-    dnn_status status = dnn_packed_check(blob, size, info.data);
-    EXPECT(dnn_repack(blob, size, NULL, target.data, target.bytes) == status);
-    EXPECT(guarded_is_unwritten(&info) && guarded_is_unwritten(&target));
-    guarded_free(&info);
-    guarded_free(&target);
-    return status;
-}
-
 static dnn_status refusal_by_every_reader(problem *p, const void *blob, size_t size) {
-    dnn_status status = refusal_to_load(p, blob, size);
+    dnn_status status = refusal_to_load(blob, size, p->memory.packed.bytes);
     size_t repacked_size = 7;
     EXPECT(dnn_repack_size(blob, size, NULL, &repacked_size) == status && repacked_size == 7);
     EXPECT(multiply_by(p, blob, size) == status);
@@ -184,10 +157,8 @@ TEST_EACH_TYPE(any_damaged_header_byte_is_refused) {
 static dnn_status refusal_of_forged(problem *p, size_t at, unsigned char value) {
     guarded blob = guarded_copy(p->memory.packed.data, p->memory.packed.bytes, GUARD_END);
     ((unsigned char *)blob.data)[at] = value;
-    uint32_t *words = blob.data, checksum = 0;
-    for (uint32_t i = 0; i < HEADER_WORDS - 1; i++)
-        checksum += (words[i] ^ words[i] >> 15) * (0x9E3779B1u + i * 0x3C6EF362u);
-    words[HEADER_WORDS - 1] = checksum;
+    uint32_t *words = blob.data;
+    words[HEADER_WORDS - 1] = checksum_of(words, HEADER_WORDS - 1);
     dnn_status status = refusal_by_every_reader(p, blob.data, blob.bytes);
     guarded_free(&blob);
     return status;
@@ -230,14 +201,15 @@ TEST_EACH_TYPE(damaged_weights_are_caught_on_loading) {
     for (size_t at = HEADER_BYTES; at < blob.bytes;
          at += full_or_short(1, type == DNN_F32 ? 37 : 101)) {
         bytes[at] ^= 1u << at % 7;
-        EXPECT_STATUS(refusal_to_load(&p, bytes, blob.bytes), DNN_ERR_PACKED_DATA, "weights");
+        EXPECT_STATUS(refusal_to_load(bytes, blob.bytes, blob.bytes), DNN_ERR_PACKED_DATA,
+                      "weights");
         bytes[at] ^= 1u << at % 7;
     }
     /* A plain sum would miss two words that have changed places. */
     uint32_t *weights = (uint32_t *)blob.data + HEADER_WORDS, first = weights[0];
     weights[0] = weights[2];
     weights[2] = first;
-    EXPECT_STATUS(refusal_to_load(&p, bytes, blob.bytes), DNN_ERR_PACKED_DATA, "weights");
+    EXPECT_STATUS(refusal_to_load(bytes, blob.bytes, blob.bytes), DNN_ERR_PACKED_DATA, "weights");
     guarded_free(&blob);
     problem_close(&p);
 }

@@ -82,6 +82,27 @@ Test(post_ops, a_long_list) {
     EXPECT(all_equal(c, COUNT(c), 100));
 }
 
+Test(post_ops, a_residual_of_each_type_is_shifted_then_scaled) {
+    const dnn_type types[] = {DNN_F32, DNN_BF16, DNN_F16, DNN_S8, DNN_U8};
+    const float one = 1, b[] = {10, 20, 30};
+    dnn_ctx ctx = plain_ctx();
+    for (const dnn_type *type = types; type < types + COUNT(types); type++) {
+        const double far = *type == DNN_U8 ? 255 : -128, values[] = {3, 5, far};
+        guarded operand = guarded_new(COUNT(values) * element_bytes(*type), GUARD_END);
+        for (size_t j = 0; j < COUNT(values); j++)
+            element_set(*type, operand.data, j, values[j]);
+        const dnn_post_op op = dnn_post_residual(*type, operand.data, 0.5f, 3, 0, 0, 1);
+        const dnn_gemm_desc desc = {.m = 1, .n = 3, .k = 1, .post_ops = &op, .post_op_count = 1};
+        float c[3];
+        EXPECT_OK(dnn_gemm_f32(&ctx, &desc, 1, &one, b, 0, c));
+        EXPECT(c[0] == 10 && c[1] == 21 && c[2] == (*type == DNN_U8 ? 156 : -35.5f));
+        guarded_free(&operand);
+    }
+    EXPECT(!dnn_post_residual(DNN_TYPE_DEFAULT, b, 1, 0, 0, 0, 1).def);
+    EXPECT(!dnn_post_residual(DNN_U4, b, 1, 0, 0, 0, 1).def);
+    EXPECT(!dnn_post_residual((dnn_type)99, b, 1, 0, 0, 0, 1).def);
+}
+
 typedef struct visits {
     unsigned *counts;
     float *values;

@@ -12,6 +12,13 @@ dnn_ctx plain_ctx(void) { return (dnn_ctx){.allocator = {heap_allocate, heap_rel
 dnn_ctx plain_ctx(void) { return (dnn_ctx){0}; }
 #endif
 
+size_t vector_lanes(void) {
+    static size_t lanes;
+    if (!lanes)
+        lanes = dnn_hardware_probe().vector_bytes / sizeof(float);
+    return lanes;
+}
+
 dnn_ctx tiny_cache_ctx(void) {
     dnn_ctx ctx = plain_ctx();
     ctx.hardware = (dnn_hardware){.l1_bytes = 512, .l2_bytes = 2048, .l3_bytes = 8192};
@@ -84,11 +91,6 @@ guarded use_workspace(dnn_ctx *ctx, size_t bytes, guard_side side) {
 }
 
 /* 4 KB is promised up to 64-byte vectors; tiles, and so the need, grow with wider ones. */
-size_t smallest_workspace(void) {
-    size_t vector_bytes = dnn_hardware_probe().vector_bytes;
-    return (size_t)4096 * ((vector_bytes + 63) / 64);
-}
+size_t smallest_workspace(void) { return 4096 * ((vector_lanes() + 15) / 16); }
 
-size_t smallest_narrow_workspace(void) {
-    return dnn_hardware_probe().vector_bytes > 64 ? 16384 : 4096;
-}
+size_t smallest_narrow_workspace(void) { return vector_lanes() > 16 ? 16384 : 4096; }

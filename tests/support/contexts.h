@@ -5,6 +5,9 @@
 #include "dnn.h"
 #include "support/guarded.h"
 
+/* The floats in one of the library's vectors. Unlike a probe, it is quick after the first call. */
+size_t vector_lanes(void);
+
 /* All defaults, plus the allocator that a DNN_NO_MALLOC build needs. */
 dnn_ctx plain_ctx(void);
 

@@ -1,4 +1,5 @@
 /* Random geometries: mostly like real layers, with every oddity often enough to meet the others. */
+#include "support/contexts.h"
 #include "support/conv_geometry.h"
 
 static bool one_in(rng *r, size_t n) { return random_below(r, n) == 0; }
@@ -9,10 +10,7 @@ static size_t from_1_to(rng *r, size_t most) { return 1 + random_below(r, most);
 static size_t or_default(rng *r, size_t value) { return value == 1 && one_in(r, 2) ? 0 : value; }
 
 static size_t channels_near_an_edge(rng *r) {
-    const size_t panel = dnn_layout_native(DNN_F32).panel;
-    static size_t lanes; /* probing is slow */
-    if (!lanes)
-        lanes = dnn_hardware_probe().vector_bytes / sizeof(float);
+    const size_t panel = dnn_layout_native(DNN_F32).panel, lanes = vector_lanes();
     const size_t edges[] = {2, 2, 4, 8, 16, lanes, 2 * lanes, panel, panel, 2 * panel + 2};
     if (one_in(r, 5))
         return from_1_to(r, 40);

@@ -95,9 +95,10 @@ size_t conv_source(const conv_geometry *g, size_t out_pixel, size_t tap) {
 
 static bool path_takes_axis(const conv_geometry *g, size_t axis) {
     const dnn_conv_desc *d = &g->desc;
-    bool dense = d->dilation[axis] == 1, unstrided = d->stride[axis] == 1;
+    bool dense = d->dilation[axis] == 1 || d->kernel[axis] == 1, unstrided = d->stride[axis] == 1;
     if (d->path == DNN_CONV_GEMM)
-        return unstrided && !d->pad_begin[axis] && !d->pad_end[axis] && !d->output_padding[axis];
+        return unstrided && !d->pad_begin[axis] &&
+               d->pad_end[axis] == (ptrdiff_t)d->output_padding[axis];
     if (d->path == DNN_CONV_FEW_INPUTS)
         return axis + 1 < g->axes || (dense && (unstrided || !d->transposed));
     bool taps = d->kernel[axis] == 1 || d->kernel[axis] == 3;

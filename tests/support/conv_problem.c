@@ -136,6 +136,12 @@ guarded conv_pack(const conv_problem *p, const dnn_ctx *ctx, const dnn_layout *l
     return blob;
 }
 
+void conv_use_blob(conv_problem *p, const void *blob, size_t size) {
+    p->spec.packed = true;
+    p->packed = blob;
+    p->packed_size = size;
+}
+
 /* Half the time, a type that is the default is left to be so. */
 static dnn_type type_in_desc(const conv_spec *s, dnn_type type) {
     return type == s->weight_type && s->seed % 2 == 0 ? DNN_TYPE_DEFAULT : type;
@@ -156,8 +162,7 @@ void conv_open(conv_problem *p, const conv_spec *spec) {
     if (spec->packed) {
         dnn_ctx ctx = plain_ctx();
         p->memory.packed = conv_pack(p, &ctx, NULL);
-        p->packed = p->memory.packed.data;
-        p->packed_size = p->memory.packed.bytes;
+        conv_use_blob(p, p->memory.packed.data, p->memory.packed.bytes);
     }
 }
 

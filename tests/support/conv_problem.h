@@ -39,13 +39,11 @@ typedef struct conv_problem {
     void *initial_y;      /* NaN, with a marker in other channels; integers are all marker */
 } conv_problem;
 
-/* Mix 0 is f32; the others are the narrow mixes of problem.h. */
-enum { CONV_MIXES = 1 + NARROW_MIXES };
-
 /* f32, in one call, with no epilogue. */
 conv_spec plain_conv(dnn_conv_desc desc);
 
-/* The spec with the types of a mix, and with quantisation drawn at random for s8 weights. */
+/* The spec with the types of a mix, and with quantisation drawn at random for s8 weights. Mix 0 is
+ * f32, and the next NARROW_MIXES are those of problem.h. */
 conv_spec conv_with_mix(conv_spec spec, rng *r, size_t mix);
 
 /* The spec with x, weights and y all of one type. */
@@ -59,6 +57,19 @@ dnn_conv_desc small_layer(dnn_conv_path path);
 
 /* This many vector operations, as multiplications for random_conv. */
 size_t vector_work(size_t operations);
+
+/* Visits every path that takes the types, `rounds` times over, with each narrow mix in turn:
+ *
+ *     for (conv_walk w = conv_walk_of(narrow, rounds); conv_walk_next(&w);) */
+typedef struct conv_walk {
+    dnn_conv_path path;
+    size_t mix, round;
+    rng r;
+    size_t paths, steps, done;
+} conv_walk;
+
+conv_walk conv_walk_of(bool narrow, size_t rounds);
+bool conv_walk_next(conv_walk *w);
 
 void conv_open(conv_problem *p, const conv_spec *spec);
 void conv_close(conv_problem *p);
@@ -90,6 +101,9 @@ bool conv_reproduces(conv_problem *p, const dnn_ctx *ctx, const guarded *bits);
 
 /* A blob of p's weights, which the caller frees. */
 guarded conv_pack(const conv_problem *p, const dnn_ctx *ctx, const dnn_layout *layout);
+
+/* Makes later calls packed ones, on this blob. */
+void conv_use_blob(conv_problem *p, const void *blob, size_t size);
 
 /* The workspace that the library asks for on ctx, and the least that it promises to run in. Both
  * include the weights of a call that packs them. */

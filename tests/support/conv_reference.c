@@ -45,7 +45,7 @@ conv_sum *conv_reference(const conv_problem *p) {
 /* Winograd's error comes from a whole tile, so it is measured against a typical sum of values below
  * 1, not against this one. test_conv_winograd.c has the tight bounds. */
 static double winograd_error(const conv_problem *p, double terms) {
-    double growth = p->path == DNN_CONV_WINOGRAD_2 ? 2 : 8;
+    double growth = p->path == DNN_CONV_WINOGRAD_2 ? 1.5 : 3;
     return 8 * FLT_EPSILON * pow(growth, (double)p->geometry.axes) * sqrt(terms);
 }
 

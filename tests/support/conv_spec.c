@@ -1,4 +1,5 @@
 /* Ways to describe a convolution problem. */
+#include "support/contexts.h"
 #include "support/conv_problem.h"
 
 conv_spec conv_with_type(conv_spec spec, dnn_type type) {
@@ -67,6 +68,18 @@ dnn_conv_desc small_layer(dnn_conv_path path) {
     return d;
 }
 
-size_t vector_work(size_t operations) {
-    return operations * (dnn_hardware_probe().vector_bytes / sizeof(float));
+size_t vector_work(size_t operations) { return operations * vector_lanes(); }
+
+conv_walk conv_walk_of(bool narrow, size_t rounds) {
+    size_t paths = narrow ? DNN_CONV_WINOGRAD_2 : CONV_PATHS;
+    return (conv_walk){
+        .r = {(uint32_t)(2 * rounds + narrow)}, .paths = paths, .steps = paths * rounds};
+}
+
+/* There are 7 narrow paths, so in 16 rounds each meets every mix. */
+bool conv_walk_next(conv_walk *w) {
+    w->path = (dnn_conv_path)(w->done % w->paths);
+    w->round = w->done / w->paths;
+    w->mix = w->paths == CONV_PATHS ? 0 : 1 + w->done * 3 % NARROW_MIXES;
+    return w->done++ < w->steps;
 }

@@ -1,4 +1,5 @@
 /* Ways to describe a problem. */
+#include "support/contexts.h"
 #include "support/expect.h"
 #include "support/problem.h"
 
@@ -46,7 +47,7 @@ void add_random_steps(gemm_spec *spec, rng *r, size_t count) {
 
 /* The library gives a thread about 16384 vector operations at least. */
 gemm_spec parallel_spec(form f, unsigned transposes, size_t threads) {
-    const size_t lanes = dnn_hardware_probe().vector_bytes / sizeof(float), vectors = 13, m = 53;
+    const size_t lanes = vector_lanes(), vectors = 13, m = 53;
     size_t k = 20000 * threads / (m * vectors) + 1;
     gemm_spec spec = plain_spec(f, transposes, m, vectors * lanes + 1, k);
     spec.alpha = 0.7f;

@@ -16,6 +16,8 @@ void unmap_pages(unsigned char *pages, size_t bytes);
 /* Skips the test where there are no threads, and so no bundled pool either. */
 void require_threads(void);
 
+enum { SMALL_STACK = 64 << 10 }; /* that every operator must run on */
+
 /* Runs job(arg, i) for i < count, each on its own new thread, with the system's usual stack if
  * stack_bytes is 0. Jobs cannot assert: only the test's own thread may end the test. */
 void run_on_threads(size_t count, size_t stack_bytes, void (*job)(void *arg, size_t index),
@@ -37,5 +39,8 @@ void run_pinned(void (*job)(void *arg), void *arg);
 
 /* Whether access(address) raises SIGSEGV, tried in a child. */
 bool access_faults(void (*access)(void *address), void *address);
+
+/* Visits each path that matches a shell pattern, and returns how many did. */
+size_t visit_paths(const char *pattern, void (*visit)(const char *path, void *arg), void *arg);
 
 #endif

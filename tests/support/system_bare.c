@@ -38,3 +38,4 @@ bool holds_in_child(bool (*check)(void *), void *arg) { skip(); }
 double cpu_seconds_while_asleep(double seconds) { skip(); }
 void run_pinned(void (*job)(void *), void *arg) { skip(); }
 bool access_faults(void (*access)(void *), void *address) { skip(); }
+size_t visit_paths(const char *pattern, void (*visit)(const char *, void *), void *arg) { skip(); }

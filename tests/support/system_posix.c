@@ -2,6 +2,7 @@
 #include "support/expect.h"
 #include "support/system.h"
 #include <errno.h>
+#include <glob.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -154,4 +155,15 @@ void run_pinned(void (*job)(void *arg), void *arg) {
     EXPECT(sched_setaffinity(0, sizeof one, &one) == 0);
     job(arg);
     EXPECT(sched_setaffinity(0, sizeof allowed, &allowed) == 0);
+}
+
+size_t visit_paths(const char *pattern, void (*visit)(const char *path, void *arg), void *arg) {
+    glob_t found = {0};
+    int status = glob(pattern, 0, NULL, &found);
+    EXPECT(status == 0 || status == GLOB_NOMATCH);
+    const size_t count = found.gl_pathc;
+    for (size_t i = 0; i < count; i++)
+        visit(found.gl_pathv[i], arg);
+    globfree(&found);
+    return count;
 }

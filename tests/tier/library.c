@@ -1,4 +1,6 @@
 /* The library under test, compiled once for each tier. */
 #define DNN_IMPLEMENTATION
+#include "dnn_conv.h"
 #include "dnn_gemm.h"
+#include "ops/dnn_conv_grad.h"
 #include "ops/dnn_quant.h"

@@ -1,0 +1,176 @@
+#include "support/onnx_case.h"
+#include "support/expect.h"
+#include "support/system.h"
+#include <stdio.h>
+
+#define DATA "/usr/share/libonnx-testdata/data"
+
+/* Field numbers of onnx.proto. */
+enum { MODEL_GRAPH = 7 };
+enum { GRAPH_NODE = 1, GRAPH_INITIALIZER = 5 };
+enum { NODE_INPUT = 1, NODE_OP_TYPE = 4, NODE_ATTRIBUTE = 5 };
+enum { ATTRIBUTE_NAME = 1, ATTRIBUTE_INT = 3, ATTRIBUTE_TEXT = 4, ATTRIBUTE_INTS = 8 };
+enum { TENSOR_DIMS = 1, TENSOR_TYPE = 2, TENSOR_NAME = 8, TENSOR_RAW_DATA = 9 };
+
+enum { PATH_BYTES = 256 };
+
+typedef struct field {
+    uint64_t integer;
+    wire bytes;
+} field;
+
+static size_t length_of(wire w) { return (size_t)(w.end - w.at); }
+
+static bool same_text(wire x, wire y) {
+    return x.at && y.at && length_of(x) == length_of(y) && same_bytes(x.at, y.at, length_of(x));
+}
+
+static wire text_of(const char *text) {
+    return (wire){(const unsigned char *)text, (const unsigned char *)text + strlen(text)};
+}
+
+static uint64_t read_varint(wire *w) {
+    uint64_t value = 0;
+    for (unsigned shift = 0;; shift += 7) {
+        EXPECT(w->at < w->end && shift < 64);
+        value |= (uint64_t)(*w->at & 127) << shift;
+        if (*w->at++ < 128)
+            return value;
+    }
+}
+
+/* Moves on past the next field with this number. */
+static bool next_field(wire *message, uint64_t number, field *f) {
+    enum { VARINT = 0, FIXED_64 = 1, DELIMITED = 2, FIXED_32 = 5 };
+    while (message->at != message->end) {
+        uint64_t key = read_varint(message), form = key % 8;
+        EXPECT(form <= DELIMITED || form == FIXED_32);
+        f->integer = form == VARINT || form == DELIMITED ? read_varint(message) : 0;
+        const uint64_t lengths[] = {[FIXED_64] = 8, [DELIMITED] = f->integer, [FIXED_32] = 4};
+        EXPECT(lengths[form] <= length_of(*message));
+        f->bytes = (wire){message->at, message->at + lengths[form]};
+        message->at = f->bytes.end;
+        if (key / 8 == number)
+            return true;
+    }
+    return false;
+}
+
+/* All zero if there is none. */
+static field first_field(wire message, uint64_t number) {
+    field f;
+    return next_field(&message, number, &f) ? f : (field){0};
+}
+
+static wire named_member(wire message, uint64_t list, uint64_t name_field, wire name) {
+    for (field f; next_field(&message, list, &f);)
+        if (same_text(first_field(f.bytes, name_field).bytes, name))
+            return f.bytes;
+    return (wire){0};
+}
+
+static size_t read_integers(wire message, uint64_t number, size_t *values, size_t capacity) {
+    size_t count = 0;
+    for (field f; next_field(&message, number, &f); count++) {
+        EXPECT(count < capacity && length_of(f.bytes) == 0);
+        values[count] = (size_t)f.integer;
+    }
+    return count;
+}
+
+static wire attribute(const onnx_case *c, const char *name) {
+    return named_member(c->node, NODE_ATTRIBUTE, ATTRIBUTE_NAME, text_of(name));
+}
+
+size_t onnx_integers(const onnx_case *c, const char *name, size_t *values, size_t capacity) {
+    size_t count = read_integers(attribute(c, name), ATTRIBUTE_INTS, values, capacity);
+    return count ? count : read_integers(attribute(c, name), ATTRIBUTE_INT, values, capacity);
+}
+
+bool onnx_text_is(const onnx_case *c, const char *name, const char *text) {
+    return same_text(first_field(attribute(c, name), ATTRIBUTE_TEXT).bytes, text_of(text));
+}
+
+static onnx_tensor read_tensor(wire message) {
+    const dnn_type types[] = {[1] = DNN_F32, [2] = DNN_U8, [3] = DNN_S8, [6] = DNN_S32};
+    const uint64_t type = first_field(message, TENSOR_TYPE).integer;
+    const wire raw = first_field(message, TENSOR_RAW_DATA).bytes;
+    EXPECT(type < COUNT(types) && types[type] && raw.at);
+    onnx_tensor t = {.type = types[type], .count = 1};
+    t.rank = read_integers(message, TENSOR_DIMS, t.dims, ONNX_MAX_RANK);
+    for (size_t i = 0; i < t.rank; i++)
+        t.count *= t.dims[i];
+    EXPECT(length_of(raw) == t.count * element_bytes(t.type));
+    t.values = guarded_copy(raw.at, length_of(raw), GUARD_END);
+    return t;
+}
+
+static wire wire_of(const guarded *file) {
+    return (wire){file->data, (const unsigned char *)file->data + file->bytes};
+}
+
+static guarded read_file(const char *path) {
+    FILE *file = fopen(path, "rb");
+    cr_assert(file && fseek(file, 0, SEEK_END) == 0, "cannot read %s", path);
+    guarded contents = guarded_new((size_t)ftell(file), GUARD_END);
+    EXPECT(fseek(file, 0, SEEK_SET) == 0);
+    EXPECT(fread(contents.data, 1, contents.bytes, file) == contents.bytes);
+    fclose(file);
+    return contents;
+}
+
+static onnx_tensor load_tensor(const char *folder, const char *role, unsigned index) {
+    char path[PATH_BYTES];
+    snprintf(path, sizeof path, "%s/test_data_set_0/%s_%u.pb", folder, role, index);
+    guarded file = read_file(path);
+    onnx_tensor t = read_tensor(wire_of(&file));
+    guarded_free(&file);
+    return t;
+}
+
+/* An input is in the model, or else in the next file. */
+static void load_inputs(onnx_case *c, wire graph) {
+    wire node = c->node;
+    unsigned files = 0;
+    onnx_tensor *input = c->inputs;
+    for (field name; next_field(&node, NODE_INPUT, &name); input++) {
+        EXPECT(input < c->inputs + ONNX_MAX_INPUTS);
+        wire stored = named_member(graph, GRAPH_INITIALIZER, TENSOR_NAME, name.bytes);
+        if (length_of(name.bytes))
+            *input = stored.at ? read_tensor(stored) : load_tensor(c->folder, "input", files++);
+    }
+}
+
+typedef struct search {
+    const char *op_type;
+    void (*check)(const onnx_case *c);
+    size_t found;
+} search;
+
+static void visit_case(const char *folder, void *arg) {
+    search *s = arg;
+    char path[PATH_BYTES];
+    snprintf(path, sizeof path, "%s/model.onnx", folder);
+    guarded model = read_file(path);
+    const wire graph = first_field(wire_of(&model), MODEL_GRAPH).bytes;
+    onnx_case c = {.folder = folder, .node = first_field(graph, GRAPH_NODE).bytes};
+    if (same_text(first_field(c.node, NODE_OP_TYPE).bytes, text_of(s->op_type))) {
+        load_inputs(&c, graph);
+        c.output = load_tensor(folder, "output", 0);
+        s->check(&c);
+        s->found++;
+    }
+    for (size_t i = 0; i < ONNX_MAX_INPUTS; i++)
+        guarded_free(&c.inputs[i].values);
+    guarded_free(&c.output.values);
+    guarded_free(&model);
+}
+
+size_t onnx_each_case(const char *op_type, const char *pattern, void (*check)(const onnx_case *c)) {
+    char folders[PATH_BYTES];
+    search s = {op_type, check, 0};
+    snprintf(folders, sizeof folders, DATA "/*/%s", pattern);
+    if (visit_paths(folders, visit_case, &s) == 0)
+        cr_skip_test("needs libonnx-testdata");
+    return s.found;
+}

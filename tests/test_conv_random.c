@@ -1,0 +1,121 @@
+/* Seeded random convolutions on every path, against the reference. */
+#include "support/contexts.h"
+#include "support/conv_problem.h"
+#include "support/expect.h"
+
+static void solve_on_a_random_context(conv_problem *p, rng *r) {
+    dnn_ctx ctx = random_below(r, 3) ? plain_ctx() : tiny_cache_ctx();
+    backwards_pool pool;
+    guarded workspace = {0};
+    if (random_below(r, 2))
+        use_backwards_pool(&ctx, &pool, 2 + random_below(r, 6));
+    size_t memory = random_below(r, 4);
+    if (memory < 2) {
+        size_t size = memory ? conv_asked_workspace(p, &ctx) : conv_least_workspace(p);
+        workspace = use_workspace(&ctx, size, p->spec.guard);
+    }
+    conv_solve(p, &ctx);
+    guarded_free(&workspace);
+}
+
+/* Mostly small, for the edges; now and then large enough for several blocks and threads. */
+static size_t draw_work(rng *r) {
+    size_t usual = full_or_short(60000, 5000) + vector_work(full_or_short(4000, 300));
+    return random_below(r, 16) ? usual : 10 * usual;
+}
+
+static void sweep(dnn_conv_path path, bool narrow) {
+    const size_t cases = full_or_short(400, 32);
+    size_t ran[CONV_PATHS] = {0};
+    rng r = {1000 * (uint32_t)path + narrow};
+    for (size_t i = 0; i < cases; i++) {
+        conv_spec spec = random_conv(&r, path, narrow ? 1 + i % NARROW_MIXES : 0, draw_work(&r));
+        conv_problem p;
+        conv_open(&p, &spec);
+        solve_on_a_random_context(&p, &r);
+        ran[p.path]++;
+        conv_close(&p);
+    }
+    EXPECT(ran[DNN_CONV_DIRECT] == 0 && ran[DNN_CONV_AUTO] == 0);
+    if (path > DNN_CONV_AUTO)
+        EXPECT(ran[path] == cases);
+    else if (path == DNN_CONV_DIRECT || narrow)
+        EXPECT(ran[DNN_CONV_WINOGRAD_2] == 0 && ran[DNN_CONV_WINOGRAD_4] == 0);
+}
+
+Test(conv, random_direct) { sweep(DNN_CONV_DIRECT, false); }
+Test(conv, random_auto) { sweep(DNN_CONV_AUTO, false); }
+Test(conv, random_general) { sweep(DNN_CONV_GENERAL, false); }
+Test(conv, random_gemm) { sweep(DNN_CONV_GEMM, false); }
+Test(conv, random_few_inputs) { sweep(DNN_CONV_FEW_INPUTS, false); }
+Test(conv, random_few_outputs) { sweep(DNN_CONV_FEW_OUTPUTS, false); }
+Test(conv, random_depthwise) { sweep(DNN_CONV_DEPTHWISE, false); }
+Test(conv, random_winograd_2) { sweep(DNN_CONV_WINOGRAD_2, false); }
+Test(conv, random_winograd_4) { sweep(DNN_CONV_WINOGRAD_4, false); }
+
+Test(conv_narrow, random_direct) { sweep(DNN_CONV_DIRECT, true); }
+Test(conv_narrow, random_auto) { sweep(DNN_CONV_AUTO, true); }
+Test(conv_narrow, random_general) { sweep(DNN_CONV_GENERAL, true); }
+Test(conv_narrow, random_gemm) { sweep(DNN_CONV_GEMM, true); }
+Test(conv_narrow, random_few_inputs) { sweep(DNN_CONV_FEW_INPUTS, true); }
+Test(conv_narrow, random_few_outputs) { sweep(DNN_CONV_FEW_OUTPUTS, true); }
+Test(conv_narrow, random_depthwise) { sweep(DNN_CONV_DEPTHWISE, true); }
+
+/* The sweeps prove little unless their geometries have these traits, on the last axis at least. */
+Test(harness, random_geometries_have_every_trait) {
+    enum { TRAITS = 17 };
+    size_t seen[TRAITS] = {0};
+    const size_t draws = full_or_short(1000, 400);
+    rng r = {1};
+    for (size_t i = 0; i < draws; i++) {
+        const dnn_conv_desc drawn = random_geometry(&r, DNN_CONV_GENERAL, 60000);
+        const conv_geometry g = geometry_of(&drawn);
+        const dnn_conv_desc *d = &g.desc;
+        const size_t last = g.axes - 1, span = (d->kernel[last] - 1) * d->dilation[last] + 1;
+        const bool has[TRAITS] = {
+            g.axes == 1,
+            g.axes == 2,
+            g.axes == 3,
+            d->transposed && d->stride[last] > 1 && d->dilation[last] > 1,
+            !d->transposed && d->stride[last] > 1 && d->dilation[last] > 1,
+            d->pad_begin[last]<0, d->pad_end[last] >= (ptrdiff_t)span, d->output_padding[last]> 0,
+            d->groups > 1 && g.group_inputs == 1 && g.group_outputs == 1,
+            d->groups > 1 && g.group_inputs == 1 && g.group_outputs > 1,
+            d->groups > 1 && g.group_inputs > 1,
+            d->x_format != d->y_format,
+            d->ldx > d->in_channels && d->x_format == DNN_CHANNELS_FIRST,
+            d->ldy > d->out_channels && d->batch > 1,
+            g.taps > 64,
+            g.group_outputs > 32,
+            g.out_pixels > 100};
+        for (size_t trait = 0; trait < TRAITS; trait++)
+            seen[trait] += has[trait];
+    }
+    for (size_t trait = 0; trait < TRAITS; trait++)
+        cr_assert(seen[trait] >= draws / 100, "trait %u was drawn %u times", (unsigned)trait,
+                  (unsigned)seen[trait]);
+}
+
+Test(harness, conv_reference_notices_any_spoiled_element_or_other_channel) {
+    const dnn_conv_path paths[] = {DNN_CONV_GENERAL, DNN_CONV_WINOGRAD_4};
+    dnn_ctx ctx = plain_ctx();
+    for (size_t i = 0; i < COUNT(paths); i++) {
+        conv_spec spec = plain_conv(small_layer(paths[i]));
+        spec.desc.out_channels = 2, spec.desc.ldy = 3;
+        spec.count_visits = true;
+        conv_problem p;
+        conv_open(&p, &spec);
+        EXPECT(conv_is_untouched(&p) && conv_fault(&p));
+        conv_solve(&p, &ctx);
+        float *y = p.y;
+        for (size_t at = 0; at < p.memory.y.bytes / sizeof(float); at++) {
+            float right = y[at];
+            y[at] = at % 2 ? NAN : right + 1e-3f;
+            EXPECT(conv_fault(&p));
+            y[at] = right;
+        }
+        *(unsigned char *)p.memory.visits.data = 2;
+        EXPECT(conv_fault(&p));
+        conv_close(&p);
+    }
+}

@@ -200,6 +200,60 @@ lacks 'not 32, 64 or 128' --dt=f32:u4:f32 --attr-scales=wei:per_ocic:f16:48x1
 lacks 'one size' --dt=f32:u4:f32 --attr-scales=$groups --attr-zero-points=wei:per_ocic:u4:64x1
 lacks 'range of the weights' --dt=f32:s4:f32 --attr-zero-points=wei:common:8
 
+# The gradients of an inner product
+passes 72 --ip --dir=BWD_D,BWD_W,BWD_WB --dt=f32,bf16 --stag=any,axb --wtag=any,axb,xba ic5oc7 \
+    mb3ic5id2ih3iw4oc19
+passes 4 --ip --dir=BWD_D,BWD_WB --dt=f32:bf16:bf16 --stag=ab,ba mb5ic33oc18
+expect 1 'row-major dst' --ip --dir=BWD_W --dtag=ba ic5oc7
+expect 1 'f32 or bf16' --ip --dir=BWD_D --dt=f16 ic5oc7
+
+# Convolution: descriptors and options
+layer=ic5ih6oc7oh6kh3ph1
+for descriptor in ic4ih4kh1 ic4oc4 ic4oc4ih4 ic4oc4kh3 ic4oc4ih4kh3sh0 g0ic4oc4ih4kh1 g3ic4oc6ih4kh1 \
+    ic4oc4ih2kh5 ic4oc4ih4kh3ph-1 ic4oc4id4kd1ih4kh1 ic4oc4ih4kh1sw2 ic4oc4ih4kh1xh1 \
+    ic4oc4iw4kw1pw2000000000 ic4oc4iw4ow9kw1sw2000000000; do
+    expect 1 "'$descriptor'" --conv $descriptor
+done
+expect 1 'ow comes to -1' --deconv ic4oc4iw1kw1pw1
+for option in --alg=fft --dir=BWD --wtag=onnx --stag=pytorch --dtag=nChw16c --strides=:: --call=tiny; do
+    expect 2 "'$option'" --conv $option $layer
+done
+lists "$layer;g1mb3ic2iw9oc2ow4kw3sw2pw0nx;ic1id5oc1od1kd3pd0dd1;ic1ih4iw5oc1oh4ow5kh1kw1ph0pw0" \
+    --conv ic5oc7_ih6kh3oh6 g1mb3ic2oc2iw9kw3sw2nx ic1oc1id5kd3dd1 ic1oc1ih4kh1iw5kw1
+lists 'mb4ic2iw5oc3ow9kw3sw2pw1;mb4ic2iw5oc3ow15kw3sw2' \
+    --deconv --mb=4 ic2oc3iw5kw3sw2pw1 ic2oc3iw5ow15kw3sw2
+lists "--alg=auto $layer;--alg=wino $layer;--dir=BWD_D --alg=auto $layer;--dir=BWD_D --alg=wino $layer" \
+    --conv --alg=auto,wino --dir=FWD_B,BWD_D $layer
+expect 0 ' mb2ic5ih6iw6oc7oh6ow6kh3kw3sh1sw1ph1pw1dh0dw0$' --mode=L --canonical=true --conv $layer
+expect 1 '^0:INVALID_ARGUMENTS' --conv --stag=ncw $layer
+expect 1 'overflows' --conv ic2000000000oc1id2000000kd1
+expect 0 '^0:SKIPPED \(desc.path' --conv --alg=wino ic4oc4ih9kh5
+for case in 'are any, axb or abx=--stag=bax' 'wtag is any=--wtag=bxa' 'wei is f32=--dt=u8' \
+    'type=--dt=bf16:f16:f32' 'scales need=--attr-scales=src:common:2' \
+    'pixel to pixel=--attr-post-ops=add:f32:4'; do
+    expect 1 "${case%%=*}" --conv "${case#*=}" $layer
+    also '^0:UNIMPLEMENTED'
+done
+expect 1 'takes no post-ops' --conv --dir=BWD_D --attr-post-ops=relu $layer
+
+# Convolution: every form gives right results.
+layers="$layer g2mb3ic4oc6_iw11kw3sw2dw1pw3 g5ic5oc10_id3kd2_ih4kh3ph1_iw5kw1ow4sw2 mb0ic2oc2ih3kh1"
+for driver in --conv --deconv; do
+    passes 640 $driver --dir=FWD_B,FWD_I,BWD_D,BWD_W,BWD_WB --dt=f32,bf16 --stag=any,abx \
+        --dtag=axb,abx --wtag=any,pytorch,tflite,tflite_depthwise $layers
+    passes 16 $driver --dir=FWD_B,BWD_D \
+        --alg=direct,auto,wino,general,few_inputs,few_outputs,depthwise,winograd_2 $layer
+    passes 24 $driver --dt=f32,f16,f32:bf16:bf16 --dtag=any,nchw \
+        --attr-post-ops=sum:0.5+relu,add:f32:per_oc+tanh,mul:f32:per_tensor,add:f32:13:abx $layer
+    passes 128 $driver --dt=u8:s8:u8,s8:s8:s8 --wtag=any,tflite \
+        --attr-scales=$scaled,wei:common:0.001 --attr-zero-points=,$shifted \
+        --attr-post-ops=,sum+relu $layers
+    passes 8 $driver --dir=FWD_I --dt=u8:s8:s32,s8:s8:f32 $layers
+done
+passes 3 --conv --wtag=oihw,ohwi,hwio $layer
+passes 3 --conv --wtag=goihw,gohwi,hwigo g2ic4oc6ih5kh3
+passes 3 --conv --mode=B --dir=FWD_B,BWD_D,BWD_WB $layer
+
 # Timing
 real='[0-9][0-9.e+-]*'
 expect 0 "^perf,cpu,packed:[a-z0-9]+,x,--mode=F --threads=1 --matmul 8x8:8x8_nx(,$real){6}$" \
@@ -218,6 +272,13 @@ expect 0 '^1440$' --mode=P --fix-times-per-prb=1 --vs=f32 --perf-template=%ibyte
     --reset --dt=bf16,u8:s8:s32 $odd
 also '^vs f32: ratio:.* impl:packed:'
 also '^tests:3 passed:3 '
+# Of 4 x 3 pairs of an output and a tap, 2 lie in the padding; and of the 5 x 3 of an input, 2 too.
+expect 0 '^packed:winograd_2 240$' --mode=P --fix-times-per-prb=1 --vs=direct \
+    --perf-template='%impl% %ops%' --conv --alg=winograd_2 ic2oc3iw4kw3pw1
+also '^vs direct: ratio:.* impl:packed:[^w]'
+expect 0 '^312 168$' --mode=P --fix-times-per-prb=1 --cold-cache=all --perf-template='%ops% %obytes%' \
+    --deconv --dir=BWD_WB mb1g2ic4oc6iw5kw3sw2pw1
+expect 1 'not a convolution' --mode=F --vs=direct --matmul $small
 expect 0 '^threadpool round-trip: threads:2 median' --mode=F --threads=2 --threadpool
 also '^threadpool empty: '
 also '^threadpool idle: .* cpu'
@@ -239,6 +300,12 @@ if grep -q 'onednn.so' output; then # a static build loads no adapters
     also '^2:PASSED'
     also '^inexact mkl: it says so'
     also '^ratio vs mkl: .* \(inexact\)$'
+    set -- --fix-times-per-prb=1 --vs=mkl --conv --mb=1 --dir=FWD_I,BWD_W
+    expect 1 '^tests:8 passed:2 .* failed:6 ' --mode=CP "$@" ic1oc1iw9kw3 ic1oc1iw9kw4 ic1oc1iw9kw5 \
+        ic1oc1iw2000001kw2000000
+    also 'mkl is wrong: diff_wei\[2\] is -?nan'
+    also '^6:FAILED \(errors:2 total:2\)'
+    expect 1 'element 1000000 of the output is NaN' --mode=P "$@" --dir=FWD_I ic1oc1iw2000003kw4
 else
     echo 'skipped: the faulty peer, which a static dnnbench cannot load'
 fi

@@ -174,5 +174,5 @@ const char *create_conv(const problem *p, const dnn_ctx *ctx, kernel *out) {
     const char *refusal = describe_for_library(p, &s->desc);
     if (refusal)
         return refusal;
-    return p->direction == FORWARD ? choose_forward(s, out) : "only forward passes are run";
+    return p->direction == FORWARD ? choose_forward(s, out) : choose_conv_gradient(s, out);
 }

@@ -135,7 +135,7 @@ static bool describe_ip(const char *descriptor, job *j) {
 }
 
 static const char *create_ip(const problem *p, const dnn_ctx *ctx, kernel *out) {
-    return p->direction == FORWARD ? create_gemm(p, ctx, out) : "only forward passes are run";
+    return (p->direction == FORWARD ? create_gemm : create_gemm_gradient)(p, ctx, out);
 }
 
 static void compare_ip(comparison *c) {

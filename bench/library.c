@@ -1,4 +1,4 @@
 /* The library, compiled apart so that no size in a benchmark is a constant to it. */
 #define DNN_IMPLEMENTATION
-#include "../dnn_conv.h"
+#include "../ops/dnn_conv_grad.h"
 #include "../ops/dnn_quant.h"

@@ -63,8 +63,14 @@ is_rvv_zvfh   = $(call expect,rvv,$(1)) $(call kernels,widen,zvfh,vwmacc) $(if $
 SHORT := --short
 EDGES := --short --full=edges/
 # For a build whose f32 code another run has tested.
-NARROW := --short --only=narrow/,edges/narrow,primitives/,stored/,quant,nonfinite/
+NARROW := --short --only=narrow/,edges/narrow,conv_narrow/,primitives/,stored/,quant,nonfinite/
 NARROW_EDGES := $(NARROW) --full=edges/narrow
+# For a further vector length. These tests are of threads and failing allocations, which work alike at
+# every length, and their problems grow with it.
+ANY_LENGTH := pool/ concurrency/callers concurrency/calls concurrency/fork memory/each_allocation \
+	same_bits/under_a_pool post_ops/a_users_own_sees_each_element_once_on conv/every_path_runs_on_the_pool \
+	grad_same_bits/the_bundled_pool
+LENGTH := --except=$(subst $(space),$(comma),$(ANY_LENGTH))
 
 run.neon          := neon      | $(CORTEX_A53)            | $(is.neon) $(EDGES)
 run.neon-sdot     := neon-sdot | $(NEON_ONLY)             | $(is.neon-sdot) $(NARROW_EDGES)
@@ -72,16 +78,16 @@ run.neon-i8mm     := neon-i8mm | $(NEON_ONLY)             | $(is.neon-i8mm) $(NA
 run.armv7         := armv7     | qemu-arm -cpu cortex-a15 | $(is.neon) $(SHORT)
 run.armv7-vfp     := armv7-vfp | $(ARMV7_NO_NEON)         | $(is.portable) $(SHORT)
 run.sve-128       := sve       | $(call sve_bytes,16)     | $(call is_sve,16) $(EDGES)
-run.sve-256       := sve-i8mm  | $(call sve_bytes,32)     | $(call is_sve_i8mm,32) $(SHORT)
-run.sve-384       := sve       | $(call sve_bytes,48)     | $(call is_sve,48) $(SHORT)
-run.sve-512       := sve       | $(call sve_bytes,64)     | $(call is_sve,64) $(SHORT)
-run.sve-2048      := sve       | $(call sve_bytes,256)    | $(call is_sve,256) $(SHORT)
+run.sve-256       := sve-i8mm  | $(call sve_bytes,32)     | $(call is_sve_i8mm,32) $(SHORT) $(LENGTH)
+run.sve-384       := sve       | $(call sve_bytes,48)     | $(call is_sve,48) $(SHORT) $(LENGTH)
+run.sve-512       := sve       | $(call sve_bytes,64)     | $(call is_sve,64) $(SHORT) $(LENGTH)
+run.sve-2048      := sve       | $(call sve_bytes,256)    | $(call is_sve,256) $(SHORT) $(LENGTH)
 run.sve-i8mm-128  := sve-i8mm  | $(call sve_bytes,16)     | $(call is_sve_i8mm,16) $(NARROW_EDGES)
 run.sve-i8mm-384  := sve-i8mm  | $(call sve_bytes,48)     | $(call is_sve_i8mm,48) $(NARROW)
 run.sve-i8mm-2048 := sve-i8mm  | $(call sve_bytes,256)    | $(call is_sve_i8mm,256) $(NARROW)
 run.rvv-128       := rvv       | $(call rvv_bits,128)     | $(call is_rvv,16) $(EDGES)
-run.rvv-256       := rvv-zvfh  | $(call zvfh_bits,256)    | $(call is_rvv_zvfh,32) $(SHORT)
-run.rvv-1024      := rvv       | $(call rvv_bits,1024)    | $(call is_rvv,128) $(SHORT)
+run.rvv-256       := rvv-zvfh  | $(call zvfh_bits,256)    | $(call is_rvv_zvfh,32) $(SHORT) $(LENGTH)
+run.rvv-1024      := rvv       | $(call rvv_bits,1024)    | $(call is_rvv,128) $(SHORT) $(LENGTH)
 run.rv64gc        := rv64gc    | $(RV64GC)                | $(is.portable) $(SHORT)
 run.sse2-only     := sse2      | $(SSE2_ONLY)             | $(is.sse2) $(SHORT)
 run.haswell       := avx2      | $(HASWELL)               | $(is.avx2) $(SHORT)

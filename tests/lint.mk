@@ -34,7 +34,6 @@ lint_compilers = $(if $(triple.$(1)),$(filter %gcc,$(call compiler_of,$(1))) \
 # to the same checks.
 tidy = $(if $(filter riscv64-%,$(triple.$(1))),$(CROSS_CLANG_TIDY),$(CLANG_TIDY)) --quiet
 TIDY_CHECKS = $(subst $(space),$(comma),-* $(shell $(CLANG_TIDY) --list-checks | sed -n 's/^  *//p'))
-comma := ,
 
 # ---- The checks, slowest first -------------------------------------------------------------------
 LINT_CHECKS := $(ANALYSED_ISAS:%=lint/paths/%) lint/format lint/tests lint/types/bare \

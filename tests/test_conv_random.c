@@ -25,7 +25,7 @@ static size_t draw_work(rng *r) {
 }
 
 static void sweep(dnn_conv_path path, bool narrow) {
-    const size_t cases = full_or_short(400, 32);
+    const size_t cases = full_or_short(400, 64);
     size_t ran[CONV_PATHS] = {0};
     rng r = {1000 * (uint32_t)path + narrow};
     for (size_t i = 0; i < cases; i++) {

@@ -41,6 +41,7 @@ BEST_NARROW := $(if $(call host_has,__AVX512BF16__),avx512-dot,$(BEST_ISA))
 
 # $(call column,N,ROW), and the names of a table's rows.
 space := $() $()
+comma := ,
 column = $(strip $(subst ^, ,$(word $(1),$(subst |, ^,$(subst $(space),^,$($(2)))))))
 rows_of = $(sort $(patsubst $(1).%,%,$(filter $(1).%,$(.VARIABLES))))
 
@@ -101,7 +102,7 @@ is.sse2       := $(call expect,sse2,16) $(call kernels,widen,widen,pmaddwd)
 is.portable   := $(call expect,portable,4) $(call kernels,widen,widen,s16)
 
 # For a build whose f32 code another run has swept.
-NARROW_SWEEPS := --short --full=narrow/,edges/narrow,primitives/
+NARROW_SWEEPS := --short --full=narrow/,edges/narrow,conv_narrow/,primitives/
 
 # Criterion takes no options of ours, so the native run finds its kernels in the environment.
 ARCH_MACROS := $(filter __x86_64__ __AVX% __FMA__ __F16C__ DNN_NO_SIMD,$(call compiler_macros,$(ARCH) $(CFLAGS)))

@@ -1,7 +1,7 @@
 #!/bin/sh
 # unused_types.sh static|sections FOLDER COMPILER FLAGS...
-# Checks that a program that uses one type's GEMM holds that type's kernels and no other's, when
-# built with DNN_STATIC or linked with --gc-sections.
+# Checks that a program that uses one type's GEMM and convolution holds that type's kernels and no
+# other's, when built with DNN_STATIC or linked with --gc-sections.
 set -eu
 mode=$1 out=$2
 shift 2
@@ -19,24 +19,35 @@ else
     set -- "$@" -DDNN_STATIC
 fi
 
-# The types whose kernels a program holds. Kernels are named dnn__FAMILY_ROWSxVECTORS.
+# The types whose kernels a program holds, and whether it has Winograd. GEMM's kernels are named
+# dnn__FAMILY_ROWSxVECTORS.
 kernels_in() {
-    nm "$1" | sed -nE 's/.* _?dnn__([a-z0-9_]+)_[0-9]x[0-9].*/\1/p' |
-        sed -E 's/^(block|tiny)$/f32/; s/^dot_int$/s8/; s/^(by|dot)_//' | LC_ALL=C sort -u | xargs
+    nm "$1" | sed -nE 's/.* _?dnn__([a-z0-9_]+)_[0-9]x[0-9].*/\1/p
+        s/.* _?dnn__(lanewise_(floats|ints)|way_winograd)(\..*)?$/\1/p' |
+        sed -E 's/^(block|tiny|lanewise_floats)$/f32/; s/^(dot_int|lanewise_ints)$/s8/; s/^(by|dot|way)_//' |
+        LC_ALL=C sort -u | xargs
 }
 
-# Many rows by 16-bit weights run on the f32 kernels.
-for expected in "f32" "bf16 f32" "f16 f32" "s8"; do
-    type=${expected%% *}
-    "$@" -DTYPE="$type" "$tier/one_type.c" -o "$out/$type" -pthread -lm
-    found=$(kernels_in "$out/$type")
+# holds WHAT EXPECTED COMMAND...
+holds() {
+    what=$1 expected=$2
+    shift 2
+    "$@" "$tier/one_type.c" -o "$out/program" -pthread -lm
+    found=$(kernels_in "$out/program")
     if [ "$found" = "$expected" ]; then
-        echo "$type alone holds kernels for: $found"
+        echo "$what alone holds kernels for: $found"
         passed=$((passed + 1))
     else
-        echo "FAIL $type alone holds kernels for \"$found\", expected \"$expected\""
+        echo "FAIL $what alone holds kernels for \"$found\", expected \"$expected\""
         failed=$((failed + 1))
     fi
-done
+}
+
+holds "f32 GEMM" "f32" "$@" -DTYPE=f32 -DGEMM_ONLY
+holds f32 "f32 winograd" "$@" -DTYPE=f32
+# Many rows by 16-bit weights run on the f32 kernels.
+holds bf16 "bf16 f32" "$@" -DTYPE=bf16
+holds f16 "f16 f32" "$@" -DTYPE=f16
+holds s8 "s8" "$@" -DTYPE=s8
 echo "$passed passed, $failed failed"
 [ "$failed" -eq 0 ]

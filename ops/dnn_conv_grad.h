@@ -1033,7 +1033,7 @@ static inline void dnn__plan_copies(dnn__grad_plan *plan) {
         plan->copy_b |= g->a.channels * g->b.channels > 1;
         return;
     }
-    plan->copy_a |= DNN__VECTOR_BYTES <= 32 && a_step && a_step % 2048 == 0 && g->b.channels >= 256;
+    plan->copy_a |= DNN__VECTOR_BYTES <= 32 && a_step && a_step % 1024 == 0 && g->b.channels >= 256;
     plan->copy_b |= g->b.pixel_stride > dnn__nr() && g->taps * g->a.channels > 256;
 }
 

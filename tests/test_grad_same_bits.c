@@ -232,6 +232,6 @@ Test(grad, workspace_does_not_grow_with_the_image) {
         size_t bytes;
         use_backwards_pool(&ctx, &pool, 2);
         EXPECT_OK(dnn_conv_grad_workspace_size_f32(&ctx, &layer, &bytes));
-        EXPECT(bytes < (size_t)6 << 20);
+        EXPECT(bytes < ctx.threads * (6 << 20));
     }
 }

@@ -29,7 +29,7 @@ row() {
     done
 }
 
-# in_each_layout TITLE ARGUMENT...: packed weights and the one-call forms share the formats out.
+# in_each_layout TITLE ARGUMENT...: each pair of formats goes with one form of the weights.
 in_each_layout() {
     name=$1
     shift

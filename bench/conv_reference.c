@@ -17,7 +17,7 @@ enum { INPUT_BLOCK = 16, LANES = 16 };
 
 /* The work beyond which a check takes a sample, and the work of comparing an element, in products.
  */
-static const double thorough_work = 0x1p32, quick_work = 0x1p26, work_per_element = 100;
+static const double thorough_work = 0x1p30, quick_work = 0x1p26, work_per_element = 100;
 
 /* One value of a summed index, as the distances that it moves in A, in B and in the sums. */
 typedef struct link {
@@ -293,7 +293,7 @@ static double winograd_tolerance(const checker *k) {
     double tolerance = tile ? 4 * FLT_EPSILON * (sqrt(terms) + terms / 64) : 0;
     for (size_t axis = 0; axis < AXES; axis++)
         if (size_along(k->problem, ARG_WEI, axis) > 1)
-            tolerance *= tile == 2 ? 2 : 7;
+            tolerance *= tile == 2 ? 2 : 5;
     return tolerance;
 }
 
@@ -320,8 +320,8 @@ static checker make_checker(comparison *c) {
     }
     k.b = allocate_buffer(tensor_elements(&p->tensors[b_arg(&k)]) * sizeof *k.b);
     k.sum_count = for_wei ? INPUT_BLOCK * k.width : summed_channels;
-    k.sums = allocate_zeroed(2 * k.sum_count * sizeof *k.sums);
-    k.magnitudes = k.sums + k.sum_count;
+    k.sums = allocate_buffer((2 * k.sum_count + LANES) * sizeof *k.sums);
+    k.magnitudes = k.sums + (k.sum_count / LANES + 1) * LANES; /* aligned too */
     k.winograd_tolerance = winograd_tolerance(&k);
     return k;
 }

@@ -605,6 +605,7 @@ typedef struct dnn__conv_way {
     void (*measure)(const dnn__conv_plan *plan, size_t words[DNN__PARTS]); /* what it alone needs */
     void (*prepare)(dnn__conv_task *task);                                 /* a block's inputs */
     void (*multiply)(dnn__conv_task *task); /* them by a block of weights */
+    bool finishes_tiles;                    /* if it can */
 } dnn__conv_way;
 
 struct dnn__conv_plan {
@@ -615,11 +616,12 @@ struct dnn__conv_plan {
     const char *packed;
     size_t groups, columns, unit; /* output channels to share out, in multiples of the unit */
     size_t side[DNN__AXES],
-        grain[DNN__AXES];           /* of a box of outputs, and what it is a multiple of */
-    size_t tap_side[DNN__AXES], kc; /* of a block of taps and input channels */
-    size_t nt, nc;                  /* output channels in a task, and in a block */
-    bool stage_x, stage_y;          /* the kernels cannot read x, or write y, where it lies */
-    bool fetch_weights, fetch_y;
+        grain[DNN__AXES];                 /* of a box of outputs, and what it is a multiple of */
+    size_t tap_side[DNN__AXES], kc;       /* of a block of taps and input channels */
+    size_t nt, nc;                        /* output channels in a task, and in a block */
+    bool stage_x, stage_y;                /* the kernels cannot read x, or write y, where it lies */
+    bool finish_tiles;                    /* or they can, by way of the stage, one tile at a time */
+    bool fetch_weights, fetch_x, fetch_y; /* they lie beyond level 2 */
     size_t threads, boxes, start[DNN__PARTS + 1]; /* of each part of scratch, in words */
     float *scratch;
 };
@@ -634,12 +636,14 @@ struct dnn__conv_task {
     dnn__box taps, inputs;
     size_t in_step[DNN__AXES]; /* between the inputs that x holds */
     size_t channel, channels, col, cols;
+    size_t slid;        /* columns that dnn__lanewise leaves to dnn__slide_line */
     bool first, last;   /* of the blocks of taps and input channels */
     dnn__array x, sums; /* from the first of `inputs`, and from the first output and `col` */
     const float *bias;  /* from `col`, for the kernels to add in the last block */
     dnn__epilogue epilogue;
     dnn__call call;
-    uintptr_t fetch_end;
+    dnn__staged tile;                /* but for its place, if tiles are finished one at a time */
+    uintptr_t fetch_end, fetched[2]; /* of the weights on their way; and of x and y so far */
     const float *a_terms[DNN__MOST_TERMS], *b_terms[DNN__MOST_TERMS];
 };
 
@@ -650,9 +654,11 @@ struct dnn__conv_family {
     const dnn__family *gemm;
     dnn__pack_fn *pack;
     dnn__pack_fn *widen; /* x and weights for dnn__lanewise */
-    dnn__line_fn *lanewise;
+    dnn__line_fn *lanewise, *slide;
     void (*expand)(float *to, size_t ld_to, const char *from, size_t panel, size_t rows);
-    void (*correct)(dnn__conv_task *task); /* sums for zero points */
+    /* For zero points: before a region whose tiles are finished, or else after a block. */
+    void (*sum_weights)(dnn__conv_task *task, const dnn__regions *region);
+    void (*correct)(dnn__conv_task *task);
     const dnn__conv_way *winograd;
     void (*transform)(const dnn__conv *c, const dnn__blob *blob, float *panel);
 };
@@ -787,6 +793,7 @@ typedef struct dnn__sources {
     size_t b_tap;
     size_t k;        /* steps for one tap */
     bool whole_rows; /* the taps along w make one term */
+    bool along_w;    /* lines may not run another way */
 } dnn__sources;
 
 static inline bool dnn__has_taps(const dnn__regions *r) {
@@ -836,7 +843,8 @@ static inline void dnn__run_region(dnn__conv_task *task, const dnn__regions *r,
     else /* one empty term, so that the sums still start and the bias is still added */
         task->a_terms[0] = c, task->b_terms[0] = from->b, task->call.terms = 1,
         task->call.grid.k = 0;
-    dnn__lengthen_lines(&walk);
+    if (!from->along_w)
+        dnn__lengthen_lines(&walk);
     task->call.grid.lda = walk.from[DNN__W], task->call.grid.ldc = walk.to[DNN__W];
     size_t at[DNN__AXES] = {0};
     do
@@ -845,12 +853,15 @@ static inline void dnn__run_region(dnn__conv_task *task, const dnn__regions *r,
     while (dnn__advance(at, walk.count, DNN__W));
 }
 
-static inline void dnn__run_regions(dnn__conv_task *task, const dnn__sources *from,
-                                    dnn__line_fn *line) {
-    dnn__regions r = dnn__regions_of(task->conv->axes, &task->outputs, &task->taps);
-    for (; r.more; dnn__next_region(&r))
+static inline void dnn__run_regions(dnn__conv_task *task, const dnn__box *taps,
+                                    const dnn__sources *from, dnn__line_fn *line) {
+    dnn__regions r = dnn__regions_of(task->conv->axes, &task->outputs, taps);
+    for (; r.more; dnn__next_region(&r)) {
+        if (task->plan->finish_tiles && task->conv->family->sum_weights)
+            task->conv->family->sum_weights(task, &r);
         if (dnn__has_taps(&r) || task->first || task->bias)
             dnn__run_region(task, &r, from, line);
+    }
 }
 
 /* ---- Weights for the micro-kernel ------------------------------------------------------------ */
@@ -908,7 +919,9 @@ static inline dnn__sources dnn__take_weights(dnn__conv_task *task, size_t segmen
     return from;
 }
 
-/* Has the kernels fetch a run of memory, evenly over about so many tiles of so many steps. */
+/* ---- A line on the micro-kernel -------------------------------------------------------------- */
+
+/* Has the kernels fetch a run of weights, evenly over about so many tiles of so many steps. */
 static inline void dnn__fetch_during(dnn__conv_task *task, uintptr_t start, size_t bytes,
                                      size_t tiles, size_t steps) {
     dnn__prefetch *ahead = &task->call.ahead;
@@ -918,33 +931,107 @@ static inline void dnn__fetch_during(dnn__conv_task *task, uintptr_t start, size
     task->fetch_end = start + ahead->gap;
 }
 
-/* C = sums + the terms + bias, for a line of pixels. The sums are NULL, or have rows ld_sums apart.
- */
-DNN__INLINE void dnn__multiply_line(dnn__conv_task *task, const float *a, float *c, size_t length,
-                                    size_t cols, const float *sums) {
+/* How a line that passes through memory in one run fetches what it will come to: x, and then y. */
+typedef struct dnn__lead {
+    uintptr_t first[2];
+    size_t pixel_bytes[2]; /* 0 if it does not */
+    size_t rounds, share;  /* of a tile's K loop, and 2^16 over that */
+} dnn__lead;
+
+/* Of x, only the last term meets lines that no earlier output has. */
+DNN__INLINE dnn__lead dnn__lead_of(const dnn__conv_task *task, const float *a, const float *c) {
+    const dnn__conv_plan *plan = task->plan;
+    const dnn__call *call = &task->call;
+    const size_t x_bytes = call->grid.lda * sizeof(float), y_bytes = call->grid.ldc * sizeof(float);
+    dnn__lead lead = {
+        {(uintptr_t)a, (uintptr_t)c}, {0, 0}, call->terms * (call->grid.k / DNN__K_UNROLL), 0};
+    if (DNN__SAVE_FLASH || plan->fetch_weights || !lead.rounds)
+        return lead;
+    if (plan->fetch_x && call->grid.lda <= call->terms * call->grid.k * 3 / 2)
+        lead.pixel_bytes[0] = x_bytes;
+    if (plan->fetch_y && 2 * y_bytes <= 3 * task->cols * dnn__type_bytes(task->conv->y.type))
+        lead.pixel_bytes[1] = y_bytes;
+    if (call->terms > 1)
+        lead.first[0] += (uintptr_t)task->a_terms[call->terms - 1] - (uintptr_t)task->a_terms[0];
+    lead.share = lead.pixel_bytes[0] || lead.pixel_bytes[1]
+                     ? 65536U / (uint32_t)dnn__min(lead.rounds, 65536)
+                     : 0;
+    return lead;
+}
+
+/* The next tile fetches, a little in each round, whichever is further behind the pixels that follow
+ * `done`. Asking for it all at once would stall the core. */
+DNN__INLINE void dnn__keep_lead(dnn__conv_task *task, const dnn__lead *lead, size_t done) {
+    size_t behind[2];
+    DNN__UNROLL
+    for (size_t s = 0; s < 2; s++) {
+        const size_t length = lead->pixel_bytes[s] ? 12 * lead->pixel_bytes[s] + 2048 : 0;
+        const uintptr_t next = lead->first[s] + done * lead->pixel_bytes[s];
+        task->fetched[s] = task->fetched[s] - next <= 2 * length ? task->fetched[s] : next;
+        behind[s] = length - dnn__min(length, task->fetched[s] - next);
+    }
+    const size_t s = behind[1] > behind[0];
+    dnn__prefetch *ahead = &task->call.ahead;
+    ahead->gap =
+        dnn__min((dnn__min(behind[s], 65535) * lead->share >> 16) / DNN__STREAMS, DNN__LINE_BYTES);
+    ahead->address = task->fetched[s], ahead->step = ahead->gap * DNN__STREAMS;
+    task->fetched[s] += ahead->step * lead->rounds;
+}
+
+/* Runs the tile that task->call describes, and finishes it into y as GEMM would. */
+static inline void dnn__multiply_and_finish(dnn__conv_task *task, float *y, size_t j, size_t rows,
+                                            size_t cols) {
+    const dnn__gemm *g = &task->conv->gemm;
+    const size_t bytes = dnn__type_bytes(g->c_type), ldc = task->call.grid.ldc;
+    dnn__staged tile = task->tile;
+    tile.block.rows = rows, tile.block.cols = cols, tile.block.col += j, tile.col_sums += j;
+    tile.c = (char *)y + j * bytes, tile.ldc = ldc * (4 >> bytes / 2);
+    if (g->finishing_kernel && rows == DNN__FULL_ROWS(g->method->kind) && cols == dnn__nr()) {
+        g->finishing_kernel(&task->call, g, &tile);
+        return;
+    }
+    task->call.c = tile.block.data,
+    task->call.grid.ldc = tile.block.ld = dnn__round_up(cols, dnn__lanes());
+    dnn__multiply_tile(g->method->kernels, &task->call, rows,
+                       g->method->kind == DNN__DOT_INT ? tile.block.ld : cols);
+    task->call.grid.ldc = ldc;
+    g->finish(g, &tile);
+}
+
+/* C = the terms + bias, and + C if `adds`, for a line of pixels. A strip of them stays in level 1
+ * while the panels pass. */
+DNN__NOINLINE void dnn__multiply_line(dnn__conv_task *task, const float *a, float *c, size_t length,
+                                      size_t cols, bool adds) {
     const dnn__method *method = task->conv->gemm.method;
     const size_t nr = dnn__nr(),
                  vectors = dnn__min(DNN__PANEL_VECTORS, dnn__divide_up(cols, dnn__lanes()));
-    const size_t most = dnn__method_mr(method, vectors);
+    const size_t most = dnn__method_mr(method, vectors),
+                 y_bytes = dnn__type_bytes(task->conv->y.type);
+    const dnn__lead lead = dnn__lead_of(task, a, c);
+    const bool burst = !DNN__SAVE_FLASH && task->plan->fetch_y && !lead.pixel_bytes[1];
     dnn__call *call = &task->call;
     dnn__grid *grid = &call->grid;
-    cols = method->kind == DNN__DOT_INT ? dnn__round_up(cols, dnn__lanes()) : cols;
-    grid->k_fast = grid->k - grid->k % DNN__K_UNROLL;
-    for (size_t i = 0, height; i < length; i += height) {
+    grid->k_fast = grid->k - grid->k % DNN__K_UNROLL, call->ld_sums = grid->ldc;
+    for (size_t i = 0, height; i < length; i += height, c += height * grid->ldc) {
         height = dnn__next_height(length - i, most);
-        call->a = a + i * grid->lda;
-        for (size_t j = 0; j < cols; j += nr) {
+        call->a = a + i * grid->lda, call->b = task->b_terms[0];
+        for (size_t j = 0; j < cols; j += nr, call->b += grid->panel_stride) {
             const size_t width = dnn__min(nr, cols - j);
             grid->last_lanes = (width - 1) % dnn__lanes() + 1;
-            call->b = task->b_terms[0] + j / nr * grid->panel_stride,
-            call->c = c + i * grid->ldc + j;
-            call->sums = sums ? sums + i * call->ld_sums + j : NULL;
-            call->bias = task->bias ? task->bias + j : NULL;
+            call->sums = adds ? c + j : NULL, call->bias = task->bias ? task->bias + j : NULL;
+            if (lead.share)
+                dnn__keep_lead(task, &lead, i + height);
+            if (burst)
+                dnn__prefetch_tile(c, y_bytes, grid->ldc * (4 >> y_bytes / 2),
+                                   j + nr < cols ? 0 : height, j + nr < cols ? j + nr : 0, height);
             call->ahead_of_term = call->ahead.step * (grid->k / DNN__K_UNROLL);
-            if (!DNN__SAVE_FLASH && task->plan->fetch_y)
-                dnn__prefetch_tile(c, sizeof(float), grid->ldc, j + nr < cols ? i : i + height,
-                                   j + nr < cols ? j + nr : 0, height);
-            dnn__multiply_tile(method->kernels, call, height, width);
+            if (task->plan->finish_tiles)
+                dnn__multiply_and_finish(task, c, j, height, width);
+            else
+                call->c = c + j,
+                dnn__multiply_tile(method->kernels, call, height,
+                                   method->kind == DNN__DOT_INT ? dnn__round_up(width, dnn__lanes())
+                                                                : width);
             if ((call->ahead.address += call->terms * call->ahead_of_term) >= task->fetch_end)
                 call->ahead.step = 0;
         }
@@ -958,8 +1045,7 @@ DNN__INLINE void dnn__multiply_line(dnn__conv_task *task, const float *a, float 
  * adjacent, so there a whole row is one term. */
 
 static inline void dnn__tiled_line(dnn__conv_task *task, const float *a, float *c, size_t length) {
-    task->call.ld_sums = task->call.grid.ldc;
-    dnn__multiply_line(task, a, c, length, task->cols, task->first ? NULL : c);
+    dnn__multiply_line(task, a, c, length, task->cols, !task->first);
 }
 
 /* The next block of weights is further along the task, or down K, or the next task's first. */
@@ -989,20 +1075,13 @@ static inline void dnn__multiply_tiled(dnn__conv_task *task) {
     from.whole_rows = task->plan->path == DNN_CONV_FEW_INPUTS;
     if (!DNN__SAVE_FLASH && task->plan->fetch_weights)
         dnn__fetch_next_weights(task);
-    dnn__run_regions(task, &from, dnn__tiled_line);
+    dnn__run_regions(task, &task->taps, &from, dnn__tiled_line);
 }
 
 /* ---- Lane by lane -------------------------------------------------------------------------------
  *
  * Where a channel meets only its own weights, nothing is broadcast: each lane is a channel, and the
- * tile is one vector of a few pixels. Three adjacent taps slide, so that they share their loads. */
-
-typedef struct dnn__lane_tile {
-    bool ints;
-    size_t slide; /* the stride, if three taps slide; or else 0 */
-    size_t rows;
-    size_t count; /* of lanes; the others are literals */
-} dnn__lane_tile;
+ * tile is one vector of a few pixels. */
 
 /* Integers travel as the bits of floats, so that one kernel serves both. */
 DNN__INLINE dnn__vf dnn__lane_fma(bool ints, dnn__vf a, dnn__vf b, dnn__vf sum) {
@@ -1012,99 +1091,69 @@ DNN__INLINE dnn__vf dnn__lane_fma(bool ints, dnn__vf a, dnn__vf b, dnn__vf sum) 
         dnn__vi_add(dnn__vi_mul(dnn__vi_bits(a), dnn__vi_bits(b)), dnn__vi_bits(sum)));
 }
 
-DNN__INLINE void dnn__lane_taps(dnn__lane_tile t, dnn__vf *const *sums, const dnn__grid *grid,
-                                const float *a, const float *b) {
-    const size_t lda = grid->lda, a_step = grid->a_step, ldb = grid->ldb;
-    DNN__ROLLED
-    for (size_t p = 0; p < grid->k; p++) {
-        dnn__vf w = dnn__vf_load_first(b + p * ldb, t.count);
-        DNN__UNROLL
-        for (size_t i = 0; i < t.rows; i++)
-            *sums[i] = dnn__lane_fma(t.ints, dnn__vf_load_first(a + p * a_step + i * lda, t.count),
-                                     w, *sums[i]);
-    }
-}
-
-DNN__INLINE void dnn__lane_slide(dnn__lane_tile t, dnn__vf *const *sums, const dnn__grid *grid,
-                                 const float *a, const float *b) {
-    const size_t a_step = grid->a_step, ldb = grid->ldb;
-    dnn__vf w0 = dnn__vf_load(b), w1 = dnn__vf_load(b + ldb), w2 = dnn__vf_load(b + 2 * ldb);
-    dnn__vf *const w[] = {&w0, &w1, &w2};
-    DNN__UNROLL
-    for (size_t pixel = 0; pixel < (t.rows - 1) * t.slide + 3; pixel++) {
-        dnn__vf x = dnn__vf_load(a);
-        a = dnn__own_register(a + a_step, a_step);
-        DNN__UNROLL
-        for (size_t tap = 0; tap < 3; tap++) {
-            size_t i = (pixel - tap) / t.slide;
-            if (pixel >= tap && (pixel - tap) % t.slide == 0 && i < t.rows)
-                *sums[i] = dnn__vf_accumulate(x, *w[tap], *sums[i]);
-        }
-    }
-}
-
-/* The tile at column j, whose first term lies `from` words past the region's. */
-DNN__INLINE void dnn__lane_kernel(dnn__lane_tile t, const dnn__conv_task *task, size_t from,
-                                  float *c, size_t j) {
-    DNN__8_VECTORS(dnn__vf, sums);
-    const dnn__tile tile = dnn__tile_of(t.rows, 1, t.count, sums);
-    const dnn__call *call = &task->call;
+DNN__INLINE void dnn__lane_start(dnn__tile tile, const dnn__conv_task *task, const float *c) {
     if (task->first)
         dnn__tile_zero(tile);
     else
-        dnn__tile_load(tile, c + j, call->grid.ldc);
-    DNN__ROLLED
-    for (size_t term = 0; term < call->terms; term++) {
-        const float *a = task->a_terms[term] + from + j, *b = task->b_terms[term] + j;
-        if (t.slide)
-            dnn__lane_slide(t, sums, &call->grid, a, b);
-        else
-            dnn__lane_taps(t, sums, &call->grid, a, b);
-    }
-    if (!t.ints && task->bias)
-        dnn__tile_add(tile, 1, task->bias + j, 0);
-    dnn__tile_store(tile, c + j, call->grid.ldc);
+        dnn__tile_load(tile, c, task->call.grid.ldc);
 }
 
-/* Pixels from *i on, t.rows at a time while that many are left, in columns [col, end). */
-DNN__INLINE void dnn__lane_rows(dnn__lane_tile t, const dnn__conv_task *task, const float *a,
-                                float *c, size_t *i, size_t length, size_t col, size_t end) {
+DNN__INLINE void dnn__lane_finish(dnn__tile tile, const dnn__conv_task *task, float *c, size_t j) {
+    const float *bias = task->bias;
+    if (bias) {
+        DNN__UNROLL
+        for (size_t at = 0; at < tile.rows * tile.vectors; at++)
+            *tile.sums[at] =
+                dnn__vf_add(*tile.sums[at], dnn__tile_read(tile, bias + j, at % tile.vectors));
+    }
+    dnn__tile_store(tile, c, task->call.grid.ldc);
+}
+
+/* `lanes` columns from j on, of `rows` pixels whose terms lie `from` words past the region's. */
+DNN__INLINE void dnn__lane_kernel(bool ints, size_t rows, size_t lanes, const dnn__conv_task *task,
+                                  size_t from, float *c, size_t j) {
+    DNN__8_VECTORS(dnn__vf, sums);
+    const dnn__tile tile = dnn__tile_of(rows, 1, lanes, sums);
     const dnn__grid *grid = &task->call.grid;
+    const size_t lda = grid->lda, a_step = grid->a_step, ldb = grid->ldb, k = grid->k;
+    dnn__lane_start(tile, task, c + j);
     DNN__ROLLED
-    for (; *i + t.rows <= length; *i += t.rows) {
-        size_t from = (size_t)(a - task->a_terms[0]) + *i * grid->lda;
+    for (size_t term = 0; term < task->call.terms; term++) {
+        const float *a = task->a_terms[term] + from + j, *b = task->b_terms[term] + j;
         DNN__ROLLED
-        for (size_t j = col; j < end; j += dnn__lanes())
-            dnn__lane_kernel(t, task, from, c + *i * grid->ldc, j);
+        for (size_t p = 0; p < k; p++) {
+            dnn__vf w = dnn__vf_load_first(b + p * ldb, lanes);
+            DNN__UNROLL
+            for (size_t i = 0; i < rows; i++)
+                *sums[i] = dnn__lane_fma(ints, dnn__vf_load_first(a + p * a_step + i * lda, lanes),
+                                         w, *sums[i]);
+        }
     }
+    dnn__lane_finish(tile, task, c + j, j);
 }
 
-DNN__INLINE void dnn__lane_columns(dnn__lane_tile t, const dnn__conv_task *task, const float *a,
-                                   float *c, size_t length, size_t col, size_t end) {
-    size_t i = 0;
-    DNN__UNROLL
-    for (size_t halvings = 0; halvings < 4; halvings++) {
-        t.rows = (size_t)8 >> halvings;
-        if (t.slide || halvings % 2)
-            dnn__lane_rows(t, task, a, c, &i, length, col, end);
-    }
+DNN__INLINE void dnn__lane_row(bool ints, size_t rows, const dnn__conv_task *task, size_t from,
+                               float *c) {
+    size_t j = task->slid;
+    DNN__ROLLED
+    for (; j + dnn__lanes() <= task->cols; j += dnn__lanes())
+        dnn__lane_kernel(ints, rows, dnn__lanes(), task, from, c, j);
+    if (dnn__lanes() > 1 && j < task->cols)
+        dnn__lane_kernel(ints, rows, task->cols - j, task, from, c, j);
 }
 
 DNN__INLINE void dnn__lanewise(bool ints, const dnn__conv_task *task, const float *a, float *c,
                                size_t length) {
-    const dnn__grid *grid = &task->call.grid;
-    const size_t cols = task->cols, full = cols - cols % dnn__lanes();
-    const bool three = !ints && !DNN__SAVE_FLASH && grid->k == 3;
-    const dnn__lane_tile plain = {ints, 0, 0, dnn__lanes()}, edge = {ints, 0, 0, cols - full};
-    const dnn__lane_tile by_1 = {false, 1, 0, dnn__lanes()}, by_2 = {false, 2, 0, dnn__lanes()};
-    if (full && three && (grid->lda == grid->a_step || length == 1))
-        dnn__lane_columns(by_1, task, a, c, length, 0, full);
-    else if (full && three && grid->lda == 2 * grid->a_step)
-        dnn__lane_columns(by_2, task, a, c, length, 0, full);
-    else if (full)
-        dnn__lane_columns(plain, task, a, c, length, 0, full);
-    if (dnn__lanes() > 1 && full < cols)
-        dnn__lane_columns(edge, task, a, c, length, full, cols);
+    const size_t from = (size_t)(a - task->a_terms[0]), lda = task->call.grid.lda,
+                 ldc = task->call.grid.ldc;
+    const size_t rows = 4;
+    size_t i = 0;
+    DNN__ROLLED
+    for (; i + rows <= length; i += rows)
+        dnn__lane_row(ints, rows, task, from + i * lda, c + i * ldc);
+    DNN__ROLLED
+    for (; i < length; i++)
+        dnn__lane_row(ints, 1, task, from + i * lda, c + i * ldc);
 }
 
 static inline void dnn__lanewise_floats(dnn__conv_task *task, const float *a, float *c,
@@ -1115,6 +1164,105 @@ static inline void dnn__lanewise_floats(dnn__conv_task *task, const float *a, fl
 static inline void dnn__lanewise_ints(dnn__conv_task *task, const float *a, float *c,
                                       size_t length) {
     dnn__lanewise(true, task, a, c, length);
+}
+
+/* ---- Three taps that slide ----------------------------------------------------------------------
+ *
+ * Neighbours along w share most of their inputs, so here each is loaded once. A term is a row of
+ * the kernel, pointing at its middle tap, and a tile may have padding just beyond either end. */
+
+/* Pixels of a power-of-two size share their cache sets, and would evict the line that the core
+ * fetches beside each; a second vector uses it at once. Three taps of weights share the registers.
+ */
+#define DNN__SLIDE_VECTORS ((size_t)2)
+#define DNN__SLIDE_ROWS (DNN__ACCUMULATORS >= 16 ? 7 : DNN__ACCUMULATORS >= 12 ? 4 : 2)
+
+typedef struct dnn__slide {
+    size_t from;
+    float *c;
+    bool pad_before, pad_after;
+} dnn__slide;
+
+/* Adds input `pixel` of a tile's row of inputs to each output that reads it. */
+DNN__INLINE void dnn__slide_pixel(dnn__tile tile, size_t stride, size_t pixel, const float *a,
+                                  dnn__vf *const *w) {
+    DNN__UNROLL
+    for (size_t j = 0; j < tile.vectors; j++) {
+        dnn__vf x = dnn__vf_load(a + j * dnn__lanes());
+        DNN__UNROLL
+        for (size_t tap = 0; tap < 3; tap++) {
+            size_t i = (pixel - tap) / stride, at = i * tile.vectors + j;
+            if (pixel >= tap && (pixel - tap) % stride == 0 && i < tile.rows)
+                *tile.sums[at] = dnn__vf_accumulate(x, *w[tap * tile.vectors + j], *tile.sums[at]);
+        }
+    }
+}
+
+DNN__INLINE void dnn__slide_term(dnn__tile tile, size_t stride, const dnn__slide *at,
+                                 const float *a, size_t step, const float *b, size_t ldb) {
+    DNN__24_VECTORS(dnn__vf, w);
+    const size_t last = (tile.rows - 1) * stride + 2;
+    dnn__tile_load(dnn__tile_of(3, tile.vectors, dnn__lanes(), w), b - ldb, ldb);
+    if (!at->pad_before)
+        dnn__slide_pixel(tile, stride, 0, a - step, w);
+    DNN__UNROLL
+    for (size_t pixel = 1; pixel < last; pixel++) {
+        a = pixel > 1 ? dnn__own_register(a + step, step) : a;
+        dnn__slide_pixel(tile, stride, pixel, a, w);
+    }
+    if (!at->pad_after)
+        dnn__slide_pixel(tile, stride, last, a + step, w);
+}
+
+DNN__INLINE void dnn__slide_kernel(size_t rows, size_t stride, const dnn__conv_task *task,
+                                   dnn__slide at) {
+    DNN__24_VECTORS(dnn__vf, sums);
+
+    const dnn__tile tile = dnn__tile_of(rows, DNN__SLIDE_VECTORS, dnn__lanes(), sums);
+    const size_t step = task->call.grid.a_step, ldb = task->call.grid.ldb;
+    DNN__ROLLED
+    for (size_t j = 0; j < task->slid; j += DNN__SLIDE_VECTORS * dnn__lanes()) {
+        dnn__lane_start(tile, task, at.c + j);
+        DNN__ROLLED
+        for (size_t term = 0; term < task->call.terms; term++)
+            dnn__slide_term(tile, stride, &at, task->a_terms[term] + at.from + j, step,
+                            task->b_terms[term] + j, ldb);
+        dnn__lane_finish(tile, task, at.c + j, j);
+    }
+}
+
+#define DNN__DEFINE_SLIDE(rows, stride)                                                            \
+    static inline void dnn__slide_##rows##_by_##stride(const dnn__conv_task *task,                 \
+                                                       const dnn__slide *at) {                     \
+        if ((rows) <= DNN__SLIDE_ROWS)                                                             \
+            dnn__slide_kernel(rows, stride, task, *at);                                            \
+    }
+#define DNN__LIST_SLIDE(rows, stride) dnn__slide_##rows##_by_##stride,
+DNN__HEIGHTS(DNN__DEFINE_SLIDE, 1)
+DNN__HEIGHTS(DNN__DEFINE_SLIDE, 2)
+
+static inline void dnn__slide_line(dnn__conv_task *task, const float *a, float *c, size_t length) {
+    static void (*const kernels[2][8])(const dnn__conv_task *, const dnn__slide *) = {
+        {DNN__HEIGHTS(DNN__LIST_SLIDE, 1)}, {DNN__HEIGHTS(DNN__LIST_SLIDE, 2)}};
+    const dnn__axis *w = &task->conv->axes[DNN__W];
+    const dnn__grid *grid = &task->call.grid;
+    const size_t first = task->outputs.first[DNN__W];
+    task->call.terms = grid->k ? task->call.terms : 0;
+    for (size_t i = 0, rows; i < length; i += rows) {
+        rows = dnn__next_height(length - i, DNN__SLIDE_ROWS);
+        const dnn__slide at = {(size_t)(a - task->a_terms[0]) + i * grid->lda, c + i * grid->ldc,
+                               dnn__place(w, first + i, 0) < 0,
+                               dnn__place(w, first + i + rows - 1, 2) >= (ptrdiff_t)w->in};
+        kernels[w->stride - 1][rows - 1](task, &at);
+    }
+}
+
+/* Every output's middle tap must meet the input. */
+static inline bool dnn__can_slide(const dnn__conv_task *task) {
+    const dnn__axis *w = &task->conv->axes[DNN__W];
+    return task->conv->family->slide && task->conv->inputs == 1 && w->taps == 3 &&
+           task->taps.count[DNN__W] == 3 && w->stride <= 2 && w->up == 1 && w->dilation == 1 &&
+           w->pad <= 1 && dnn__place(w, w->out - 1, 1) < (ptrdiff_t)w->in;
 }
 
 /* ---- Depthwise, and narrow groups ---------------------------------------------------------------
@@ -1221,7 +1369,15 @@ static inline void dnn__multiply_depthwise(dnn__conv_task *task) {
         from.b = wide, grid->ldb = plane;
     }
     from.b_tap = c->inputs * grid->ldb;
-    dnn__run_regions(task, &from, c->family->lanewise);
+    task->slid =
+        dnn__can_slide(task) ? task->cols - task->cols % (DNN__SLIDE_VECTORS * dnn__lanes()) : 0;
+    if (task->slid < task->cols)
+        dnn__run_regions(task, &task->taps, &from, c->family->lanewise);
+    if (task->slid) {
+        dnn__box middle = task->taps;
+        middle.first[DNN__W] = middle.count[DNN__W] = 1, from.along_w = true;
+        dnn__run_regions(task, &middle, &from, c->family->slide);
+    }
 }
 
 /* ---- Few outputs --------------------------------------------------------------------------------
@@ -1247,12 +1403,12 @@ static inline void dnn__find_gifts(dnn__conv_task *task, const dnn__array *gifts
     const dnn__sources from = dnn__take_weights(task, 0, 1, col, cols);
     task->b_terms[0] = from.b, task->bias = NULL, call->terms = 1;
     call->grid.k = from.k, call->grid.a_step = 1, call->grid.lda = walk.from[DNN__W];
-    call->ld_sums = call->grid.ldc = walk.to[DNN__W];
+    call->grid.ldc = walk.to[DNN__W];
     size_t at[DNN__AXES] = {0};
     do {
         float *to = gifts->data + dnn__offset(at, walk.to);
         dnn__multiply_line(task, task->x.data + dnn__offset(at, walk.from), to, walk.count[DNN__W],
-                           dnn__round_up(cols, dnn__lanes()), task->channel ? to : NULL);
+                           dnn__round_up(cols, dnn__lanes()), task->channel != 0);
     } while (dnn__advance(at, walk.count, DNN__W));
     task->bias = bias;
 }
@@ -1278,61 +1434,62 @@ static inline void dnn__multiply_few_outputs(dnn__conv_task *task) {
     for (size_t j = 0; j < c->outputs; j++)
         memcpy(ones + j, &one, sizeof one);
     gifts.a.data += skipped;
-    dnn__run_regions(task, &gifts, c->family->lanewise);
+    dnn__run_regions(task, &task->taps, &gifts, c->family->lanewise);
 }
 
 /* ---- Zero points --------------------------------------------------------------------------------
  *
  * As in GEMM, but over the taps that a region has: padding is x's zero point, and adds nothing. */
 
-/* -za * sum(b - zb) over a region's taps, into scratch. The blob has the sums of each tap. */
-static inline void dnn__region_offsets(const dnn__conv_task *task, const dnn__regions *r,
-                                       float *offsets) {
+/* The sums of the block's columns over a region's taps, into scratch. The blob has each tap's. */
+static inline void dnn__sum_weights(dnn__conv_task *task, const dnn__regions *r) {
     const dnn__conv *c = task->conv;
-    const dnn_quant *quant = c->gemm.quant;
     const char *sums = task->plan->packed + dnn__sums_offset(&task->plan->blob);
     const size_t count[DNN__AXES] = {1, r->along[1].taps, r->along[2].taps, r->along[3].taps};
-    const uint32_t za = task->channel ? 0 : (uint32_t)dnn__kernel_zero_point(&c->gemm);
-    for (size_t j = 0; j < task->cols; j += dnn__lanes()) {
-        size_t lanes = dnn__min(dnn__lanes(), task->cols - j), at[DNN__AXES] = {0}, tap[DNN__AXES];
-        dnn__vi zb =
-            quant->b_zero_points
-                ? dnn__vi_load(quant->b_zero_points + task->group * c->outputs + task->col + j,
-                               lanes)
-                : dnn__vi_set(quant->b_zero_point);
-        dnn__vi sum =
-            dnn__vi_mul(zb, dnn__vi_set((int32_t)(uint32_t)(dnn__volume(count) * c->inputs)));
-        do {
-            for (size_t a = 0; a < DNN__AXES; a++)
-                tap[a] = r->along[a].tap + at[a] * c->axes[a].tap_step;
-            size_t column =
-                (task->group * c->taps + dnn__tap_index(c, tap)) * c->outputs + task->col + j;
-            sum = dnn__vi_sub(sum, dnn__vi_load(sums + column * sizeof(int32_t), lanes));
-        } while (dnn__advance(at, count, DNN__AXES));
-        dnn__vi_store(offsets + 2 * j, dnn__vi_mul(sum, dnn__vi_set((int32_t)za)), dnn__lanes());
-        dnn__vi_store(offsets + 2 * j + dnn__lanes(), zb, dnn__lanes());
+    float *to = dnn__scratch_part(task, DNN__EXTRA);
+    size_t at[DNN__AXES] = {0}, tap[DNN__AXES];
+    memset(to, 0, dnn__round_up(task->cols, dnn__lanes()) * sizeof(int32_t));
+    for (bool more = dnn__has_taps(r) && dnn__kernel_zero_point(&c->gemm); more;
+         more = dnn__advance(at, count, DNN__AXES)) {
+        for (size_t a = 0; a < DNN__AXES; a++)
+            tap[a] = r->along[a].tap + at[a] * c->axes[a].tap_step;
+        size_t first = (task->group * c->taps + dnn__tap_index(c, tap)) * c->outputs + task->col;
+        for (size_t j = 0; j < task->cols; j += dnn__lanes()) {
+            dnn__vi own = dnn__vi_load(sums + (first + j) * sizeof(int32_t),
+                                       dnn__min(dnn__lanes(), task->cols - j));
+            dnn__vi_store(to + j, dnn__vi_add(dnn__vi_load(to + j, dnn__lanes()), own),
+                          dnn__lanes());
+        }
     }
 }
 
-/* Adds the offsets, less zb * sum(a). */
+/* Takes off za * sum(b) + zb * sum(a - za). Only sum(a) is spread over the blocks of channels. */
 static inline void dnn__correct_line(dnn__conv_task *task, const float *a, float *c,
                                      size_t length) {
-    const float *offsets = dnn__scratch_part(task, DNN__EXTRA);
+    const dnn__conv *conv = task->conv;
+    const dnn_quant *quant = conv->gemm.quant;
     const dnn__call *call = &task->call;
-    const size_t terms = dnn__b_has_zero_point(task->conv->gemm.quant) ? call->terms : 0,
-                 cols = task->cols;
+    const float *col_sums = dnn__scratch_part(task, DNN__EXTRA);
+    const int32_t za = task->channel ? 0 : dnn__kernel_zero_point(&conv->gemm);
+    const size_t terms = dnn__b_has_zero_point(quant) ? call->terms : 0, cols = task->cols;
+    const size_t taps = call->terms * call->grid.k / dnn__steps_of(conv, task->channels);
+    const int32_t *zeros = quant->b_zero_points
+                               ? quant->b_zero_points + task->group * conv->outputs + task->col
+                               : NULL;
     for (size_t i = 0; i < length; i++, c += call->grid.ldc) {
-        uint32_t sum = 0;
+        uint32_t sum = 0 - (uint32_t)(taps * conv->inputs) * (uint32_t)za;
         for (size_t t = 0; t < terms; t++)
             sum += (uint32_t)dnn__sum_row(
                 task->a_terms[t] + (a - task->a_terms[0]) + i * call->grid.lda, call->grid.k);
         for (size_t j = 0; j < cols; j += dnn__lanes()) {
-            dnn__vi v = dnn__vi_add(dnn__vi_load(c + j, dnn__lanes()),
-                                    dnn__vi_load(offsets + 2 * j, dnn__lanes()));
-            if (terms)
-                v = dnn__vi_sub(
-                    v, dnn__vi_mul(dnn__vi_load(offsets + 2 * j + dnn__lanes(), dnn__lanes()),
-                                   dnn__vi_set((int32_t)sum)));
+            dnn__vi v =
+                dnn__vi_sub(dnn__vi_load(c + j, dnn__lanes()),
+                            dnn__vi_mul(dnn__vi_set(za), dnn__vi_load(col_sums + j, dnn__lanes())));
+            if (terms) {
+                dnn__vi zb = zeros ? dnn__vi_load(zeros + j, dnn__min(dnn__lanes(), cols - j))
+                                   : dnn__vi_set(quant->b_zero_point);
+                v = dnn__vi_sub(v, dnn__vi_mul(zb, dnn__vi_set((int32_t)sum)));
+            }
             dnn__vi_store(c + j, v, dnn__lanes());
         }
     }
@@ -1344,13 +1501,13 @@ static inline void dnn__correct_block(dnn__conv_task *task) {
                                .b = task->x.data,
                                .k = dnn__steps_of(c, task->channels),
                                .whole_rows = task->plan->path == DNN_CONV_FEW_INPUTS};
-    if (task->plan->path == DNN_CONV_DEPTHWISE ||
+    if (task->plan->path == DNN_CONV_DEPTHWISE || task->plan->finish_tiles ||
         !(dnn__kernel_zero_point(&c->gemm) || dnn__b_has_zero_point(c->gemm.quant)))
         return;
     for (dnn__regions r = dnn__regions_of(c->axes, &task->outputs, &task->taps); r.more;
          dnn__next_region(&r)) {
         if (dnn__has_taps(&r)) {
-            dnn__region_offsets(task, &r, dnn__scratch_part(task, DNN__EXTRA));
+            dnn__sum_weights(task, &r);
             dnn__run_region(task, &r, &from, dnn__correct_line);
         }
     }
@@ -1647,8 +1804,7 @@ static inline void dnn__multiply_positions(dnn__conv_task *task, const dnn__wino
     const size_t cols = dnn__round_up(dnn__min(dnn__nr(), task->cols - j), dnn__lanes());
     const dnn__sources u = dnn__take_weights(task, 0, positions, task->col + j, cols);
     dnn__call *call = &task->call;
-    call->terms = 1, call->grid.k = u.k, call->grid.lda = w->ld_v,
-    call->grid.ldc = call->ld_sums = w->ld_m;
+    call->terms = 1, call->grid.k = u.k, call->grid.lda = w->ld_v, call->grid.ldc = w->ld_m;
     for (size_t p = 0; p < positions; p++) {
         float *m = w->m_array.data + p * w->m_array.stride[DNN__W] + j;
         task->b_terms[0] = u.b + p * u.b_tap;
@@ -1656,8 +1812,7 @@ static inline void dnn__multiply_positions(dnn__conv_task *task, const dnn__wino
             dnn__fetch_during(task, (uintptr_t)(task->b_terms[0]) + u.b_tap * sizeof(float),
                               u.k * call->grid.ldb * sizeof(float),
                               dnn__divide_up(tiles, dnn__mr(DNN__PANEL_VECTORS)), u.k);
-        dnn__multiply_line(task, w->v.data + p * w->v.stride[DNN__W], m, tiles, cols,
-                           task->first ? NULL : m);
+        dnn__multiply_line(task, w->v.data + p * w->v.stride[DNN__W], m, tiles, cols, !task->first);
     }
 }
 
@@ -1776,8 +1931,14 @@ static inline void dnn__aim_sums(dnn__conv_task *task) {
     } else {
         task->sums.data = (float *)(void *)dnn__tensor_at(&c->y, task->outputs.first,
                                                           task->group * c->outputs + task->col);
-        memcpy(task->sums.stride, c->y.stride, sizeof c->y.stride);
+        for (size_t a = 0; a < DNN__AXES; a++)
+            task->sums.stride[a] = c->y.stride[a] * dnn__type_bytes(c->y.type) / sizeof(float);
     }
+    const dnn__staged tile = {.block = {.data = dnn__scratch_part(task, DNN__SUMS),
+                                        .col = task->group * c->outputs + task->col},
+                              .row_sums = task->scratch,
+                              .col_sums = dnn__scratch_part(task, DNN__EXTRA)};
+    task->tile = tile;
 }
 
 /* One block of taps and input channels, against each block of the task's output channels. */
@@ -1799,24 +1960,29 @@ static inline void dnn__run_block(dnn__conv_task *task, const float *bias) {
     }
 }
 
+static inline size_t dnn__boxes_along(size_t length, size_t side) {
+    return side < length ? dnn__divide_up(length, side) : 1;
+}
+
+static inline size_t dnn__count_boxes(const dnn__box *whole, const size_t side[DNN__AXES]) {
+    size_t boxes = 1;
+    for (size_t a = 0; a < DNN__AXES; a++)
+        boxes *= dnn__boxes_along(whole->count[a], side[a]);
+    return boxes;
+}
+
 /* Box `index` of those of this side that cover `whole`. */
-static inline dnn__box dnn__box_at(const size_t whole[DNN__AXES], const size_t side[DNN__AXES],
+static inline dnn__box dnn__box_at(const dnn__box *whole, const size_t side[DNN__AXES],
                                    size_t index) {
     dnn__box box;
     for (size_t a = DNN__AXES; a--;) {
-        size_t boxes = side[a] < whole[a] ? dnn__divide_up(whole[a], side[a]) : 1;
-        box.first[a] = boxes > 1 ? index % boxes * side[a] : 0,
-        index = boxes > 1 ? index / boxes : index;
-        box.count[a] = dnn__min(side[a], whole[a] - box.first[a]);
+        size_t boxes = dnn__boxes_along(whole->count[a], side[a]), offset = 0;
+        if (boxes > 1)
+            offset = index % boxes * side[a], index /= boxes;
+        box.first[a] = whole->first[a] + offset,
+        box.count[a] = dnn__min(side[a], whole->count[a] - offset);
     }
     return box;
-}
-
-static inline size_t dnn__count_boxes(const size_t whole[DNN__AXES], const size_t side[DNN__AXES]) {
-    size_t boxes = 1;
-    for (size_t a = 0; a < DNN__AXES; a++)
-        boxes *= side[a] < whole[a] ? dnn__divide_up(whole[a], side[a]) : 1;
-    return boxes;
 }
 
 static inline dnn__box dnn__all_outputs(const dnn__conv *c) {
@@ -1829,16 +1995,37 @@ static inline dnn__box dnn__all_taps(const dnn__conv *c) {
     return box;
 }
 
+/* The blocks of taps that can join a box of outputs to the input, and at least one. */
+static inline dnn__box dnn__taps_in_reach(const dnn__conv_plan *plan, const dnn__box *out) {
+    dnn__box taps = dnn__all_taps(plan->conv);
+    for (size_t a = 1; a < DNN__AXES; a++) {
+        const dnn__axis *axis = &plan->conv->axes[a];
+        const size_t side = plan->tap_side[a];
+        if (side == axis->taps)
+            continue;
+        ptrdiff_t short_by = -dnn__place(axis, out->first[a] + out->count[a] - 1, 0);
+        ptrdiff_t room =
+            (ptrdiff_t)((axis->in - 1) * axis->up) - dnn__place(axis, out->first[a], 0);
+        size_t first =
+            short_by > 0 ? dnn__min((size_t)short_by / axis->dilation, axis->taps - 1) : 0;
+        size_t last = dnn__max(first, room > 0 ? (size_t)room / axis->dilation : 0);
+        taps.first[a] = first - first % side;
+        taps.count[a] = dnn__min(dnn__round_up(last + 1, side), axis->taps) - taps.first[a];
+    }
+    return taps;
+}
+
 static inline void dnn__run_task(dnn__conv_task *task) {
     const dnn__conv_plan *plan = task->plan;
     const dnn__conv *c = task->conv;
-    const dnn__box kernel = dnn__all_taps(c);
-    const size_t blocks = dnn__count_boxes(kernel.count, plan->tap_side);
+    const dnn__box kernel = dnn__taps_in_reach(plan, &task->outputs);
+    const size_t blocks = dnn__count_boxes(&kernel, plan->tap_side);
     task->epilogue = c->gemm.epilogue;
+    task->epilogue.count = plan->finish_tiles ? 0 : task->epilogue.count;
     bool one_bias = task->epilogue.count && !task->epilogue.ops->batch_stride && !dnn__sums_ints(c);
     const float *bias = one_bias ? dnn__epilogue_take_bias(&task->epilogue, 0) : NULL;
     for (size_t block = 0; block < blocks; block++) {
-        task->taps = dnn__box_at(kernel.count, plan->tap_side, block);
+        task->taps = dnn__box_at(&kernel, plan->tap_side, block);
         dnn__find_inputs(task);
         for (task->channel = 0; task->channel < c->inputs; task->channel += task->channels) {
             task->channels = dnn__min(plan->kc, c->inputs - task->channel);
@@ -1859,10 +2046,11 @@ static inline void dnn__conv_piece(const void *job, size_t thread, size_t index)
                             .a_terms = task.a_terms,
                             .b_terms = task.b_terms,
                             .ahead = {(uintptr_t)plan->packed, 0, 0}};
-    task.plan = plan, task.conv = plan->conv, task.call = call, task.fetch_end = 0;
+    task.slid = 0, task.plan = plan, task.conv = plan->conv, task.call = call,
+    task.fetch_end = task.fetched[0] = task.fetched[1] = 0;
     task.scratch = plan->scratch ? plan->scratch + thread * plan->start[DNN__PARTS]
                                  : (float *)(void *)task.a_terms;
-    task.outputs = dnn__box_at(whole.count, plan->side, index % plan->boxes);
+    task.outputs = dnn__box_at(&whole, plan->side, index % plan->boxes);
     task.task_col = index / plan->boxes % across * plan->nt,
     task.group = index / plan->boxes / across;
     task.task_cols = dnn__min(plan->nt, plan->columns - task.task_col);
@@ -1871,15 +2059,33 @@ static inline void dnn__conv_piece(const void *job, size_t thread, size_t index)
 
 /* ---- Choosing the blocks --------------------------------------------------------------------- */
 
+/* A tile knows neither its pixels nor its row sums, and steps through y in words. */
+static inline bool dnn__tiles_can_finish(const dnn__conv *c) {
+    const size_t bytes = dnn__type_bytes(c->y.type);
+    const size_t offsets =
+        (c->y.stride[0] | c->y.stride[DNN__W] | (c->groups > 1 ? c->outputs : 0)) * bytes;
+    return c->gemm.finish && c->y.channel_stride == 1 &&
+           ((uintptr_t)c->y.data | offsets) % sizeof(float) == 0 &&
+           dnn__epilogue_is_simple(c->gemm.epilogue) &&
+           !(dnn__sums_ints(c) && dnn__b_has_zero_point(c->gemm.quant)) && 1;
+}
+
 /* Lays out one thread's scratch, and gives its words. */
 static inline size_t dnn__measure(dnn__conv_plan *plan) {
     size_t words[DNN__PARTS] = {0};
+    const dnn__conv *c = plan->conv;
+    plan->finish_tiles =
+        plan->way->finishes_tiles && dnn__one_block(plan) && dnn__tiles_can_finish(c);
+    plan->stage_y = !plan->finish_tiles && (c->gemm.finish || c->y.channel_stride != 1);
+    if (plan->finish_tiles)
+        words[DNN__SUMS] = dnn__min(DNN__ROOM(c->gemm.method->kind) * dnn__lanes(),
+                                    dnn__volume(plan->side) * dnn__sums_ld(plan));
     if (plan->stage_x)
         words[DNN__INPUTS] = dnn__size_mul(dnn__input_pixels(plan), dnn__staged_ld(plan, plan->kc));
     if (plan->stage_y)
         words[DNN__SUMS] = dnn__size_mul(dnn__volume(plan->side), dnn__sums_ld(plan));
     if (dnn__sums_ints(plan->conv))
-        words[DNN__EXTRA] = 2 * dnn__round_up(plan->nc, dnn__lanes());
+        words[DNN__EXTRA] = dnn__round_up(plan->nc, dnn__lanes());
     plan->way->measure(plan, words);
     for (size_t part = 0; part < DNN__PARTS; part++) {
         size_t lines =
@@ -1980,6 +2186,10 @@ static inline void dnn__measure_tiled(const dnn__conv_plan *plan, size_t words[D
 static inline void dnn__plan_tiled(dnn__conv_plan *plan, size_t l2) {
     plan->fetch_weights = plan->blob.header.size / sizeof(float) > l2 / 2;
     const size_t share = plan->fetch_weights ? l2 * 5 / 16 : l2 / 2;
+    const dnn__conv *c = plan->conv;
+    /* Short lines make low tiles. Once strided inputs are staged, the lines of one tap join up. */
+    if (c->taps == 1 && c->axes[DNN__W].stride > 1 && c->axes[DNN__W].out < 16 && c->outputs >= 256)
+        plan->stage_x = true;
     dnn__limit_terms(plan);
     while (dnn__panel_words(plan) > share && dnn__shrink_depth(plan))
         continue;
@@ -2002,9 +2212,9 @@ static inline void dnn__measure_few_outputs(const dnn__conv_plan *plan, size_t w
 /* The gifts stay in level 2. Those of the halo are found twice, so boxes are as large as can be. */
 static inline void dnn__plan_few_outputs(dnn__conv_plan *plan, size_t l2) {
     dnn__limit_terms(plan);
-    plan->unit = plan->nt, plan->fetch_y = false;
+    plan->unit = plan->nt;
     while (dnn__box_words(plan, dnn__steps_of(plan->conv, plan->kc) + dnn__gift_columns(plan)) >
-           l2 * 8 / 16)
+           l2 * 4 / 16)
         if (!(dnn__volume(plan->side) > 64 ? dnn__shrink_box(plan) : dnn__shrink_depth(plan)))
             break;
 }
@@ -2024,13 +2234,20 @@ static inline void dnn__measure_depthwise(const dnn__conv_plan *plan, size_t wor
 
 static inline void dnn__plan_depthwise(dnn__conv_plan *plan, size_t l2) {
     const dnn__conv *c = plan->conv;
-    plan->groups = 1, plan->unit = dnn__lanes();
+    plan->groups = 1, plan->unit = dnn__lanes() * (c->inputs > 1 ? 1 : DNN__SLIDE_VECTORS);
     plan->nt = plan->nc = plan->columns = c->groups * c->outputs;
     plan->stage_x = c->x.type != DNN_F32 || c->x.channel_stride != 1;
     dnn__limit_terms(plan);
-    while (plan->nt * c->inputs > 256 && plan->nt > 4 * dnn__lanes())
-        dnn__shrink_columns(plan);
-    while (dnn__box_words(plan, plan->nt * c->inputs) > l2 * 8 / 16 && dnn__shrink_box(plan))
+    /* In place, whole pixels stream best. What is staged should still be near when it is used. */
+    const bool staged =
+        plan->stage_x || dnn__spreads(c) || c->gemm.finish || c->y.channel_stride != 1;
+    const size_t channels = c->x.channel_stride != 1 || c->y.channel_stride != 1 ? 32
+                            : staged                                             ? 256
+                                                                                 : 1024;
+    const size_t share = staged ? l2 * 8 / 64 : c->gemm.epilogue.count > 1 ? l2 / 2 : l2 * 32 / 16;
+    while (plan->nt * c->inputs > channels && dnn__shrink_columns(plan))
+        continue;
+    while (dnn__box_words(plan, plan->nt * c->inputs) > share && dnn__shrink_box(plan))
         continue;
 }
 
@@ -2048,7 +2265,7 @@ static inline void dnn__plan_winograd(dnn__conv_plan *plan, size_t l2) {
         plan->side[a] = dnn__round_up(plan->side[a], plan->grain[a]);
     }
     plan->nc = dnn__min(dnn__round_up(64, dnn__nr()), plan->nt);
-    plan->fetch_weights = u_bytes / sizeof(float) > l2 / 4, plan->fetch_y = false;
+    plan->fetch_weights = u_bytes / sizeof(float) > l2 / 4;
     while (dnn__measure(plan) > l2 * 8 / 16 && dnn__tile_count(plan) > enough)
         dnn__shrink_box(plan);
     while (dnn__measure(plan) > (size_t)6 << 18) {
@@ -2059,16 +2276,20 @@ static inline void dnn__plan_winograd(dnn__conv_plan *plan, size_t l2) {
 }
 
 static const dnn__conv_way dnn__way_tiled = {dnn__plan_tiled, dnn__measure_tiled,
-                                             dnn__prepare_words, dnn__multiply_tiled};
+                                             dnn__prepare_words, dnn__multiply_tiled, true};
 static const dnn__conv_way dnn__way_few_outputs = {dnn__plan_few_outputs, dnn__measure_few_outputs,
-                                                   dnn__prepare_words, dnn__multiply_few_outputs};
+                                                   dnn__prepare_words, dnn__multiply_few_outputs,
+                                                   false};
 static const dnn__conv_way dnn__way_depthwise = {dnn__plan_depthwise, dnn__measure_depthwise,
-                                                 dnn__prepare_depthwise, dnn__multiply_depthwise};
+                                                 dnn__prepare_depthwise, dnn__multiply_depthwise,
+                                                 false};
 static const dnn__conv_way dnn__way_winograd = {dnn__plan_winograd, dnn__measure_winograd,
-                                                dnn__prepare_winograd, dnn__multiply_winograd};
+                                                dnn__prepare_winograd, dnn__multiply_winograd,
+                                                false};
 
 static inline size_t dnn__count_tasks(dnn__conv_plan *plan) {
-    plan->boxes = dnn__count_boxes(dnn__all_outputs(plan->conv).count, plan->side);
+    const dnn__box whole = dnn__all_outputs(plan->conv);
+    plan->boxes = dnn__count_boxes(&whole, plan->side);
     return plan->groups * dnn__divide_up(plan->columns, plan->nt) * plan->boxes;
 }
 
@@ -2183,7 +2404,12 @@ static inline dnn_conv_path dnn__refined_path(const dnn__conv *c, dnn_type type,
                                               dnn_conv_path stored) {
     if (stored != DNN_CONV_GENERAL)
         return stored;
-    if (dnn__path_fits(c, type, DNN_CONV_GEMM))
+    /* With so few channels, memory sets the pace, and the general path fetches more smoothly. */
+    const float bytes = (float)dnn__type_bytes(type),
+                pixels = (float)c->axes[0].out * (float)dnn__pixels(c);
+    bool streams = (float)c->inputs * bytes <= 1024 &&
+                   pixels * (float)(c->inputs + c->outputs) * bytes > 2.0F * DNN__L2_BYTES;
+    if (!streams && dnn__path_fits(c, type, DNN_CONV_GEMM))
         return DNN_CONV_GEMM;
     bool few = c->axes[DNN__W].taps > 1 && c->inputs * dnn__type_bytes(type) <= 64;
     return few && dnn__path_fits(c, type, DNN_CONV_FEW_INPUTS) ? DNN_CONV_FEW_INPUTS
@@ -2450,10 +2676,10 @@ static inline dnn_status dnn__run_as_gemm(const dnn_ctx *ctx, const dnn__conv *c
     dnn__epilogue rest = g.epilogue;
     dnn_post_op ops[2] = {{&by_image, &rest, 0, dnn__pixels(c), 0, {0, 0}}};
     g.b.terms = &b;
-    if (c->axes[0].out > 1 && rest.count) {
+    if (c->axes[0].out > 1 && !dnn__epilogue_is_simple(rest)) {
         bool bias = !rest.ops->batch_stride && dnn__epilogue_take_bias(&rest, 0);
         ops[1] = ops[0], ops[0] = bias ? *g.epilogue.ops : ops[0];
-        g.epilogue.ops = ops, g.epilogue.count = (size_t)bias + (rest.count != 0);
+        g.epilogue.ops = ops, g.epilogue.count = (size_t)bias + 1;
     }
     return c->family->gemm->run(ctx, &g);
 }
@@ -2478,6 +2704,10 @@ static inline const dnn__conv_way *dnn__way_of(const dnn__conv *c, dnn_conv_path
     return dnn__is_winograd(path) ? c->family->winograd : &dnn__way_tiled;
 }
 
+static inline size_t dnn__tensor_words(const dnn__tensor *t, size_t batch) {
+    return batch * t->stride[0] * dnn__type_bytes(t->type) / sizeof(float);
+}
+
 #define DNN__MOST_CONV_SCRATCH ((size_t)6 << 20)
 
 /* The plan for at most `limit` bytes of scratch in all. */
@@ -2499,12 +2729,12 @@ static inline dnn__conv_plan dnn__plan_conv(const dnn_ctx *ctx, const dnn__conv 
                            .nt = c->outputs,
                            .nc = c->outputs,
                            .stage_x = !dnn__x_is_ready(c, path),
-                           .stage_y = c->gemm.finish || c->y.channel_stride != 1,
+
                            .threads =
                                dnn__threads_for(ctx, work < 1e9F ? (size_t)work : 1000000000)};
     memcpy(plan.side, dnn__all_outputs(c).count, sizeof plan.side);
     memcpy(plan.tap_side, dnn__all_taps(c).count, sizeof plan.tap_side);
-    plan.fetch_y = !plan.stage_y && c->axes[0].out * c->y.stride[0] > l2 && 1;
+
     plan.way->plan(&plan, l2);
     const size_t least = dnn__is_winograd(path) ? 16 * DNN__LEAST_SCRATCH : DNN__LEAST_SCRATCH;
     const size_t worth = dnn__min(dnn__measure(&plan) * sizeof(float), least);
@@ -2512,6 +2742,11 @@ static inline dnn__conv_plan dnn__plan_conv(const dnn_ctx *ctx, const dnn__conv 
     if (plan.threads > 1)
         dnn__plan_tasks(&plan);
     dnn__fit_scratch(&plan, dnn__min(limit / plan.threads, DNN__MOST_CONV_SCRATCH) / sizeof(float));
+    const bool far =
+        dnn__tensor_words(&c->x, c->axes[0].out) + dnn__tensor_words(&c->y, c->axes[0].out) >
+        l2 * 8 / 8;
+    plan.fetch_x = far && !plan.stage_x && !dnn__is_winograd(path) && 1;
+    plan.fetch_y = far && !plan.stage_y && plan.way == &dnn__way_tiled && 1;
     return plan;
 }
 
@@ -2816,22 +3051,29 @@ static const dnn__conv_family dnn__conv_family_f32 = {.gemm = &dnn__family_f32,
                                                       .pack = dnn__pack_panels,
                                                       .widen = dnn__pack_rows,
                                                       .lanewise = dnn__lanewise_floats,
+                                                      .slide =
+                                                          DNN__SAVE_FLASH ? NULL : dnn__slide_line,
                                                       .winograd = &dnn__way_winograd,
                                                       .transform = dnn__transform_weights};
 static const dnn__conv_family dnn__conv_family_bf16 = {.gemm = &dnn__family_bf16,
                                                        .pack = dnn__pack_as_bf16,
                                                        .widen = dnn__pack_rows_as_f32,
                                                        .lanewise = dnn__lanewise_floats,
+                                                       .slide =
+                                                           DNN__SAVE_FLASH ? NULL : dnn__slide_line,
                                                        .expand = dnn__expand_rows_bf16};
 static const dnn__conv_family dnn__conv_family_f16 = {.gemm = &dnn__family_f16,
                                                       .pack = dnn__pack_as_f16,
                                                       .widen = dnn__pack_rows_as_f32,
                                                       .lanewise = dnn__lanewise_floats,
+                                                      .slide =
+                                                          DNN__SAVE_FLASH ? NULL : dnn__slide_line,
                                                       .expand = dnn__expand_rows_f16};
 static const dnn__conv_family dnn__conv_family_s8 = {.gemm = &dnn__family_s8,
                                                      .pack = dnn__pack_as_s8,
                                                      .widen = dnn__widen_ints,
                                                      .lanewise = dnn__lanewise_ints,
+                                                     .sum_weights = dnn__sum_weights,
                                                      .correct = dnn__correct_block};
 
 DNN__API dnn_status dnn_conv_pack_size_f32(const dnn_conv_desc *desc, const dnn_layout *layout,

@@ -1033,6 +1033,14 @@ static inline const float *dnn__epilogue_take_bias(dnn__epilogue *epilogue, size
     return (const float *)op->operand + batch * op->batch_stride;
 }
 
+/* Whether the list is at most a bias that every batch shares, and then a relu or a clamp. */
+static inline bool dnn__epilogue_is_simple(dnn__epilogue epilogue) {
+    if (epilogue.count && !epilogue.ops->batch_stride)
+        dnn__epilogue_take_bias(&epilogue, 0);
+    return !epilogue.count || (epilogue.count == 1 && (epilogue.ops->def == &dnn__relu_def ||
+                                                       epilogue.ops->def == &dnn__clamp_def));
+}
+
 /* `output` is NULL until it is known. */
 static inline dnn_status dnn__epilogue_check(dnn__epilogue epilogue, size_t batch, size_t rows,
                                              size_t cols, const void *output) {
@@ -3746,7 +3754,32 @@ static inline void dnn__pack_rows_as_bf16(float *to, size_t ld_to, const dnn__pa
     dnn__pack_words(DNN_BF16, 2, to, ld_to, part);
 }
 
-/* The full tile, stored as bf16 from its registers. These dot products leave no subnormals. */
+/* Takes a tile through a simple epilogue and stores it as bf16. Like these dot products, that may
+ * flush subnormals. */
+DNN__INLINE void dnn__store_simply(dnn__tile tile, dnn__epilogue epilogue, size_t col, char *c,
+                                   size_t ldc) {
+    const float *bias = dnn__epilogue_take_bias(&epilogue, 0);
+    if (bias) {
+        DNN__UNROLL
+        for (size_t at = 0; at < tile.rows * tile.vectors; at++)
+            *tile.sums[at] =
+                dnn__vf_add(*tile.sums[at], dnn__tile_read(tile, bias + col, at % tile.vectors));
+    }
+    if (epilogue.count) { /* FLT_MAX rounds to infinity */
+        const bool relu = epilogue.ops->def == &dnn__relu_def;
+        const float low = relu ? 0 : epilogue.ops->params[0],
+                    high = relu ? FLT_MAX : epilogue.ops->params[1];
+        DNN__UNROLL
+        for (size_t at = 0; at < tile.rows * tile.vectors; at++)
+            *tile.sums[at] = dnn__vf_within(*tile.sums[at], low, high);
+    }
+    DNN__UNROLL
+    for (size_t at = 0; at < tile.rows * tile.vectors; at++)
+        dnn__vf_store_normal_bf16(
+            c + 2 * (at / tile.vectors * ldc + at % tile.vectors * dnn__lanes()), *tile.sums[at]);
+}
+
+/* The full tile, from its registers. */
 static inline void dnn__finishing_in_bf16(const dnn__call *call, const dnn__gemm *g,
                                           const dnn__staged *staged) {
     DNN__24_VECTORS(dnn__vf, sums);
@@ -3754,13 +3787,31 @@ static inline void dnn__finishing_in_bf16(const dnn__call *call, const dnn__gemm
         DNN__DOT_BF16, DNN__FULL_ROWS(DNN__DOT_BF16), DNN__PANEL_VECTORS, dnn__lanes(), sums, NULL,
         NULL};
     dnn__float_product(tile, tile, call);
-    char *c = staged->c;
-    const size_t ldc = staged->ldc;
-    (void)g;
-    DNN__UNROLL
-    for (size_t at = 0; at < tile.rows * tile.vectors; at++)
-        dnn__vf_store_normal_bf16(
-            c + 2 * (at / tile.vectors * ldc + at % tile.vectors * dnn__lanes()), *sums[at]);
+    dnn__store_simply(tile, g->epilogue, staged->block.col, staged->c, staged->ldc);
+}
+
+/* Any other, from the stage. A partial vector is narrowed where it lies, and then copied. */
+static inline void dnn__finish_bf16_simply(const dnn__gemm *g, const dnn__staged *staged) {
+    DNN__8_VECTORS(dnn__vf, sums);
+    const dnn__epilogue epilogue = g->epilogue;
+    const dnn_block at = staged->block;
+    const dnn__tile panel = dnn__tile_of(1, DNN__PANEL_VECTORS, dnn__lanes(), sums);
+    for (size_t i = 0, j = 0; i < at.rows; i++, j = 0) {
+        char *c = staged->c + 2 * i * staged->ldc;
+        float *row = at.data + i * at.ld;
+        for (; j + dnn__nr() <= at.cols; j += dnn__nr()) {
+            dnn__tile_load(panel, row + j, 0);
+            dnn__store_simply(panel, epilogue, at.col + j, c + 2 * j, 0);
+        }
+        for (; j < at.cols; j += dnn__lanes()) {
+            const dnn__tile one = dnn__tile_of(1, 1, dnn__min(dnn__lanes(), at.cols - j), sums);
+            const bool whole = one.last_lanes == dnn__lanes();
+            dnn__tile_load(dnn__whole_vectors(one), row + j, 0);
+            dnn__store_simply(one, epilogue, at.col + j, whole ? c + 2 * j : (char *)(row + j), 0);
+            if (!whole)
+                memmove(c + 2 * j, row + j, 2 * one.last_lanes);
+        }
+    }
 }
 
 static const dnn__method dnn__method_bf16 = {.kind = DNN__DOT_BF16,
@@ -3779,8 +3830,9 @@ static inline dnn_status dnn__choose_bf16(dnn__gemm *g) {
         dnn__use_method(g, &dnn__method_bf16);
         g->a.widen = g->b.widen = dnn__widen_bf16;
         g->finish = g->c_type == DNN_F32 ? NULL : dnn__finish_bf16;
-        if (g->finish && g->alpha == 1 && g->beta == 0 && !g->epilogue.count)
-            g->finishing_kernel = dnn__finishing_in_bf16;
+        if (g->finish && g->k && g->alpha == 1 && g->beta == 0 &&
+            dnn__epilogue_is_simple(g->epilogue))
+            g->finish = dnn__finish_bf16_simply, g->finishing_kernel = dnn__finishing_in_bf16;
         return DNN_OK;
     }
 #endif

@@ -112,10 +112,10 @@ DNN__API dnn_status dnn_gemm_grad_workspace_size_bf16(const dnn_ctx *ctx, const 
  * slices by the shape alone. A slice is one ascending chain, and slices are added in order. */
 
 /* How a tensor lies under the grid along one axis. */
-typedef struct dnn__slide {
+typedef struct dnn__grad_axis {
     size_t size, kernel, stride, dilation;
     ptrdiff_t pad;
-} dnn__slide;
+} dnn__grad_axis;
 
 typedef struct dnn__factor {
     const char *data;
@@ -124,7 +124,7 @@ typedef struct dnn__factor {
     size_t channels; /* of one group */
     size_t image_stride, pixel_stride, channel_stride;
     size_t weight_stride; /* how dW moves with a channel */
-    dnn__slide axes[3];
+    dnn__grad_axis axes[3];
 } dnn__factor;
 
 typedef enum dnn__grad_way {
@@ -194,7 +194,7 @@ DNN__NOINLINE dnn__cover dnn__cover_of(const dnn__factor *f, size_t channel, con
                                        bool every_pixel) {
     dnn__cover cover = {.origin = channel * f->channel_stride, .image_step = f->image_stride};
     for (size_t d = 3, pitch = f->pixel_stride; d-- > 0; pitch *= f->axes[d].size) {
-        const dnn__slide *axis = &f->axes[d];
+        const dnn__grad_axis *axis = &f->axes[d];
         size_t stride = every_pixel && d == 2 ? 1 : axis->stride;
         int64_t before = axis->pad - (int64_t)(tap[d] * axis->dilation);
         cover.first[d] = dnn__points_below(before, stride);
@@ -423,7 +423,7 @@ typedef struct dnn__grad_task {
 
 /* The most taps that share one copy of A. */
 static inline size_t dnn__longest_run(const dnn__grad *g) {
-    const dnn__slide *axis = &g->a.axes[2];
+    const dnn__grad_axis *axis = &g->a.axes[2];
     bool overlap = axis->dilation == 1 && axis->stride <= dnn__min(axis->kernel, 64);
     return overlap && g->way != DNN__IN_PAIRS ? axis->kernel : 1;
 }
@@ -974,8 +974,11 @@ static inline size_t dnn__point_step(const dnn__grad *g, size_t limit) {
 static inline void dnn__plan_grad_for_caches(dnn__grad_plan *plan, size_t l2) {
     const dnn__grad *g = plan->grad;
     const bool lanes = g->way == DNN__BY_LANES, a_stays = g->taps > 1 || lanes;
+    /* Taps make a block tall enough with few of B, unless it goes once, row by row, into dW. */
+    const bool narrow = a_stays && !plan->copy_a && !(plan->in_dw && g->slice_points <= 256);
+    const size_t wide = narrow ? 64 : dnn__max(256, l2 / 4 / g->slice_points);
     const size_t most[] = {256, plan->copy_a || lanes ? 256 : 4096,
-                           lanes ? 16 : dnn__max(256, l2 / 4 / g->slice_points)};
+                           lanes ? 16 : dnn__max(wide, dnn__nr())};
     size_t *block = plan->block;
     for (size_t side = 0; side < DNN__SIDES; side++) {
         size_t whole = plan->whole[side], step = dnn__min(most[side], dnn__grad_grain(g, side));
@@ -1059,15 +1062,15 @@ DNN__NOINLINE dnn__grad_plan dnn__plan_grad(const dnn_ctx *ctx, const dnn__grad 
 
 /* ---- Choosing the way and the slices, which decide the bits, from the shape alone ------------ */
 
-static inline dnn__slide dnn__unit_slide(size_t size) {
-    const dnn__slide axis = {size, 1, 1, 1, 0};
+static inline dnn__grad_axis dnn__unit_axis(size_t size) {
+    const dnn__grad_axis axis = {size, 1, 1, 1, 0};
     return axis;
 }
 
 /* Lays the grid over f, a pixel to a point. */
 static inline void dnn__fix_to_grid(dnn__factor *f, const size_t grid[3]) {
     for (size_t d = 0; d < 3; d++)
-        f->axes[d] = dnn__unit_slide(grid[d]);
+        f->axes[d] = dnn__unit_axis(grid[d]);
 }
 
 /* With one tap and no padding, A and B are alike: an image may be one line, and the vectors may run
@@ -1076,7 +1079,7 @@ static inline void dnn__fix_to_grid(dnn__factor *f, const size_t grid[3]) {
 static inline void dnn__simplify_pointwise(dnn__grad *g) {
     bool same_size = true;
     for (size_t d = 0; d < 3; d++) {
-        const dnn__slide *axis = &g->a.axes[d];
+        const dnn__grad_axis *axis = &g->a.axes[d];
         if (axis->kernel > 1 || axis->pad || (g->grid[d] - 1) * axis->stride >= axis->size)
             return;
         same_size = same_size && axis->size == g->grid[d];
@@ -1439,9 +1442,10 @@ static inline void dnn__describe_conv_grads(dnn__grad grads[2], const dnn__grad_
     for (size_t d = 0; d < 3; d++) {
         const dnn__axis *axis = &c->axes[d + 1];
         const ptrdiff_t overhang = (ptrdiff_t)((axis->taps - 1) * axis->dilation);
-        const dnn__slide over_x = {axis->in, axis->taps, axis->stride, axis->dilation, axis->pad};
-        const dnn__slide over_y = {axis->out, axis->taps, axis->up, axis->dilation,
-                                   overhang - axis->pad};
+        const dnn__grad_axis over_x = {axis->in, axis->taps, axis->stride, axis->dilation,
+                                       axis->pad};
+        const dnn__grad_axis over_y = {axis->out, axis->taps, axis->up, axis->dilation,
+                                       overhang - axis->pad};
         g->a.axes[d] = c->transposed ? over_y : over_x;
         g->grid[d] = c->transposed ? axis->in : axis->out, g->points *= g->grid[d];
     }

@@ -95,8 +95,7 @@ DNN__API dnn_status dnn_conv_out_size(const dnn_conv_desc *desc, size_t out_size
  * differ, pad_end is the wider; swap them for SAME_LOWER. */
 DNN__API dnn_status dnn_conv_pad_same(dnn_conv_desc *desc);
 
-/* The path that this build takes for weights of this type, which is desc->path if that names one.
- */
+/* The path that this build takes for weights of this type; desc->path, if that names one. */
 DNN__API dnn_status dnn_conv_choose_path(const dnn_conv_desc *desc, dnn_type type,
                                          dnn_conv_path *path);
 
@@ -594,6 +593,7 @@ typedef struct dnn__array {
 /* The parts of one thread's scratch. */
 enum { DNN__INPUTS, DNN__WEIGHTS, DNN__SUMS, DNN__MIDDLE, DNN__EXTRA, DNN__PARTS };
 
+#define DNN__MOST_CONV_SCRATCH ((size_t)6 << 20) /* bytes, for one thread */
 #define DNN__MOST_TERMS ((size_t)64)
 
 typedef struct dnn__conv_plan dnn__conv_plan;
@@ -614,14 +614,14 @@ struct dnn__conv_plan {
     dnn_conv_path path;
     dnn__blob blob;
     const char *packed;
-    size_t groups, columns, unit; /* output channels to share out, in multiples of the unit */
-    size_t side[DNN__AXES],
-        grain[DNN__AXES];                 /* of a box of outputs, and what it is a multiple of */
-    size_t tap_side[DNN__AXES], kc;       /* of a block of taps and input channels */
-    size_t nt, nc;                        /* output channels in a task, and in a block */
-    bool stage_x, stage_y;                /* the kernels cannot read x, or write y, where it lies */
-    bool finish_tiles;                    /* or they can, by way of the stage, one tile at a time */
-    bool fetch_weights, fetch_x, fetch_y; /* they lie beyond level 2 */
+    size_t groups, columns, unit;   /* output channels to share out, in multiples of the unit */
+    size_t side[DNN__AXES];         /* of a box of outputs */
+    size_t grain[DNN__AXES];        /* what that is a multiple of */
+    size_t tap_side[DNN__AXES], kc; /* of a block of taps and input channels */
+    size_t nt, nc;                  /* output channels in a task, and in a block */
+    bool stage_x, stage_y;          /* the kernels cannot read x, or write y, where it lies */
+    bool finish_tiles;              /* or they can, by way of the stage, one tile at a time */
+    bool fetch_weights, fetch_x, fetch_y;         /* they lie beyond level 2 */
     size_t threads, boxes, start[DNN__PARTS + 1]; /* of each part of scratch, in words */
     float *scratch;
 };
@@ -1217,7 +1217,6 @@ DNN__INLINE void dnn__slide_term(dnn__tile tile, size_t stride, const dnn__slide
 DNN__INLINE void dnn__slide_kernel(size_t rows, size_t stride, const dnn__conv_task *task,
                                    dnn__slide at) {
     DNN__24_VECTORS(dnn__vf, sums);
-
     const dnn__tile tile = dnn__tile_of(rows, DNN__SLIDE_VECTORS, dnn__lanes(), sums);
     const size_t step = task->call.grid.a_step, ldb = task->call.grid.ldb;
     DNN__ROLLED
@@ -2067,7 +2066,7 @@ static inline bool dnn__tiles_can_finish(const dnn__conv *c) {
     return c->gemm.finish && c->y.channel_stride == 1 &&
            ((uintptr_t)c->y.data | offsets) % sizeof(float) == 0 &&
            dnn__epilogue_is_simple(c->gemm.epilogue) &&
-           !(dnn__sums_ints(c) && dnn__b_has_zero_point(c->gemm.quant)) && 1;
+           !(dnn__sums_ints(c) && dnn__b_has_zero_point(c->gemm.quant));
 }
 
 /* Lays out one thread's scratch, and gives its words. */
@@ -2103,7 +2102,7 @@ static inline size_t dnn__halved(size_t length, size_t step) {
 static inline bool dnn__shrink_box(dnn__conv_plan *plan) {
     size_t best = 0;
     float most = 0;
-    for (size_t a = 0; a < DNN__AXES && (a == 0 || best || !most); a++) {
+    for (size_t a = 0; a < DNN__AXES && (a == 0 || best || most == 0); a++) {
         const dnn__axis *axis = &plan->conv->axes[a];
         float halo = (float)((plan->tap_side[a] - 1) * axis->dilation + axis->up * axis->stride) /
                      (float)axis->stride;
@@ -2111,9 +2110,9 @@ static inline bool dnn__shrink_box(dnn__conv_plan *plan) {
         if (plan->side[a] > plan->grain[a] && slack > most)
             most = slack, best = a;
     }
-    if (most)
+    if (most > 0)
         plan->side[best] = dnn__halved(plan->side[best], plan->grain[best]);
-    return most != 0;
+    return most > 0;
 }
 
 /* Taps go before channels, and outer axes first, so that blocks keep the order of summation. */
@@ -2195,7 +2194,7 @@ static inline void dnn__plan_tiled(dnn__conv_plan *plan, size_t l2) {
         continue;
     size_t panels = dnn__one_block(plan) ? share / dnn__panel_words(plan) : 1;
     plan->nc = dnn__min(dnn__even_block(plan->nt, panels * dnn__nr(), dnn__nr()), plan->nt);
-    while (dnn__box_words(plan, dnn__steps_of(plan->conv, plan->kc)) > l2 * 6 / 16) {
+    while (dnn__box_words(plan, dnn__steps_of(plan->conv, plan->kc)) > l2 * 3 / 8) {
         bool small = plan->fetch_weights && dnn__volume(plan->side) <= 128;
         if (small ? dnn__one_block(plan) || !dnn__shrink_columns(plan) : !dnn__shrink_box(plan))
             break;
@@ -2214,7 +2213,7 @@ static inline void dnn__plan_few_outputs(dnn__conv_plan *plan, size_t l2) {
     dnn__limit_terms(plan);
     plan->unit = plan->nt;
     while (dnn__box_words(plan, dnn__steps_of(plan->conv, plan->kc) + dnn__gift_columns(plan)) >
-           l2 * 4 / 16)
+           l2 / 4)
         if (!(dnn__volume(plan->side) > 64 ? dnn__shrink_box(plan) : dnn__shrink_depth(plan)))
             break;
 }
@@ -2239,12 +2238,10 @@ static inline void dnn__plan_depthwise(dnn__conv_plan *plan, size_t l2) {
     plan->stage_x = c->x.type != DNN_F32 || c->x.channel_stride != 1;
     dnn__limit_terms(plan);
     /* In place, whole pixels stream best. What is staged should still be near when it is used. */
-    const bool staged =
-        plan->stage_x || dnn__spreads(c) || c->gemm.finish || c->y.channel_stride != 1;
-    const size_t channels = c->x.channel_stride != 1 || c->y.channel_stride != 1 ? 32
-                            : staged                                             ? 256
-                                                                                 : 1024;
-    const size_t share = staged ? l2 * 8 / 64 : c->gemm.epilogue.count > 1 ? l2 / 2 : l2 * 32 / 16;
+    const bool turns = c->x.channel_stride != 1 || c->y.channel_stride != 1;
+    const bool staged = turns || plan->stage_x || dnn__spreads(c) || c->gemm.finish;
+    const size_t channels = turns ? 32 : staged ? 256 : 1024;
+    const size_t share = staged ? l2 / 8 : c->gemm.epilogue.count > 1 ? l2 / 2 : l2 * 3 / 2;
     while (plan->nt * c->inputs > channels && dnn__shrink_columns(plan))
         continue;
     while (dnn__box_words(plan, plan->nt * c->inputs) > share && dnn__shrink_box(plan))
@@ -2266,9 +2263,9 @@ static inline void dnn__plan_winograd(dnn__conv_plan *plan, size_t l2) {
     }
     plan->nc = dnn__min(dnn__round_up(64, dnn__nr()), plan->nt);
     plan->fetch_weights = u_bytes / sizeof(float) > l2 / 4;
-    while (dnn__measure(plan) > l2 * 8 / 16 && dnn__tile_count(plan) > enough)
+    while (dnn__measure(plan) > l2 / 2 && dnn__tile_count(plan) > enough)
         dnn__shrink_box(plan);
-    while (dnn__measure(plan) > (size_t)6 << 18) {
+    while (dnn__measure(plan) > DNN__MOST_CONV_SCRATCH / sizeof(float)) {
         bool narrow = !dnn__one_block(plan) && plan->nt > plan->kc;
         if (!(narrow && dnn__shrink_columns(plan)) && !dnn__shrink_depth(plan))
             break;
@@ -2304,7 +2301,7 @@ static inline void dnn__plan_tasks(dnn__conv_plan *plan) {
             (float)dnn__volume(plan->side) * (float)plan->nt /
             ((float)dnn__volume(whole.count) * (float)plan->columns * (float)plan->groups);
         if (tasks >= 8 * plan->threads ||
-            share * (float)dnn__round_up(tasks, plan->threads) <= 1.0F + 4 * 0.01F)
+            share * (float)dnn__round_up(tasks, plan->threads) <= 1.04F)
             return;
         size_t weights = (size_t)plan->blob.stack.segments * plan->nt;
         if (!(weights > dnn__input_pixels(plan) && plan->path != DNN_CONV_DEPTHWISE &&
@@ -2708,8 +2705,6 @@ static inline size_t dnn__tensor_words(const dnn__tensor *t, size_t batch) {
     return batch * t->stride[0] * dnn__type_bytes(t->type) / sizeof(float);
 }
 
-#define DNN__MOST_CONV_SCRATCH ((size_t)6 << 20)
-
 /* The plan for at most `limit` bytes of scratch in all. */
 static inline dnn__conv_plan dnn__plan_conv(const dnn_ctx *ctx, const dnn__conv *c,
                                             const dnn__blob *blob, dnn_conv_path path,
@@ -2729,7 +2724,6 @@ static inline dnn__conv_plan dnn__plan_conv(const dnn_ctx *ctx, const dnn__conv 
                            .nt = c->outputs,
                            .nc = c->outputs,
                            .stage_x = !dnn__x_is_ready(c, path),
-
                            .threads =
                                dnn__threads_for(ctx, work < 1e9F ? (size_t)work : 1000000000)};
     memcpy(plan.side, dnn__all_outputs(c).count, sizeof plan.side);
@@ -2743,10 +2737,9 @@ static inline dnn__conv_plan dnn__plan_conv(const dnn_ctx *ctx, const dnn__conv 
         dnn__plan_tasks(&plan);
     dnn__fit_scratch(&plan, dnn__min(limit / plan.threads, DNN__MOST_CONV_SCRATCH) / sizeof(float));
     const bool far =
-        dnn__tensor_words(&c->x, c->axes[0].out) + dnn__tensor_words(&c->y, c->axes[0].out) >
-        l2 * 8 / 8;
-    plan.fetch_x = far && !plan.stage_x && !dnn__is_winograd(path) && 1;
-    plan.fetch_y = far && !plan.stage_y && plan.way == &dnn__way_tiled && 1;
+        dnn__tensor_words(&c->x, c->axes[0].out) + dnn__tensor_words(&c->y, c->axes[0].out) > l2;
+    plan.fetch_x = far && !plan.stage_x && !dnn__is_winograd(path);
+    plan.fetch_y = far && !plan.stage_y && plan.way == &dnn__way_tiled;
     return plan;
 }
 

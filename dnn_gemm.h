@@ -1310,6 +1310,7 @@ struct dnn__gemm {
     size_t stride_c, ldc;
     dnn__epilogue epilogue;
     const dnn_quant *quant;
+    const float *scaled_bias; /* int8: a leading bias, taken off the epilogue */
     const dnn__method *method;
     size_t steps;                                                /* along the K of one term */
     void (*finish)(const dnn__gemm *g, const dnn__staged *tile); /* NULL if the kernels write C */
@@ -4188,30 +4189,43 @@ DNN__INLINE dnn__vf dnn__column_scales(const dnn__int_columns *at) {
     return scales ? dnn__vf_from_bits(dnn__per_column(at, scales)) : dnn__vf_set(1);
 }
 
+/* A leading bias post-op, which joins the scaling. On its way to an integer, NaN counts as 0. */
+DNN__INLINE dnn__vf dnn__column_bias(dnn_type route, const dnn__int_columns *at, dnn__vf *scales) {
+    if (!at->gemm->scaled_bias)
+        return dnn__vf_set(-0.0F);
+    dnn__vi bits = dnn__vi_load(at->gemm->scaled_bias + at->col, at->count), zero = dnn__vi_set(0);
+    if (route == DNN_F32)
+        return dnn__vf_from_bits(bits);
+    *scales = dnn__vf_from_bits(dnn__vi_if_nan(bits, zero, dnn__vi_bits(*scales)));
+    return dnn__vf_within(dnn__vf_from_bits(dnn__vi_if_nan(bits, zero, bits)), -FLT_MAX, FLT_MAX);
+}
+
 /* The way from sums to C: as they are, or scaled to one of three types. */
 #define DNN__EXACTLY DNN_TYPE_DEFAULT
 
 static inline dnn_type dnn__route(const dnn__gemm *g) {
-    if (g->c_type == DNN_S32 && !g->quant->scales && !g->epilogue.count)
+    if (g->c_type == DNN_S32 && !g->quant->scales && !g->scaled_bias && !g->epilogue.count)
         return DNN__EXACTLY;
     return g->epilogue.count ? DNN_F32 : g->c_type;
 }
 
 DNN__INLINE void dnn__store_sums(dnn_type route, const dnn__int_columns *at, char *c, dnn__vi sums,
-                                 dnn__vf scales) {
+                                 dnn__vf scales, dnn__vf bias) {
     if (route == DNN__EXACTLY)
         dnn__vi_store(c, sums, at->count);
     else
-        dnn__store_scaled(route, at, c, dnn__vf_mul(dnn__vf_from_int(sums), scales));
+        dnn__store_scaled(route, at, c,
+                          dnn__vf_add(dnn__vf_mul(dnn__vf_from_int(sums), scales), bias));
 }
 
 DNN__INLINE void dnn__store_rows(dnn_type route, dnn__int_columns at, dnn__vi offsets,
                                  dnn__vf scales) {
+    dnn__vf bias = dnn__column_bias(route, &at, &scales);
     DNN__ROLLED
     for (; at.rows; at.rows--, at.sums += at.ld, at.c += at.c_row_bytes)
         dnn__store_sums(route, &at, at.c,
                         dnn__vi_add(dnn__vi_load(at.sums, dnn__staged_lanes(at.count)), offsets),
-                        scales);
+                        scales, bias);
 }
 
 DNN__INLINE void dnn__store_columns(dnn_type route, dnn__int_columns at, const float *col_sums) {
@@ -4303,11 +4317,11 @@ DNN__INLINE void dnn__int_finishing(dnn_type route, const dnn__call *call, const
         const dnn__int_columns at =
             dnn__columns_at(first, v * dnn__lanes(), dnn__lanes(), route == DNN_S8 ? 1 : 4);
         dnn__vi offsets = dnn__column_offsets(&at, staged->col_sums + v * dnn__lanes());
-        dnn__vf scales = dnn__column_scales(&at);
+        dnn__vf scales = dnn__column_scales(&at), bias = dnn__column_bias(route, &at, &scales);
         DNN__UNROLL
         for (size_t i = 0; i < tile.rows; i++)
             dnn__store_sums(route, &at, at.c + i * at.c_row_bytes,
-                            dnn__vi_add(*ints[i * tile.vectors + v], offsets), scales);
+                            dnn__vi_add(*ints[i * tile.vectors + v], offsets), scales, bias);
     }
 }
 
@@ -4394,6 +4408,8 @@ static inline dnn_status dnn__choose_s8(dnn__gemm *g) {
     DNN__TRY(dnn__check_scaling(g, g->quant));
     dnn__use_method(g, &dnn__method_int);
     g->finish = dnn__finish_ints;
+    if (!g->scaled_bias && g->epilogue.count && !g->epilogue.ops->batch_stride)
+        g->scaled_bias = dnn__epilogue_take_bias(&g->epilogue, 0);
     if (DNN__SAVE_FLASH || g->epilogue.count || g->quant->multipliers ||
         dnn__b_has_zero_point(g->quant))
         return DNN_OK;

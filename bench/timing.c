@@ -1,5 +1,6 @@
 #include "timing.h"
 
+#include "awake.h"
 #include "peak.h"
 
 #include <math.h>
@@ -133,10 +134,12 @@ timing time_contenders(contender *const *contenders, size_t count, const job *j,
             (stopwatch){.contender = contenders[i], .calls_per_sample = 1, .min = INFINITY};
     double peaks[MAX_ROUNDS] = {0}, done = 0;
     size_t rounds = 0;
+    keep_cpus_awake(count > 1 && ctx->threads > 1 ? ctx->threads : 0);
     for (; done < 1 && rounds < MAX_ROUNDS; rounds++) {
         show_progress(j, done);
         run_round(watches, count, rounds, j, ctx, &peaks[rounds]);
         done = completion(watches, count, j->settings);
     }
+    let_cpus_sleep();
     return summarise(watches, count, rounds, peaks, j->problem.flops);
 }

@@ -130,7 +130,34 @@ extern "C" {
     X(DNN_ERR_Y_TYPE, "desc.y_type is not an output type for weights of this type")                \
     X(DNN_ERR_PATH, "desc.path is unknown, or cannot take this geometry or type")                  \
     X(DNN_ERR_PACKED_PATH, "packed is for a path that desc.path or the geometry rules out")        \
-    X(DNN_ERR_BATCH_NORM, "norm lacks a mean or a variance, or variance + epsilon is not above 0")
+    X(DNN_ERR_BATCH_NORM, "norm lacks a mean or a variance, or variance + epsilon is not above 0") \
+    X(DNN_ERR_HEADS, "desc.heads is 0, or kv_heads does not divide it")                            \
+    X(DNN_ERR_HEAD_SIZE, "desc.head_size is 0, or it or v_size is above 65536")                    \
+    X(DNN_ERR_LENGTH_LIMIT, "desc.q_length or desc.kv_length is above 2^30")                       \
+    X(DNN_ERR_LENGTHS, "the length of a sequence is above desc.kv_length or desc.steps")           \
+    X(DNN_ERR_CAUSAL, "desc.causal is not a dnn_causal")                                           \
+    X(DNN_ERR_Q_TYPE, "desc.q_type is neither f32 nor the type of k and v")                        \
+    X(DNN_ERR_OUT_TYPE, "desc.out_type is neither f32 nor the type of k and v")                    \
+    X(DNN_ERR_MASK_TYPE, "desc.mask.type is not u8, f32, bf16 or f16")                             \
+    X(DNN_ERR_NULL_QKV, "q, k or v is NULL")                                                       \
+    X(DNN_ERR_NULL_OUT, "out, or its gradient, is NULL")                                           \
+    X(DNN_ERR_STRIDES, "the strides of a result make its rows overlap")                            \
+    X(DNN_ERR_OVERFLOW_TENSOR, "the size of a tensor overflows the address space")                 \
+    X(DNN_ERR_ROTARY_SIZE, "rotary_size is 0, odd, or above head_size")                            \
+    X(DNN_ERR_ROTARY_BASE, "base is not a finite number from 1 up")                                \
+    X(DNN_ERR_PAIRING, "desc.pairing is not a dnn_rotary_pairing")                                 \
+    X(DNN_ERR_POSITION, "a position is not below desc.table_rows")                                 \
+    X(DNN_ERR_NULL_TABLE, "table is NULL")                                                         \
+    X(DNN_ERR_CELL, "desc.cell is not a dnn_rnn_cell")                                             \
+    X(DNN_ERR_DIRECTION, "desc.direction is not a dnn_rnn_direction")                              \
+    X(DNN_ERR_RNN_SIZE, "input_size or hidden_size is 0, or a size or layers is too large")        \
+    X(DNN_ERR_RNN_LD, "desc.ldx or desc.ldy is shorter than a row of x or y")                      \
+    X(DNN_ERR_DATA_TYPE, "desc.data_type is neither f32 nor the type of float weights")            \
+    X(DNN_ERR_NOT_LSTM, "only an LSTM has a cell state, peepholes or a projection")                \
+    X(DNN_ERR_PROJECTION, "weights has a projection, but desc.projection_size is 0")               \
+    X(DNN_ERR_ATTENTION, "an AUGRU needs io.attention, and no other cell takes it")                \
+    X(DNN_ERR_NULL_IO, "io is NULL")                                                               \
+    X(DNN_ERR_SAVED, "saved is NULL, or smaller than dnn_rnn_saved_size_f32 gives")
 
 #define DNN__STATUS_CODE(code, text) code,
 typedef enum dnn_status { DNN__STATUSES(DNN__STATUS_CODE) } dnn_status;
@@ -265,6 +292,13 @@ DNN__API dnn_status dnn_parallel_for(const dnn_ctx *ctx, size_t count, dnn_task_
 
 #ifdef __cplusplus
 }
+#endif
+
+/* Tells the static analyser what it cannot work out from one function. Compilers never see it. */
+#ifdef __clang_analyzer__
+#define DNN__ASSUME(condition) ((condition) ? (void)0 : __builtin_unreachable())
+#else
+#define DNN__ASSUME(condition) ((void)0)
 #endif
 
 /* =================================================================================================
@@ -760,6 +794,7 @@ DNN__INLINE size_t dnn__size_add(size_t a, size_t b) { return a + b < a ? SIZE_M
 
 static inline size_t dnn__size_mul(size_t a, size_t b) {
     bool both_small = (a | b) >> (sizeof(size_t) * 4) == 0; /* spares the division */
+    /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): it forgets the test just before */
     return both_small || b == 0 || a <= SIZE_MAX / b ? a * b : SIZE_MAX;
 }
 
@@ -1359,6 +1394,15 @@ static inline dnn_status dnn__scratch_take(const dnn_ctx *ctx, size_t bytes, dnn
 static inline void dnn__scratch_return(const dnn_ctx *ctx, const dnn__scratch *taken) {
     if (taken->block)
         dnn__release(&ctx->allocator, dnn__swap_spare(ctx, taken->block));
+}
+
+/* Takes the next `floats` of scratch, on a boundary of vectors and cache lines. With a NULL base it
+ * only counts. */
+static inline float *dnn__carve(float *base, size_t *used, size_t floats) {
+    const size_t unit = dnn__max(dnn__lanes(), DNN__LINE_BYTES / sizeof(float));
+    float *part = base ? base + *used : NULL;
+    *used = dnn__size_add(*used, dnn__size_add(floats, unit - 1) / unit * unit);
+    return part;
 }
 
 /* ---- Parallel loops -------------------------------------------------------------------------- */

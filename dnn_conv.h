@@ -750,7 +750,7 @@ static inline void dnn__take_inputs(dnn__conv_task *task, size_t channel, size_t
 static inline void dnn__pack_few_channels(float *to, size_t ld, const dnn__part *part) {
     const dnn_type type = part->x->type;
     const size_t rows = part->rows, step = part->x->row_stride * part->x->bytes;
-    const int sign = type == DNN_S8 ? 128 : 0, flip = type == DNN__INT_A ? 0 : 128;
+    const int sign = type == DNN_S8 ? 128 : 0;
     memset(to, 0, rows * ld * sizeof(float));
     for (size_t j = 0; j < part->cols; j++) {
         const unsigned char *from = (const unsigned char *)dnn__part_at(part, 0, j);
@@ -761,7 +761,8 @@ static inline void dnn__pack_few_channels(float *to, size_t ld, const dnn__part 
             if (DNN__INT_GROUP == 2)
                 memcpy((char *)(to + i * ld) + 2 * j, &wide, 2);
             else
-                ((unsigned char *)(to + i * ld))[j] = (unsigned char)(from[i * step] ^ flip);
+                ((unsigned char *)(to + i * ld))[j] =
+                    (unsigned char)(from[i * step] ^ (type == DNN__INT_A ? 0 : 128));
         }
     }
 }
@@ -998,6 +999,24 @@ static inline void dnn__multiply_and_finish(dnn__conv_task *task, float *y, size
     g->finish(g, &tile);
 }
 
+/* The tile at column j of c. Afterwards the weights' prefetch moves on by what it covered. */
+DNN__INLINE void dnn__multiply_line_tile(dnn__conv_task *task, float *c, size_t j, size_t rows,
+                                         size_t cols) {
+    const dnn__method *method = task->conv->gemm.method;
+    dnn__call *call = &task->call;
+    call->bias = task->bias ? task->bias + j : NULL;
+    call->ahead_of_term = call->ahead.step * (call->grid.k / DNN__K_UNROLL);
+    if (task->plan->finish_tiles) {
+        dnn__multiply_and_finish(task, c, j, rows, cols);
+    } else {
+        call->c = c + j;
+        dnn__multiply_tile(method->kernels, call, rows,
+                           method->kind == DNN__DOT_INT ? dnn__round_up(cols, dnn__lanes()) : cols);
+    }
+    if ((call->ahead.address += call->terms * call->ahead_of_term) >= task->fetch_end)
+        call->ahead.step = 0;
+}
+
 /* C = the terms + bias, and + C if `adds`, for a line of pixels. A strip of them stays in level 1
  * while the panels pass. */
 DNN__NOINLINE void dnn__multiply_line(dnn__conv_task *task, const float *a, float *c, size_t length,
@@ -1018,22 +1037,13 @@ DNN__NOINLINE void dnn__multiply_line(dnn__conv_task *task, const float *a, floa
         for (size_t j = 0; j < cols; j += nr, call->b += grid->panel_stride) {
             const size_t width = dnn__min(nr, cols - j);
             grid->last_lanes = (width - 1) % dnn__lanes() + 1;
-            call->sums = adds ? c + j : NULL, call->bias = task->bias ? task->bias + j : NULL;
+            call->sums = adds ? c + j : NULL;
             if (lead.share)
                 dnn__keep_lead(task, &lead, i + height);
             if (burst)
                 dnn__prefetch_tile(c, y_bytes, grid->ldc * (4 >> y_bytes / 2),
                                    j + nr < cols ? 0 : height, j + nr < cols ? j + nr : 0, height);
-            call->ahead_of_term = call->ahead.step * (grid->k / DNN__K_UNROLL);
-            if (task->plan->finish_tiles)
-                dnn__multiply_and_finish(task, c, j, height, width);
-            else
-                call->c = c + j,
-                dnn__multiply_tile(method->kernels, call, height,
-                                   method->kind == DNN__DOT_INT ? dnn__round_up(width, dnn__lanes())
-                                                                : width);
-            if ((call->ahead.address += call->terms * call->ahead_of_term) >= task->fetch_end)
-                call->ahead.step = 0;
+            dnn__multiply_line_tile(task, c, j, height, width);
         }
     }
 }
@@ -1249,7 +1259,8 @@ static inline void dnn__slide_line(dnn__conv_task *task, const float *a, float *
     task->call.terms = grid->k ? task->call.terms : 0;
     for (size_t i = 0, rows; i < length; i += rows) {
         rows = dnn__next_height(length - i, DNN__SLIDE_ROWS);
-        const dnn__slide at = {(size_t)(a - task->a_terms[0]) + i * grid->lda, c + i * grid->ldc,
+        float *outputs = c + i * grid->ldc;
+        const dnn__slide at = {(size_t)(a - task->a_terms[0]) + i * grid->lda, outputs,
                                dnn__place(w, first + i, 0) < 0,
                                dnn__place(w, first + i + rows - 1, 2) >= (ptrdiff_t)w->in};
         kernels[w->stride - 1][rows - 1](task, &at);
@@ -2192,6 +2203,7 @@ static inline void dnn__plan_tiled(dnn__conv_plan *plan, size_t l2) {
     dnn__limit_terms(plan);
     while (dnn__panel_words(plan) > share && dnn__shrink_depth(plan))
         continue;
+    DNN__ASSUME(dnn__panel_words(plan) > 0);
     size_t panels = dnn__one_block(plan) ? share / dnn__panel_words(plan) : 1;
     plan->nc = dnn__min(dnn__even_block(plan->nt, panels * dnn__nr(), dnn__nr()), plan->nt);
     while (dnn__box_words(plan, dnn__steps_of(plan->conv, plan->kc)) > l2 * 3 / 8) {
@@ -2362,7 +2374,7 @@ static inline float dnn__winograd_cost(const dnn__conv *c, dnn_conv_path path, s
     for (size_t a = 1; a < DNN__AXES; a++)
         tiles *= (float)dnn__divide_up(c->axes[a].out, side[a] > 1 ? side[a] - 2 : 1);
     const float bytes = weights * (float)(c->groups * lanes * sizeof(float));
-    const float fetch = (float)lanes / 16 * (bytes > 20e6F ? 10 : 3);
+    const float fetch = (float)lanes / 16 * (bytes > 20e6F ? 10.0F : 3.0F);
     const float products = weights * (tiles > fetch ? tiles + fetch / 2 : fetch + tiles / 2);
     return (float)c->groups * (products + tiles * (positions * (in + out) * 8 + 200)) / images;
 }
@@ -2450,10 +2462,11 @@ static inline dnn__blob dnn__blob_for(const dnn__conv *c, dnn_type type, dnn_con
     if (dnn__is_winograd(path))
         blob.stack.segments = dnn__positions(c, path, side);
     if (path == DNN_CONV_FEW_OUTPUTS)
-        blob.stack.segments = 1, blob.header.n = c->taps * c->outputs;
+        blob.stack.segments = 1, blob.header.n = (uint64_t)c->taps * c->outputs;
     if (path == DNN_CONV_DEPTHWISE) {
-        blob.stack.plain = 1, blob.stack.matrices = c->taps * c->inputs, blob.stack.segments = 1;
-        blob.header.n = c->groups * c->outputs, blob.header.k = 1;
+        blob.stack.plain = 1, blob.stack.matrices = (uint64_t)c->taps * c->inputs,
+        blob.stack.segments = 1;
+        blob.header.n = (uint64_t)c->groups * c->outputs, blob.header.k = 1;
     }
     return blob;
 }
@@ -2830,7 +2843,7 @@ static inline dnn_status dnn__check_tensors(const dnn__conv *c, const void *weig
 /* Whether a blob, whose header is sound, is what this build would make of this filter. */
 static inline dnn_status dnn__check_filter_blob(const dnn__conv *c, const dnn__blob *blob) {
     const dnn_type type = c->family->gemm->type;
-    if (blob->header.type != (unsigned)type)
+    if (blob->header.type != (unsigned)type || blob->stack.path >= DNN__RNN_PATHS)
         return DNN_ERR_PACKED_TYPE;
     if (blob->stack.path > DNN_CONV_WINOGRAD_4)
         return DNN_ERR_PACKED_PATH;
@@ -2902,6 +2915,15 @@ static inline dnn_status dnn__conv_pack(const dnn_ctx *ctx, const dnn__conv_fami
     return DNN_OK;
 }
 
+static inline size_t dnn__planned_bytes(const dnn_ctx *ctx, const dnn__conv *c,
+                                        const dnn__blob *blob, dnn_conv_path path) {
+    const dnn__conv_plan plan = dnn__plan_conv(ctx, c, blob, path, SIZE_MAX / 2);
+    size_t least = dnn__is_winograd(path) ? 16 * DNN__LEAST_SCRATCH : DNN__LEAST_SCRATCH;
+    return dnn__size_mul(
+        dnn__max(plan.start[DNN__PARTS] * sizeof(float), plan.threads > 1 ? least : 0),
+        plan.threads);
+}
+
 /* The workspace for a described problem, beside the blob that it would be packed into. */
 static inline dnn_status dnn__conv_scratch(const dnn_ctx *ctx, const dnn__conv *c, dnn__blob *blob,
                                            size_t *size) {
@@ -2914,11 +2936,11 @@ static inline dnn_status dnn__conv_scratch(const dnn_ctx *ctx, const dnn__conv *
         const dnn__plan plan = dnn__plan_for_caches(ctx, &g);
         bytes = dnn__size_mul(dnn__scratch_bytes(&plan), dnn__max(ctx->threads, 1));
     } else if (c->axes[0].out) {
-        const dnn__conv_plan plan = dnn__plan_conv(ctx, c, blob, path, SIZE_MAX / 2);
-        size_t least = dnn__is_winograd(path) ? 16 * DNN__LEAST_SCRATCH : DNN__LEAST_SCRATCH;
-        bytes = dnn__size_mul(
-            dnn__max(plan.start[DNN__PARTS] * sizeof(float), plan.threads > 1 ? least : 0),
-            plan.threads);
+        /* Zero points of the weights, or a y that is not aligned to words, call for a stage. */
+        dnn__conv staged = *c;
+        staged.y.data = (char *)1;
+        bytes = dnn__max(dnn__planned_bytes(ctx, c, blob, path),
+                         dnn__planned_bytes(ctx, &staged, blob, path));
     }
     /* The least is for an x that turns out to be misaligned. */
     *size = dnn__max(dnn__size_add(bytes, DNN__LINE_BYTES), dnn__lanes() > 16 ? 16384 : 4096);

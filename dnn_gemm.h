@@ -723,6 +723,7 @@ DNN__INLINE void dnn__transpose_inline(float *to, size_t ld_to, const float *fro
         for (size_t i = 0; i < rows; i++) {
             DNN__ROLLED
             for (size_t j = 0; j < cols; j++)
+                /* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): filled by pointer */
                 to[j * ld_to + i] = from[i * ld + j];
         }
         return;
@@ -1111,6 +1112,18 @@ typedef struct dnn__call {
     float *panel;         /* for dnn__block_packing to fill */
 } dnn__call;
 
+/* A plain C = A * B, for operators that have loops of their own. Its columns are yet to be set. */
+DNN__INLINE dnn__call dnn__call_of(const float *a, size_t lda, size_t a_step, const float *b,
+                                   size_t ldb, size_t k, float *c, size_t ldc) {
+    dnn__call call; /* set field by field: zeroing it all would double the time of a tiny one */
+    call.grid.k = k, call.grid.lda = lda, call.grid.a_step = a_step, call.grid.ldb = ldb;
+    call.grid.ldc = call.ld_sums = ldc, call.grid.panel_stride = dnn__nr();
+    call.grid.alpha = 1, call.grid.beta = 0;
+    call.a = a, call.b = b, call.c = c, call.sums = call.bias = NULL, call.terms = 0;
+    call.ahead.address = (uintptr_t)c, call.ahead.gap = call.ahead.step = 0;
+    return call;
+}
+
 /* Makes the compiler read a call's fields again when it needs them. It would rather keep them in
  * registers, and the K loop has none to spare. */
 DNN__INLINE const dnn__call *dnn__read_again(const dnn__call *call) {
@@ -1350,6 +1363,7 @@ static inline size_t dnn__gemm_threads(const dnn_ctx *ctx, const dnn__gemm *g) {
 /* MR for a method's tiles of this width. */
 static inline size_t dnn__method_mr(const dnn__method *method, size_t vectors) {
     const unsigned room = DNN__ROOM(method->kind), width = (unsigned)vectors;
+    DNN__ASSUME(width > 0);
     return DNN__MR(room, width);
 }
 
@@ -2539,12 +2553,8 @@ DNN__INLINE bool dnn__goes_straight(const dnn_ctx *ctx, const dnn_gemm_desc *d) 
 
 DNN__INLINE void dnn__multiply_straight(const dnn_gemm_desc *d, float alpha, const float *a,
                                         const float *b, float beta, float *c) {
-    dnn__call call; /* set field by field: zeroing it all would double the time */
-    call.grid.k = d->k, call.grid.lda = d->lda, call.grid.a_step = 1, call.grid.ldb = d->ldb;
-    call.grid.ldc = d->ldc, call.grid.panel_stride = dnn__nr(), call.grid.alpha = alpha,
-    call.grid.beta = beta;
-    call.sums = call.bias = NULL, call.terms = call.ld_sums = 0;
-    call.ahead.address = (uintptr_t)c, call.ahead.gap = call.ahead.step = 0;
+    dnn__call call = dnn__call_of(a, d->lda, 1, b, d->ldb, d->k, c, d->ldc);
+    call.grid.alpha = alpha, call.grid.beta = beta;
     for (size_t j = 0; j < d->n; j += dnn__nr()) {
         size_t width = dnn__min(dnn__nr(), d->n - j);
         size_t most =
@@ -2923,10 +2933,12 @@ DNN__API dnn_status dnn_gemm_packed_f32(const dnn_ctx *ctx, const dnn_gemm_desc 
 typedef struct dnn__stack {
     uint64_t matrices, segments;
     uint32_t plain; /* 1: every build reads this layout, so it never changes */
-    /* What dnn_conv.h made the matrices of. */
+    /* What dnn_conv.h made the matrices of. ops/dnn_rnn.h describes a network with them. */
     uint32_t path, transposed, groups, inputs, outputs, kernel[3];
     uint32_t unused[2], checksum;
 } dnn__stack;
+
+#define DNN__RNN_PATHS 32U /* plus a dnn_rnn_cell */
 
 /* Other kinds count as a stack of one. */
 typedef struct dnn__blob {
@@ -3042,7 +3054,7 @@ static inline dnn_packed_info dnn__info_of(const dnn__blob *blob) {
         (dnn_type)header->type, {header->panel, (uint32_t)dnn__column_of(header).group},
         (size_t)header->n,      (size_t)header->k,
         (size_t)header->size,   dnn__is_grouped(header) ? header->k_group : 0};
-    if (header->kind == DNN__PACKED_STACK) {
+    if (header->kind == DNN__PACKED_STACK && stack->path < DNN__RNN_PATHS) {
         info.n = (size_t)stack->groups * stack->outputs;
         info.k = (size_t)stack->inputs * stack->kernel[0] * stack->kernel[1] * stack->kernel[2];
     }
@@ -3347,6 +3359,10 @@ DNN__DEFINE_WIDEN(dnn__widen_bf16, DNN_BF16)
 DNN__DEFINE_WIDEN(dnn__widen_f16, DNN_F16)
 DNN__DEFINE_WIDEN(dnn__widen_8_bits, DNN_U8)
 DNN__DEFINE_WIDEN(dnn__widen_16_bits, DNN__S16)
+
+static inline dnn__widen_fn *dnn__float_widener(dnn_type type) {
+    return type == DNN_F32 ? dnn__widen_f32 : type == DNN_BF16 ? dnn__widen_bf16 : dnn__widen_f16;
+}
 
 /* The piece of `whole` that starts at its (i, j), up to rows x cols. */
 static inline dnn__part dnn__piece_of(const dnn__part *whole, size_t i, size_t j, size_t rows,
@@ -4214,8 +4230,7 @@ DNN__INLINE void dnn__store_sums(dnn_type route, const dnn__int_columns *at, cha
     if (route == DNN__EXACTLY)
         dnn__vi_store(c, sums, at->count);
     else
-        dnn__store_scaled(route, at, c,
-                          dnn__vf_add(dnn__vf_mul(dnn__vf_from_int(sums), scales), bias));
+        dnn__store_scaled(route, at, c, dnn__vf_fma(dnn__vf_from_int(sums), scales, bias));
 }
 
 DNN__INLINE void dnn__store_rows(dnn_type route, dnn__int_columns at, dnn__vi offsets,

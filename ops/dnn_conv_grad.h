@@ -523,6 +523,7 @@ static inline void dnn__grad_tiles(dnn__grad_task *task, size_t rows) {
             size_t width = dnn__min(nr, cols - j);
             call.b = task->terms.b[0] + j * col_stride;
             call.c = first->c + i * call.grid.ldc + j, call.sums = first->sums ? call.c : NULL;
+            DNN__ASSUME(call.c);
             if (height != DNN__FULL_ROWS(DNN__BY_F32) || width < nr) {
                 call.grid.last_lanes = (width - 1) % dnn__lanes() + 1;
                 dnn__multiply_tile(kernels->tiles, &call, height, width);
@@ -857,6 +858,7 @@ DNN__NOINLINE void dnn__start_grad_task(dnn__grad_task *task, const dnn__grad_pl
     task->group = index;
     dnn__lay_out_sums(task);
     task->a_copy = task->b_copy = NULL;
+    DNN__ASSUME(plan->scratch); /* it is NULL only for a plan that copies nothing */
     if (plan->scratch) {
         task->a_copy = plan->scratch + thread * dnn__grad_thread_words(plan);
         task->b_copy = task->a_copy + dnn__a_copy_words(plan);
@@ -1029,14 +1031,14 @@ static inline void dnn__plan_grad_fit(dnn__grad_plan *plan, size_t bytes) {
  */
 static inline void dnn__plan_copies(dnn__grad_plan *plan) {
     const dnn__grad *g = plan->grad;
-    const size_t a_step = g->a.pixel_stride * g->a.axes[2].stride * sizeof(float);
     plan->copy_a = g->a.type != DNN_F32 || g->a.channel_stride != 1 || g->way == DNN__TAP_RUNS;
     plan->copy_b = g->b.type != DNN_F32 || g->b.channel_stride != 1;
     if (g->way == DNN__BY_LANES) {
         plan->copy_b |= g->a.channels * g->b.channels > 1;
         return;
     }
-    plan->copy_a |= DNN__VECTOR_BYTES <= 32 && a_step && a_step % 1024 == 0 && g->b.channels >= 256;
+    const size_t a_step = g->a.pixel_stride * g->a.axes[2].stride * sizeof(float);
+    plan->copy_a |= a_step && a_step % 1024 == 0 && g->b.channels >= 256 && DNN__VECTOR_BYTES <= 32;
     plan->copy_b |= g->b.pixel_stride > dnn__nr() && g->taps * g->a.channels > 256;
 }
 

@@ -72,7 +72,7 @@ Test(conv, workspace_is_a_few_megabytes_a_thread_whatever_the_image) {
     const size_t most = ((size_t)6 << 20) + 64;
     dnn_ctx ctx = {.hardware = {.l1_bytes = 48 << 10, .l2_bytes = 1 << 20}};
     backwards_pool pool;
-    for (conv_walk w = conv_walk_of(false, 8 * 3 * COUNT(types)); conv_walk_next(&w);) {
+    for (conv_walk w = conv_walk_of(false, COUNT(types) * 8 * 3); conv_walk_next(&w);) {
         const dnn_type type = is_winograd(w.path) ? DNN_F32 : types[w.round / 24];
         const dnn_conv_desc d = huge_layer(w.path, 1 + w.round % 3, w.round % 8);
         size_t size = SIZE_MAX;

@@ -225,13 +225,14 @@ TEST_EACH_BLOB(a_forged_header_cannot_lead_outside_the_blob) {
     enum { LINE_WORDS = 16, CHECKSUM = LINE_WORDS - 1, DATA_CHECKSUM = CHECKSUM - 1 };
     const uint32_t changes[] = {1, UINT32_MAX, 1 << 16, 1u << 31};
     const guarded *original = &p->memory.packed;
-    for (size_t i = 0; i < 2 * LINE_WORDS * full_or_short(COUNT(changes), 1); i++) {
-        const size_t at = i % (2 * LINE_WORDS);
+    const size_t header_words = (size_t)2 * LINE_WORDS;
+    for (size_t i = 0; i < header_words * full_or_short(COUNT(changes), 1); i++) {
+        const size_t at = i % header_words;
         if (at % LINE_WORDS == CHECKSUM || at == DATA_CHECKSUM)
             continue;
         guarded blob = guarded_copy(original->data, original->bytes, GUARD_END);
         uint32_t *words = blob.data, *line = words + at / LINE_WORDS * LINE_WORDS;
-        words[at] += changes[i / (2 * LINE_WORDS)];
+        words[at] += changes[i / header_words];
         line[CHECKSUM] = checksum_of(line, CHECKSUM);
         if (convolve_with(p, blob.data, blob.bytes) == DNN_OK)
             conv_verify(p);

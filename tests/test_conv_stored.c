@@ -100,7 +100,7 @@ static const struct stored {
 
 /* In PyTorch's order. */
 static float stored_weight(dnn_type type, size_t index) {
-    return ((float)(index * 7 % 23) - 11) / (type == DNN_S8 ? 1 : 16);
+    return ((float)(index * 7 % 23) - 11) / (type == DNN_S8 ? 1.0F : 16.0F);
 }
 
 /* A problem whose reference has the stored weights. A zero point brings in the sums of s8. */

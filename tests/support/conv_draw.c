@@ -114,7 +114,7 @@ static bool draw_image(rng *r, dnn_conv_desc *d, size_t work) {
         lengths[axis] = from_1_to(r, longest[axes - 1]);
         draw_axis(r, d, axis, lengths[axis], padded);
     }
-    for (size_t attempt = 0; attempt < 12; attempt++) {
+    for (size_t attempt = 0; axes && attempt < 12; attempt++) {
         const conv_geometry g = geometry_of(d);
         if (g.out_pixels > 0 && work_of(&g) <= (double)work)
             return true;

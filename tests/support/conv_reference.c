@@ -54,7 +54,8 @@ static estimate before_epilogue(const conv_problem *p, conv_sum sum, size_t chan
     const double terms = (double)(p->geometry.taps * p->geometry.group_inputs);
     if (p->spec.weight_type == DNN_S8) {
         bool through_f32 = p->spec.y_type != DNN_S32 || p->desc.post_op_count;
-        return (estimate){int8_scaled(&p->quant, (int64_t)sum.value, channel, through_f32), 0};
+        return int8_before_steps(int8_scaled(&p->quant, (int64_t)sum.value, channel, through_f32),
+                                 p->spec.steps, p->desc.post_op_count);
     }
     if (is_winograd(p->path))
         return (estimate){sum.value, winograd_error(p, terms)};

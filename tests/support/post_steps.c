@@ -120,6 +120,11 @@ estimate step_apply(const step *s, estimate x, double operand) {
     return (estimate){result, error};
 }
 
+estimate int8_before_steps(double scaled, const step *steps, size_t count) {
+    bool may_fuse = count && (steps->kind == STEP_BIAS || steps->kind == STEP_ADD);
+    return (estimate){scaled, may_fuse ? fabs(scaled) * FLT_EPSILON / 2 : 0};
+}
+
 estimate steps_apply(const step *steps, const guarded *operands, size_t count, size_t batch,
                      size_t row, size_t col, estimate x) {
     for (size_t i = 0; i < count; i++) {

@@ -49,4 +49,7 @@ estimate step_apply(const step *s, estimate x, double operand);
 estimate steps_apply(const step *steps, const guarded *operands, size_t count, size_t batch,
                      size_t row, size_t col, estimate x);
 
+/* A scaled integer sum. It is exact, unless a leading bias joins its multiplication unrounded. */
+estimate int8_before_steps(double scaled, const step *steps, size_t count);
+
 #endif

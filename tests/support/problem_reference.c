@@ -64,7 +64,7 @@ double as_stored(dnn_type type, const dnn_quant *quant, double x) {
 static estimate expected(const problem *p, inputs in, size_t batch, size_t i, size_t j, size_t at) {
     const gemm_spec *s = &p->spec;
     estimate x = s->b_type == DNN_S8
-                     ? (estimate){int8_product(p, batch, i, j), 0}
+                     ? int8_before_steps(int8_product(p, batch, i, j), s->steps, s->step_count)
                      : product(p, in, batch, i, j, element_get(s->c_type, p->initial_c, at));
     return steps_apply(s->steps, p->memory.operands, s->step_count, batch, i, j, x);
 }

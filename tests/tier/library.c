@@ -2,5 +2,7 @@
 #define DNN_IMPLEMENTATION
 #include "dnn_conv.h"
 #include "dnn_gemm.h"
+#include "ops/dnn_attention.h"
 #include "ops/dnn_conv_grad.h"
 #include "ops/dnn_quant.h"
+#include "ops/dnn_rnn.h"

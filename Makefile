@@ -13,6 +13,7 @@ HEADERS := $(wildcard dnn*.h ops/*.h)
 -include tests/tests.mk
 -include examples/examples.mk
 -include tests/portability.mk
+-include tests/oracles.mk
 
 .PHONY: clean
 clean:

@@ -144,7 +144,7 @@ extern "C" {
     X(DNN_ERR_STRIDES, "the strides of a result make its rows overlap")                            \
     X(DNN_ERR_OVERFLOW_TENSOR, "the size of a tensor overflows the address space")                 \
     X(DNN_ERR_ROTARY_SIZE, "rotary_size is 0, odd, or above head_size")                            \
-    X(DNN_ERR_ROTARY_BASE, "base is not a finite number from 1 up")                                \
+    X(DNN_ERR_ROTARY_BASE, "base is not from 1 to 1e30")                                           \
     X(DNN_ERR_PAIRING, "desc.pairing is not a dnn_rotary_pairing")                                 \
     X(DNN_ERR_POSITION, "a position is not below desc.table_rows")                                 \
     X(DNN_ERR_NULL_TABLE, "table is NULL")                                                         \

@@ -2306,7 +2306,10 @@ static inline size_t dnn__count_tasks(dnn__conv_plan *plan) {
  * inputs, and those that share columns each read their weights, so it cuts the larger of the two.
  */
 static inline void dnn__plan_tasks(dnn__conv_plan *plan) {
-    const dnn__box whole = dnn__all_outputs(plan->conv);
+    dnn__box whole = dnn__all_outputs(plan->conv);
+    for (size_t a = 0; a < DNN__AXES;
+         a++) /* a partial Winograd tile costs as much as a whole one */
+        whole.count[a] = dnn__round_up(whole.count[a], plan->grain[a]);
     for (;;) {
         const size_t tasks = dnn__count_tasks(plan);
         const float share =
@@ -3015,7 +3018,7 @@ static inline dnn_status dnn__check_batch_norm(const dnn_batch_norm *norm, size_
     if (!norm || !norm->mean || !norm->variance)
         return DNN_ERR_BATCH_NORM;
     for (size_t j = 0; j < channels; j++)
-        if (!((double)norm->variance[j] + (double)norm->epsilon > 0))
+        if (!(norm->variance[j] + norm->epsilon > 0))
             return DNN_ERR_BATCH_NORM;
     return DNN_OK;
 }
@@ -3029,17 +3032,17 @@ DNN__API dnn_status dnn_conv_fold_batch_norm(const dnn_conv_desc *desc, const dn
     if (!weights || !folded_weights || !folded_bias)
         return weights ? DNN_ERR_NULL_RESULT : DNN_ERR_NULL_WEIGHTS;
     for (size_t j = 0; j < desc->out_channels; j++) {
-        const double scale = (norm->gamma ? (double)norm->gamma[j] : 1) /
-                             sqrt((double)norm->variance[j] + (double)norm->epsilon);
+        const float scale =
+            (norm->gamma ? norm->gamma[j] : 1) / sqrtf(norm->variance[j] + norm->epsilon);
         const size_t first = j / c.outputs * c.w.group_stride + j % c.outputs * c.w.out_stride;
         for (size_t p = 0; p < c.inputs; p++) {
             for (size_t tap = 0; tap < c.taps; tap++) {
                 size_t at = first + p * c.w.in_stride + tap * c.w.tap_stride;
-                folded_weights[at] = (float)((double)weights[at] * scale);
+                folded_weights[at] = weights[at] * scale;
             }
         }
-        double centred = (bias ? (double)bias[j] : 0) - (double)norm->mean[j];
-        folded_bias[j] = (float)(centred * scale + (norm->beta ? (double)norm->beta[j] : 0));
+        float centred = (bias ? bias[j] : 0) - norm->mean[j];
+        folded_bias[j] = centred * scale + (norm->beta ? norm->beta[j] : 0);
     }
     return DNN_OK;
 }

@@ -10,7 +10,7 @@ BENCH_OBJECTS := $(patsubst bench/%.c,$(BENCH_OUT)/%.o,$(wildcard bench/*.c))
 BENCH_CPPFLAGS := -D_DEFAULT_SOURCE -I$(BENCH_OUT) -DPEERS_FOLDER='"$(abspath $(PEERS))"'
 BENCH_GENERATED := $(BENCH_OUT)/tiny_shapes.inc
 
-.PHONY: bench run speed peers lint-peers bench-force
+.PHONY: bench run speed peers peer-pytorch lint-peers bench-force
 
 bench: $(BUILD)/dnnbench
 
@@ -45,22 +45,39 @@ $(BENCH_GENERATED): bench/shapes/tiny
 PEER_PREFIX := $(abspath $(PEERS))/env
 PEER_FLAGS := $(WARNINGS) -D_DEFAULT_SOURCE -isystem $(PEER_PREFIX)/include
 PEER_LIBS_onednn := -ldnnl -lomp
+PEER_LIBS_onednn_graph := $(PEER_LIBS_onednn)
 PEER_LIBS_openblas := -lopenblas
 PEER_LIBS_mkl := -lmkl_rt
 PEER_LIBS_libxsmm := -lxsmm -lopenblas
 
-peers: $(patsubst bench/peers/%.c,$(PEERS)/%.so,$(wildcard bench/peers/*.c))
+peers: $(patsubst %,$(PEERS)/%.so,onednn onednn_graph openblas mkl libxsmm)
 
 $(PEERS)/installed: bench/peers/install.sh
 	@mkdir -p $(@D)
-	$< $(PEER_PREFIX)
+	$< $(PEER_PREFIX) 'onednn=3.13.*=*omp*' 'openblas=*=*pthreads*' mkl mkl-include libxsmm=1.17
 	touch $@
 
 $(PEERS)/%.so: bench/peers/%.c bench/problem.h $(wildcard bench/peers/*.h) $(PEERS)/installed
 	$(CC) $(PEER_FLAGS) -O2 -shared -fPIC $< -o $@ -L$(PEER_PREFIX)/lib \
 	    -Wl,-rpath,$(PEER_PREFIX)/lib $(PEER_LIBS_$*)
 
+# PyTorch is large, so it has a folder and a target of its own.
+TORCH_PREFIX := $(abspath $(PEERS))/torch
+
+peer-pytorch: $(PEERS)/pytorch.so
+
+$(PEERS)/torch-installed: bench/peers/install.sh
+	@mkdir -p $(@D)
+	$< $(TORCH_PREFIX) pytorch-cpu
+	touch $@
+
+$(PEERS)/pytorch.so: bench/peers/pytorch.c bench/peers/pytorch_call.cc bench/peers/pytorch_call.h \
+    bench/problem.h $(PEERS)/torch-installed
+	$(CC) $(WARNINGS) -O2 -fPIC -c $< -o $@.o
+	$(CXX) -std=c++20 -O2 -shared -fPIC -isystem $(TORCH_PREFIX)/include $(word 2,$^) $@.o -o $@ \
+	    -L$(TORCH_PREFIX)/lib -Wl,-rpath,$(TORCH_PREFIX)/lib -ltorch_cpu -lc10
+
 lint-peers: $(PEERS)/installed
-	clang-format --dry-run --Werror bench/peers/*.[ch]
+	clang-format --dry-run --Werror bench/peers/*.[ch] bench/peers/*.cc
 	$(CC) $(PEER_FLAGS) -Werror -fsyntax-only bench/peers/*.c
 	clang-tidy --quiet bench/peers/*.c -- $(PEER_FLAGS)

@@ -278,6 +278,19 @@ expect 0 '^packed:winograd_2 240$' --mode=P --fix-times-per-prb=1 --vs=direct \
 also '^vs direct: ratio:.* impl:packed:[^w]'
 expect 0 '^312 168$' --mode=P --fix-times-per-prb=1 --cold-cache=all --perf-template='%ops% %obytes%' \
     --deconv --dir=BWD_WB mb1g2ic4oc6iw5kw3sw2pw1
+expect 0 '^tests:144 passed:108 skipped:36 .* failed:0 ' --rnn --prop=FWD_I,FWD_D,BWD_DW \
+    --alg=VANILLA_RNN,VANILLA_LSTM,VANILLA_GRU,LBR_GRU,VANILLA_AUGRU,LBR_AUGRU \
+    --direction=left2right,right2left,concat,sum l1t3mb2sic17slc5 l1t2mb1sic4
+expect 0 '^tests:8 passed:8 ' --rnn --alg=VANILLA_LSTM --with-peephole=true --with-projection=true \
+    --cfg=f32,bf16,f16,f32s8 l2t3sic9dhc20dic9 t1sic3dhc7
+expect 1 'training is f32' --rnn --cfg=bf16 --prop=BWD_DW sic4
+expect 1 'sic is required' --rnn t3
+expect 0 '^tests:36 passed:36 ' --sdpa --dt=f32,bf16,f32:f16:f32 --causal=none,top_left,bottom_right \
+    --window=0,7 mb2h4hkv2sq1sk150d20dv9 h2sq70sk50d33
+# 3 queries see 3, 4 and 5 keys, at 2 operations for each of 2 + 6 values.
+expect 0 '^192$' --mode=P --fix-times-per-prb=1 --perf-template=%ops% --sdpa --causal=bottom_right \
+    h1sq3sk5d2dv6
+expect 1 'hkv must divide h' --sdpa h3hkv2sq1d1
 expect 1 'not a convolution' --mode=F --vs=direct --matmul $small
 expect 0 '^threadpool round-trip: threads:2 median' --mode=F --threads=2 --threadpool
 also '^threadpool empty: '

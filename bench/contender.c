@@ -1,6 +1,7 @@
 #include "contender.h"
 
 #include "reference.h"
+#include "rnn.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -24,6 +25,8 @@ static void fill(const problem *p, size_t arg, void *data) {
         fill_constant(t, data, NAN);
     else
         fill_random(t, data, input_range(p, arg), whole, seed);
+    if (p->operation == OP_RNN)
+        shape_rnn_data(p, arg, data);
 }
 
 dataset make_dataset(const problem *p) {

@@ -52,7 +52,8 @@ typedef struct driver {
     void (*run_alone)(job *j, const dnn_ctx *ctx);
 } driver;
 
-extern const driver matmul_driver, ip_driver, conv_driver, deconv_driver, threadpool_driver;
+extern const driver matmul_driver, ip_driver, conv_driver, deconv_driver, rnn_driver, sdpa_driver,
+    threadpool_driver;
 extern const driver *const drivers[]; /* ends with NULL */
 
 /* Gives src, wei and dst, which have their dimensions, the types and layouts of the options, and

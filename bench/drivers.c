@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-const driver *const drivers[] = {&matmul_driver, &ip_driver,         &conv_driver,
-                                 &deconv_driver, &threadpool_driver, NULL};
+const driver *const drivers[] = {&matmul_driver, &ip_driver,   &conv_driver,       &deconv_driver,
+                                 &rnn_driver,    &sdpa_driver, &threadpool_driver, NULL};
 
 static bool lay_out(tensor *t, const layout_tag *tag, const shape *strides, text *why) {
     if (strides->rank == 0)

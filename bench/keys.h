@@ -4,7 +4,8 @@
 
 #include "driver.h"
 
-/* Sets values[i] where keys[i] appears, and the job's name. No key may start another. */
+/* Sets values[i] where keys[i] appears, and the job's name. A key that starts another comes after
+ * it. */
 bool scan_keys(const char *descriptor, const char *const *keys, size_t key_count, size_t *values,
                job *j);
 

@@ -5,8 +5,8 @@
 
 #include <string.h>
 
-const char *const rival_names[] = {"onednn", "openblas", "mkl",    "libxsmm",
-                                   "serial", "f32",      "direct", NULL};
+const char *const rival_names[] = {"onednn",  "onednn_graph", "pytorch", "openblas", "mkl",
+                                   "libxsmm", "serial",       "f32",     "direct",   NULL};
 
 static bool parse_text(const char *value, text *to, text *why) {
     *to = (text){0};

@@ -20,6 +20,8 @@ typedef enum cold_cache { COLD_NONE, COLD_WEI, COLD_ALL } cold_cache;
 /* From VS_SERIAL on, they are this library itself. */
 typedef enum rival {
     VS_ONEDNN,
+    VS_ONEDNN_GRAPH,
+    VS_PYTORCH,
     VS_OPENBLAS,
     VS_MKL,
     VS_LIBXSMM,
@@ -52,6 +54,11 @@ typedef struct settings {
     math_mode math;
     post_op_chain post_ops;
     call_form call;
+    size_t causal, window;
+    struct {
+        size_t cell, activation, direction, pass, config, layers, steps;
+        bool peephole, projection;
+    } rnn;
 } settings;
 
 typedef struct option {

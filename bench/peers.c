@@ -14,6 +14,7 @@ static const struct {
     {"OPENBLAS_CORETYPE", {"Haswell", "Nehalem"}},
     {"MKL_ENABLE_INSTRUCTIONS", {"AVX2", "SSE4_2"}},
     {"LIBXSMM_TARGET", {"hsw", "wsm"}},
+    {"ATEN_CPU_CAPABILITY", {"avx2", "default"}},
 };
 
 /* These would override a peer's own best choice, or pin the thread that all contenders share. */
@@ -72,7 +73,8 @@ const peer *load_peer(const char *name, const dnn_hardware *hardware) {
     void *library = dlopen(path.chars, RTLD_NOW | RTLD_LOCAL);
     const peer *adapter = library ? dlsym(library, "dnnbench_peer") : NULL;
     if (!adapter)
-        die("--vs=%s needs `make peers` and a dynamically linked dnnbench: %s", name, dlerror());
+        die("--vs=%s needs `make %s` and a dynamically linked dnnbench: %s", name,
+            strcmp(name, "pytorch") == 0 ? "peer-pytorch" : "peers", dlerror());
     if (adapter->interface_size != PEER_INTERFACE_SIZE)
         die("--vs=%s: %s was built from other sources; run `make peers`", name, path.chars);
     return adapter;

@@ -43,6 +43,12 @@ typedef enum data_type {
 
 static inline bool is_integer(data_type type) { return type >= TYPE_S32; }
 
+/* Of a type of 8 bits or more. */
+static inline void *element_at(data_type type, void *data, size_t offset) {
+    const size_t bytes = type == TYPE_F32 || type == TYPE_S32 ? 4 : is_integer(type) ? 1 : 2;
+    return (char *)data + offset * bytes;
+}
+
 typedef struct tensor {
     size_t rank; /* 0: the problem has no such tensor */
     size_t dims[MAX_RANK], strides[MAX_RANK];
@@ -119,12 +125,75 @@ typedef struct conv_view {
     bool automatic; /* --alg=auto */
 } conv_view;
 
+/* src is q, wei is k and then v, and dst the result, each [batch][heads][length][size]. */
+typedef struct attention_view {
+    size_t batch, heads, kv_heads, q_length, kv_length, size, v_size, window;
+    unsigned causal; /* a dnn_causal */
+} attention_view;
+
+typedef struct key_range {
+    size_t first, end;
+} key_range;
+
+static inline key_range visible_keys(const attention_view *a, size_t query) {
+    const bool bottom_right = a->causal == 2;
+    const ptrdiff_t keys = (ptrdiff_t)a->kv_length, window = (ptrdiff_t)a->window;
+    const ptrdiff_t at = (ptrdiff_t)query + (bottom_right ? keys - (ptrdiff_t)a->q_length : 0);
+    ptrdiff_t end = a->causal ? at + 1 : window ? at + window : keys;
+    ptrdiff_t first = window && at >= window ? at - window + 1 : 0;
+    end = end < 0 ? 0 : end < keys ? end : keys;
+    return (key_range){(size_t)(first < end ? first : end), (size_t)end};
+}
+
+/* Where v starts in wei, in elements. */
+static inline size_t values_offset(const attention_view *a) {
+    return a->batch * a->kv_heads * a->kv_length * a->size;
+}
+
+/* The tensors of a recurrent network, in oneDNN's plain layouts. */
+typedef enum rnn_tensor {
+    RNN_X,
+    RNN_H_IN,
+    RNN_C_IN,
+    RNN_INPUT_WEIGHTS,
+    RNN_RECURRENT_WEIGHTS,
+    RNN_PEEPHOLE,
+    RNN_PROJECTION,
+    RNN_BIAS,
+    RNN_Y,
+    RNN_H_OUT,
+    RNN_C_OUT,
+    RNN_ATTENTION,
+    RNN_TENSORS
+} rnn_tensor;
+
+static inline bool is_rnn_result(size_t which) { return which >= RNN_Y && which <= RNN_C_OUT; }
+
+/* A dense tensor within one of a problem's own. Its rank is 0 if there is none. */
+typedef struct piece {
+    size_t arg, offset, count, rank, dims[5];
+} piece;
+
+typedef enum rnn_pass { RNN_INFERENCE, RNN_TRAINING, RNN_BACKWARD } rnn_pass;
+
+/* src holds x, wei the matrices, dst every result that is checked, and bias all else, in f32. */
+typedef struct rnn_view {
+    unsigned cell, direction; /* a dnn_rnn_cell and a dnn_rnn_direction */
+    rnn_pass pass;
+    size_t layers, directions, gates, steps, batch, inputs, hidden, state;
+    size_t state_in; /* columns of h_in from here on, and their weights, are zero */
+    float slope;
+    piece values[RNN_TENSORS], gradients[RNN_TENSORS];
+} rnn_view;
+
 typedef enum operation {
     OP_NONE,
     OP_MATMUL,
     OP_INNER_PRODUCT,
     OP_CONVOLUTION,
-    OP_DECONVOLUTION
+    OP_DECONVOLUTION,
+    OP_ATTENTION,
+    OP_RNN
 } operation;
 
 typedef enum direction { FORWARD, BACKWARD_DATA, BACKWARD_WEIGHTS } direction;
@@ -143,7 +212,13 @@ typedef struct problem {
     call_form call;
     gemm_view gemm;
     conv_view conv;
+    attention_view attention;
+    rnn_view rnn;
 } problem;
+
+static inline void *piece_at(const problem *p, void *const *args, const piece *x) {
+    return x->rank ? element_at(p->tensors[x->arg].type, args[x->arg], x->offset) : NULL;
+}
 
 static inline bool convolves(const problem *p) {
     return p->operation == OP_CONVOLUTION || p->operation == OP_DECONVOLUTION;

@@ -17,7 +17,7 @@ row() {
     echo "$title" | grep -qE "$pattern" || return 0
     output=$("$dnnbench" --mode=P --max-ms-per-prb="$ms" --threads="$threads" "$@" 2>&1) ||
         case $output in
-        *"it ran none of the problems"*) title="$title skipped, no peer" ;;
+        *"it ran none of the problems"* | *'`make peer-pytorch`'*) title="$title skipped, no peer" ;;
         *) status=1 title="$title FAILED" ;;
         esac
     printf '== %s, threads: %s\n%s\n' "$title" "$threads" "$output" >>"$log"
@@ -78,6 +78,28 @@ conv_rows() {
     row deconv-3d-auto "$@" --vs=onednn,direct --alg=auto --batch="$shapes/deconv_3d"
 }
 
+# sequence_rows THREADS
+sequence_rows() {
+    t=$1
+    peers=onednn,onednn_graph
+    for model in bert llama; do
+        set -- --sdpa --batch="$shapes/sdpa_$model"
+        row sdpa-$model "$t" 'share of peak|ratio vs best' --vs=$peers "$@"
+        row sdpa-$model-pytorch "$t" 'ratio vs' --vs=pytorch "$@"
+        row sdpa-$model-bf16 "$t" 'ratio vs best' --vs=$peers --sdpa --dt=bf16 "$2"
+    done
+    for type in f32 f16 bf16; do
+        row sdpa-decode-$type "$t" 'share of roofline' --cold-cache=wei --sdpa --dt=f32:$type:f32 \
+            --batch="$shapes/sdpa_decode"
+    done
+    set -- "$t" 'ratio vs|share of peak' --vs=onednn --rnn
+    large=--batch=$shapes/rnn_speech_and_translation
+    row rnn-mb64 "$@" --mb=64 "$large"
+    row rnn-mb128 "$@" --mb=128 "$large"
+    row rnn-batch-1 "$@" --batch="$shapes/rnn_batch_1"
+    row rnn-backward "$@" --mb=64 --prop=BWD_DW "$large"
+}
+
 memory='ratio vs|share of roofline'
 for t in 1 2; do
     row unpacked $t 'ratio vs best' --vs=onednn,openblas --matmul --batch="$shapes/unpacked"
@@ -92,6 +114,7 @@ for t in 1 2; do
     row ip-3d $t "$memory" --vs=onednn --ip --batch="$shapes/ip_3d"
     precision_rows $t
     conv_rows $t
+    sequence_rows $t
 done
 # These two forms never leave the calling thread.
 row tiny-resolved 1 'ratio vs' --vs=libxsmm --matmul --call=tiny --batch="$shapes/tiny"

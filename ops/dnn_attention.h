@@ -20,6 +20,8 @@
 
 #include "../dnn_gemm.h"
 
+#include <math.h>
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -111,8 +113,29 @@ typedef struct dnn_rotary_desc {
     bool inverse;            /* turn the other way, which is also the gradient */
 } dnn_rotary_desc;
 
-/* Fills rows x rotary_size floats, for the angles position * base^(-2p / rotary_size). */
-DNN__API dnn_status dnn_rotary_table(size_t rows, size_t rotary_size, double base, float *table);
+/* Fills rows x rotary_size floats, for the angles position * base^(-2p / rotary_size). Far
+ * positions need doubles, so it is inline: a program that does not call it links no double
+ * arithmetic. */
+static inline dnn_status dnn_rotary_table(size_t rows, size_t rotary_size, double base,
+                                          float *table) {
+    const size_t pairs = rotary_size / 2;
+    if (!rotary_size || rotary_size % 2)
+        return DNN_ERR_ROTARY_SIZE;
+    if (!(base >= 1 && base <= 1e30))
+        return DNN_ERR_ROTARY_BASE;
+    if (rows > (size_t)PTRDIFF_MAX / sizeof(float) / rotary_size)
+        return DNN_ERR_OVERFLOW_TENSOR;
+    if (rows && !table)
+        return DNN_ERR_NULL_TABLE;
+    for (size_t p = 0; rows && p < pairs; p++) {
+        double frequency = pow(base, -(double)p / (double)pairs);
+        for (size_t row = 0; row < rows; row++) {
+            table[row * rotary_size + p] = (float)cos((double)row * frequency);
+            table[row * rotary_size + pairs + p] = (float)sin((double)row * frequency);
+        }
+    }
+    return DNN_OK;
+}
 
 /* Turns each pair (a, b) into (a cos - b sin, a sin + b cos). y may be x, with the same strides. */
 DNN__API dnn_status dnn_rotary_f32(const dnn_ctx *ctx, const dnn_rotary_desc *desc, const float *x,
@@ -139,8 +162,6 @@ DNN__API dnn_status dnn_rotary_f16(const dnn_ctx *ctx, const dnn_rotary_desc *de
 #define DNN__ATTENTION_IMPLEMENTED
 
 #include "../dnn_gemm.h" /* again, in case DNN_IMPLEMENTATION was defined after the first time */
-
-#include <math.h>
 
 #if defined(__cplusplus) && defined(__GNUC__)
 #pragma GCC system_header /* C's designated initialisers are an extension to C++ */
@@ -1517,26 +1538,6 @@ static inline dnn_status dnn__rotate(const dnn_ctx *ctx, const dnn_rotary_desc *
     size_t tokens = d->batch * d->length;
     dnn__parallel(ctx, dnn__threads_for(ctx, tokens * d->heads * d->head_size / dnn__lanes()),
                   tokens, dnn__rotary_piece, &job);
-    return DNN_OK;
-}
-
-DNN__API dnn_status dnn_rotary_table(size_t rows, size_t rotary_size, double base, float *table) {
-    const size_t pairs = rotary_size / 2;
-    if (!rotary_size || rotary_size % 2)
-        return DNN_ERR_ROTARY_SIZE;
-    if (!dnn__is_finite((float)base) || base < 1)
-        return DNN_ERR_ROTARY_BASE;
-    if (!dnn__addressable(dnn__size_mul(rows, rotary_size), sizeof(float)))
-        return DNN_ERR_OVERFLOW_TENSOR;
-    if (rows && !table)
-        return DNN_ERR_NULL_TABLE;
-    for (size_t p = 0; rows && p < pairs; p++) {
-        double frequency = pow(base, -(double)p / (double)pairs);
-        for (size_t row = 0; row < rows; row++) {
-            table[row * rotary_size + p] = (float)cos((double)row * frequency);
-            table[row * rotary_size + pairs + p] = (float)sin((double)row * frequency);
-        }
-    }
     return DNN_OK;
 }
 

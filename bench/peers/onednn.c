@@ -1,7 +1,9 @@
 /* oneDNN: dnnl_sgemm for a plain product, or else a primitive. Wherever the problem says `any` it
  * chooses the layout, and the tensor is reordered outside the timed calls. */
 #include "blas.h"
+#include "onednn_attention.h"
 #include "onednn_operations.h"
+#include "onednn_rnn.h"
 
 #include <dnnl.h>
 #include <dnnl_debug.h>
@@ -9,13 +11,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-void omp_set_num_threads(int threads); /* not every compiler ships omp.h */
-
 typedef struct session {
     const problem *problem;
-    dnnl_status_t status; /* the first failure; oneDNN refuses the NULL handles that follow one */
-    dnnl_engine_t engine;
-    dnnl_stream_t stream;
+    device device;
     dnnl_primitive_desc_t desc;
     dnnl_primitive_t primitive;
     dnnl_memory_desc_t plain[ARG_COUNT];
@@ -24,11 +22,6 @@ typedef struct session {
     dnnl_exec_arg_t exec_args[ARG_COUNT + 1];
     int exec_arg_count;
 } session;
-
-static const dnnl_data_type_t types[] = {
-    [TYPE_F32] = dnnl_f32, [TYPE_BF16] = dnnl_bf16, [TYPE_F16] = dnnl_f16, [TYPE_S32] = dnnl_s32,
-    [TYPE_S8] = dnnl_s8,   [TYPE_U8] = dnnl_u8,     [TYPE_S4] = dnnl_s4,   [TYPE_U4] = dnnl_u4,
-};
 
 /* It cannot quantise activations on the fly, so there it may narrow them as it likes. */
 static const dnnl_fpmath_mode_t math_modes[] = {
@@ -55,24 +48,6 @@ static const dnnl_alg_kind_t algorithms[] = {
     [POST_MUL] = dnnl_binary_mul,
 };
 
-static const char *reason(dnnl_status_t status) {
-    return status == dnnl_success ? NULL : dnnl_status2str(status);
-}
-
-static bool note(session *s, dnnl_status_t status) {
-    if (s->status == dnnl_success)
-        s->status = status;
-    return s->status == dnnl_success;
-}
-
-static const char *version(void) {
-    static char text[96];
-    const dnnl_version_t *v = dnnl_version();
-    snprintf(text, sizeof text, "oneDNN %d.%d.%d %s", v->major, v->minor, v->patch,
-             dnnl_cpu_isa2str(dnnl_get_effective_cpu_isa()));
-    return text;
-}
-
 static const char *run_sgemm(void *state, void *const *args, size_t calls) {
     const gemm_view *g = state;
     const blas_call s = blas_sizes(g);
@@ -88,13 +63,14 @@ static const char *run_primitive(void *state, void *const *args, size_t calls) {
     for (size_t arg = 0; arg < ARG_COUNT; arg++) {
         if (s->memories[arg] && s->bound[arg] != args[arg]) {
             s->bound[arg] = args[arg];
-            note(s, dnnl_memory_set_data_handle(s->memories[arg], args[arg]));
+            note(&s->device, dnnl_memory_set_data_handle(s->memories[arg], args[arg]));
         }
     }
     while (calls--)
-        note(s, dnnl_primitive_execute(s->primitive, s->stream, s->exec_arg_count, s->exec_args));
-    note(s, dnnl_stream_wait(s->stream));
-    return reason(s->status);
+        note(&s->device, dnnl_primitive_execute(s->primitive, s->device.stream, s->exec_arg_count,
+                                                s->exec_args));
+    note(&s->device, dnnl_stream_wait(s->device.stream));
+    return reason(s->device.status);
 }
 
 static int id_of(const problem *p, size_t arg) {
@@ -122,33 +98,14 @@ static const_dnnl_memory_desc_t chosen_layout(const session *s, size_t arg) {
     return dnnl_primitive_desc_query_md(s->desc, dnnl_query_exec_arg_md, id_of(s->problem, arg));
 }
 
-static const char *reorder(session *s, const_dnnl_memory_desc_t from_layout, void *from,
-                           const_dnnl_memory_desc_t to_layout, void *to) {
-    dnnl_exec_arg_t args[] = {{DNNL_ARG_FROM, NULL}, {DNNL_ARG_TO, NULL}};
-    dnnl_primitive_desc_t desc = NULL;
-    dnnl_primitive_t primitive = NULL;
-    if (note(s, dnnl_memory_create(&args[0].memory, from_layout, s->engine, from)) &&
-        note(s, dnnl_memory_create(&args[1].memory, to_layout, s->engine, to)) &&
-        note(s, dnnl_reorder_primitive_desc_create(&desc, from_layout, s->engine, to_layout,
-                                                   s->engine, NULL)) &&
-        note(s, dnnl_primitive_create(&primitive, desc)) &&
-        note(s, dnnl_primitive_execute(primitive, s->stream, 2, args)))
-        note(s, dnnl_stream_wait(s->stream));
-    dnnl_primitive_destroy(primitive);
-    dnnl_primitive_desc_destroy(desc);
-    dnnl_memory_destroy(args[0].memory);
-    dnnl_memory_destroy(args[1].memory);
-    return reason(s->status);
-}
-
 static const char *pack(void *state, size_t arg, void *const *plain, void *packed) {
     session *s = state;
-    return reorder(s, s->plain[arg], plain[arg], chosen_layout(s, arg), packed);
+    return reorder(&s->device, s->plain[arg], plain[arg], chosen_layout(s, arg), packed);
 }
 
 static const char *unpack(void *state, size_t arg, void *packed, void *plain) {
     session *s = state;
-    return reorder(s, chosen_layout(s, arg), packed, s->plain[arg], plain);
+    return reorder(&s->device, chosen_layout(s, arg), packed, s->plain[arg], plain);
 }
 
 static void destroy(void *state) {
@@ -160,8 +117,7 @@ static void destroy(void *state) {
     dnnl_memory_destroy(s->scratchpad);
     dnnl_primitive_destroy(s->primitive);
     dnnl_primitive_desc_destroy(s->desc);
-    dnnl_stream_destroy(s->stream);
-    dnnl_engine_destroy(s->engine);
+    close_device(&s->device);
     free(s);
 }
 
@@ -185,10 +141,11 @@ static dnnl_memory_desc_t describe(session *s, size_t arg, bool any) {
     dnnl_memory_desc_t desc = NULL;
     int rank = (int)(end - first);
     if (any)
-        note(s, dnnl_memory_desc_create_with_tag(&desc, rank, dims, types[t->type],
-                                                 dnnl_format_tag_any));
+        note(&s->device, dnnl_memory_desc_create_with_tag(&desc, rank, dims, types[t->type],
+                                                          dnnl_format_tag_any));
     else
-        note(s, dnnl_memory_desc_create_with_strides(&desc, rank, dims, types[t->type], strides));
+        note(&s->device,
+             dnnl_memory_desc_create_with_strides(&desc, rank, dims, types[t->type], strides));
     return desc;
 }
 
@@ -201,32 +158,36 @@ static void set_coverage(session *s, dnnl_primitive_attr_t attributes, size_t ar
     const int masks[] = {
         [POLICY_COMMON] = 0, [POLICY_PER_COLUMN] = column, [POLICY_PER_GROUP] = column | depth};
     const dnnl_dims_t groups = {(dnnl_dim_t)c->group, 1};
-    note(s, (arg < ARG_ZERO_POINTS ? dnnl_primitive_attr_set_scales
-                                   : dnnl_primitive_attr_set_zero_points)(
-                attributes, main_ids[arg % MAIN_ARGS], masks[c->policy],
-                c->policy == POLICY_PER_GROUP ? 2 : 0, groups, types[p->tensors[arg].type]));
+    note(&s->device,
+         (arg < ARG_ZERO_POINTS ? dnnl_primitive_attr_set_scales
+                                : dnnl_primitive_attr_set_zero_points)(
+             attributes, main_ids[arg % MAIN_ARGS], masks[c->policy],
+             c->policy == POLICY_PER_GROUP ? 2 : 0, groups, types[p->tensors[arg].type]));
 }
 
 /* The scratchpad is ours, so that no call has to find or allocate one. */
 static dnnl_primitive_attr_t make_attributes(session *s) {
     dnnl_post_ops_t chain = NULL;
     dnnl_primitive_attr_t attributes = NULL;
-    note(s, dnnl_post_ops_create(&chain));
+    note(&s->device, dnnl_post_ops_create(&chain));
     for (size_t i = 0; i < s->problem->post_op_count; i++) {
         const post_op *op = &s->problem->post_ops[i];
         const_dnnl_memory_desc_t operand = s->plain[ARG_OPERAND + i];
         if (op->kind == POST_SUM)
-            note(s, dnnl_post_ops_append_sum(chain, op->alpha, 0, dnnl_data_type_undef));
+            note(&s->device, dnnl_post_ops_append_sum(chain, op->alpha, 0, dnnl_data_type_undef));
         else if (operand)
-            note(s, dnnl_post_ops_append_binary(chain, algorithms[op->kind], operand));
+            note(&s->device, dnnl_post_ops_append_binary(chain, algorithms[op->kind], operand));
         else
-            note(s, dnnl_post_ops_append_eltwise(chain, algorithms[op->kind], op->alpha, op->beta));
+            note(&s->device,
+                 dnnl_post_ops_append_eltwise(chain, algorithms[op->kind], op->alpha, op->beta));
     }
-    note(s, dnnl_primitive_attr_create(&attributes));
-    note(s, dnnl_primitive_attr_set_post_ops(attributes, chain));
-    note(s, dnnl_primitive_attr_set_scratchpad_mode(attributes, dnnl_scratchpad_mode_user));
-    note(s, dnnl_primitive_attr_set_fpmath_mode_v2(attributes, math_modes[s->problem->math],
-                                                   decompresses_weights(s->problem)));
+    note(&s->device, dnnl_primitive_attr_create(&attributes));
+    note(&s->device, dnnl_primitive_attr_set_post_ops(attributes, chain));
+    note(&s->device,
+         dnnl_primitive_attr_set_scratchpad_mode(attributes, dnnl_scratchpad_mode_user));
+    note(&s->device,
+         dnnl_primitive_attr_set_fpmath_mode_v2(attributes, math_modes[s->problem->math],
+                                                decompresses_weights(s->problem)));
     for (size_t arg = ARG_SCALES; arg < ARG_OPERAND; arg++)
         if (s->plain[arg])
             set_coverage(s, attributes, arg);
@@ -238,14 +199,14 @@ static bool create_primitive(session *s) {
     const problem *p = s->problem;
     for (size_t arg = 0; arg < ARG_COUNT; arg++)
         s->plain[arg] = describe(s, arg, false);
-    request r = {.problem = p, .engine = s->engine, .attributes = make_attributes(s)};
+    request r = {.problem = p, .engine = s->device.engine, .attributes = make_attributes(s)};
     for (size_t arg = 0; arg < MAIN_ARGS; arg++)
         r.layouts[arg] = describe(s, arg, may_choose_layout(p, arg));
-    note(s, describe_operation(&r, &s->desc));
+    note(&s->device, describe_operation(&r, &s->desc));
     dnnl_primitive_attr_destroy(r.attributes);
     for (size_t arg = 0; arg < MAIN_ARGS; arg++)
         dnnl_memory_desc_destroy(r.layouts[arg]);
-    return note(s, dnnl_primitive_create(&s->primitive, s->desc));
+    return note(&s->device, dnnl_primitive_create(&s->primitive, s->desc));
 }
 
 static void create_memories(session *s, kernel *out) {
@@ -255,14 +216,15 @@ static void create_memories(session *s, kernel *out) {
         const_dnnl_memory_desc_t layout = chosen_layout(s, arg);
         if (!dnnl_memory_desc_equal(layout, s->plain[arg]))
             out->packed_bytes[arg] = dnnl_memory_desc_get_size(layout);
-        note(s, dnnl_memory_create(&s->memories[arg], layout, s->engine, NULL));
+        note(&s->device, dnnl_memory_create(&s->memories[arg], layout, s->device.engine, NULL));
         s->exec_args[s->exec_arg_count++] =
             (dnnl_exec_arg_t){id_of(s->problem, arg), s->memories[arg]};
     }
     const_dnnl_memory_desc_t scratch =
         dnnl_primitive_desc_query_md(s->desc, dnnl_query_scratchpad_md, 0);
     /* NOLINTNEXTLINE(performance-no-int-to-ptr): oneDNN's own constant */
-    note(s, dnnl_memory_create(&s->scratchpad, scratch, s->engine, DNNL_MEMORY_ALLOCATE));
+    note(&s->device,
+         dnnl_memory_create(&s->scratchpad, scratch, s->device.engine, DNNL_MEMORY_ALLOCATE));
     s->exec_args[s->exec_arg_count++] = (dnnl_exec_arg_t){DNNL_ARG_SCRATCHPAD, s->scratchpad};
 }
 
@@ -278,6 +240,10 @@ static const char *inexactness(const problem *p) {
 
 static const char *create(const problem *p, int threads, kernel *out) {
     omp_set_num_threads(threads);
+    if (p->operation == OP_RNN)
+        return create_rnn(p, out);
+    if (p->operation == OP_ATTENTION)
+        return create_unfused_attention(p, out);
     if (p->operation == OP_MATMUL && !p->tensors[ARG_WEI].any && !beyond_gemm(p, TYPE_F32)) {
         *out = (kernel){.run = run_sgemm, .state = (void *)&p->gemm, .impl = "dnnl_sgemm"};
         return NULL;
@@ -289,16 +255,15 @@ static const char *create(const problem *p, int threads, kernel *out) {
         .run = run_primitive, .pack = pack, .unpack = unpack, .destroy = destroy, .state = s};
     s->problem = p;
     const char *impl = "";
-    if (note(s, dnnl_engine_create(&s->engine, dnnl_cpu, 0)) &&
-        note(s, dnnl_stream_create(&s->stream, s->engine, dnnl_stream_default_flags)) &&
-        create_primitive(s)) {
+    if (open_device(&s->device) && create_primitive(s)) {
         create_memories(s, out);
-        note(s, dnnl_primitive_desc_query(s->desc, dnnl_query_impl_info_str, 0, (void *)&impl));
+        note(&s->device,
+             dnnl_primitive_desc_query(s->desc, dnnl_query_impl_info_str, 0, (void *)&impl));
     }
     snprintf(out->impl, sizeof out->impl, "%s", impl);
     out->inexact = inexactness(p);
     bool is_reference = strncmp(impl, "ref", 3) == 0 || strstr(impl, "+ref");
-    return is_reference ? "it has only a reference loop for this" : reason(s->status);
+    return is_reference ? "it has only a reference loop for this" : reason(s->device.status);
 }
 
 const peer dnnbench_peer = {PEER_INTERFACE_SIZE, version, create};

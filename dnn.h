@@ -404,11 +404,13 @@ DNN__API dnn_status dnn_parallel_for(const dnn_ctx *ctx, size_t count, dnn_task_
 #define DNN__LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define DNN__IS_LITERAL(value) __builtin_constant_p(value)
 #define DNN__PREFETCH(address) __builtin_prefetch((const void *)(address))
+#define DNN__PREFETCH_TO_L2(address) __builtin_prefetch((const void *)(address), 0, 2)
 #else
 #define DNN__NOINLINE static
 #define DNN__LIKELY(condition) (condition)
 #define DNN__IS_LITERAL(value) 0
 #define DNN__PREFETCH(address) ((void)(address))
+#define DNN__PREFETCH_TO_L2(address) ((void)(address))
 #endif
 
 #include <string.h>

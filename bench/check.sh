@@ -135,7 +135,7 @@ expect 1 'NUL byte' --matmul --batch=lists/utf16
 expect 1 'cannot read' --matmul --batch=lists
 for list in "$bench"/shapes/*; do
     name=${list##*/}
-    case $name in ip_* | conv_* | deconv_*) driver=--${name%%_*} ;; *) driver=--matmul ;; esac
+    case $name in ip_* | *conv_* | rnn_* | sdpa_*) driver=--${name%%_*} ;; *) driver=--matmul ;; esac
     expect 0 'listed:[1-9]' --mode=L $driver --batch="$list"
 done
 

@@ -187,9 +187,15 @@ static inline dnn__heads dnn__heads_of(const void *data, dnn_type type, size_t b
     return x;
 }
 
-static inline char *dnn__head_row(const dnn__heads *x, size_t batch, size_t head, size_t row) {
+/* As an integer, since a row to prefetch may lie beyond the tensor. */
+static inline uintptr_t dnn__head_address(const dnn__heads *x, size_t batch, size_t head,
+                                          size_t row) {
     size_t at = batch * x->strides.batch + head * x->strides.head + row * x->strides.row;
-    return x->data + at * dnn__type_bytes(x->type);
+    return (uintptr_t)x->data + at * dnn__type_bytes(x->type);
+}
+
+static inline char *dnn__head_row(const dnn__heads *x, size_t batch, size_t head, size_t row) {
+    return (char *)dnn__head_address(x, batch, head, row);
 }
 
 static inline float *dnn__head_floats(char *row) { return (float *)(void *)row; }
@@ -223,14 +229,68 @@ static inline bool dnn__heads_writable(const dnn__heads *x) {
 /* By its bits, which -Ofast cannot assume away. */
 static inline bool dnn__is_finite(float x) { return (dnn__word(&x) & INT32_MAX) < 0x7F800000; }
 
+DNN__INLINE void dnn__scale_as(dnn_type type, char *to, const float *from, float factor,
+                               size_t count) {
+    const size_t bytes = dnn__type_bytes(type);
+    size_t j = 0;
+    for (; j + dnn__lanes() <= count; j += dnn__lanes())
+        dnn__vf_store_as(type, to + j * bytes, dnn__vf_scale(dnn__vf_load(from + j), factor),
+                         dnn__lanes());
+    if (j < count)
+        dnn__vf_store_as(type, to + j * bytes,
+                         dnn__vf_scale(dnn__vf_load_first(from + j, count - j), factor), count - j);
+}
+
 /* to = from * factor, rounded to `type`. */
 static inline void dnn__att_store(dnn_type type, char *to, const float *from, float factor,
                                   size_t count) {
-    for (size_t j = 0; j < count; j += dnn__lanes()) {
-        size_t lanes = dnn__min(dnn__lanes(), count - j);
-        dnn__vf_store_as(type, to + j * dnn__type_bytes(type),
-                         dnn__vf_scale(dnn__vf_load_first(from + j, lanes), factor), lanes);
+    if (type == DNN_F32)
+        dnn__scale_as(DNN_F32, to, from, factor, count);
+    else if (type == DNN_BF16)
+        dnn__scale_as(DNN_BF16, to, from, factor, count);
+    else
+        dnn__scale_as(DNN_F16, to, from, factor, count);
+}
+
+/* ---- Fetching ahead -----------------------------------------------------------------------------
+ *
+ * With short sequences, waiting for the tensors would take as long as multiplying them. So each
+ * block lists what is needed after it, and the kernels fetch that as they go. */
+
+typedef struct dnn__errands {
+    struct {
+        uintptr_t address;
+        size_t step, rounds; /* of a kernel's loop, each of which fetches DNN__STREAMS lines */
+    } list[24];
+    size_t count, next;
+} dnn__errands;
+
+static inline void dnn__add_errand(dnn__errands *errands, const dnn__heads *x, size_t batch,
+                                   size_t head, size_t row, size_t rows) {
+    const size_t bytes = dnn__type_bytes(x->type), round = DNN__STREAMS * DNN__LINE_BYTES;
+    const size_t room = sizeof errands->list / sizeof errands->list[0];
+    const bool dense = x->strides.row == x->size;
+    for (size_t col = 0; col < (dense ? 1 : x->size * bytes) && errands->count < room;
+         col += round) {
+        errands->list[errands->count].address = dnn__head_address(x, batch, head, row) + col;
+        errands->list[errands->count].step = dense ? round : x->strides.row * bytes;
+        errands->list[errands->count++].rounds =
+            dense ? dnn__divide_up(rows * x->size * bytes, round) : rows;
     }
+}
+
+/* Gives a call of the full tile its share. */
+static inline void dnn__run_errand(dnn__errands *errands, dnn__call *call) {
+    const size_t rounds = call->grid.k_fast / DNN__K_UNROLL, at = errands->next;
+    dnn__prefetch ahead = {(uintptr_t)call->c, 0, 0};
+    if (at < errands->count) {
+        ahead.address = errands->list[at].address, ahead.gap = DNN__LINE_BYTES,
+        ahead.step = errands->list[at].step;
+        errands->list[at].address += rounds * ahead.step;
+        errands->next += errands->list[at].rounds <= rounds;
+        errands->list[at].rounds -= rounds;
+    }
+    call->ahead = ahead;
 }
 
 /* ---- A checked problem ----------------------------------------------------------------------- */
@@ -257,6 +317,7 @@ typedef struct dnn__att_stream {
     float *results;
     const char *cache;
     size_t ld, count, size;
+    uintptr_t ahead; /* from the cache to what is read after it */
 } dnn__att_stream;
 
 typedef void dnn__att_stream_fn(const dnn__att_stream *stream, size_t rows);
@@ -277,6 +338,7 @@ typedef struct dnn__attention {
     size_t group, rows; /* heads and query rows for each KV head */
     size_t pairs;       /* of a sequence and a KV head */
     size_t threads, task_rows, row_tasks, splits;
+    size_t piece_tasks; /* that a thread takes at a time */
     size_t thread_floats, shared_floats;
     float *scratch, *shared;
 } dnn__attention;
@@ -365,6 +427,8 @@ typedef struct dnn__att_task {
     float *scores, *copy, *mask, *column;
     int32_t *first, *end;          /* of the keys that each row sees */
     float *douts, *dscores, *flat; /* for gradients */
+    dnn__errands *errands;         /* may be NULL */
+    size_t next;                   /* the task that this thread does next, if it is not 0 */
 } dnn__att_task;
 
 /* Points a task's buffers into `base`, which may be NULL, and returns the floats that they take. */
@@ -777,7 +841,7 @@ static inline bool dnn__att_next_run(const dnn__att_panel *p, dnn__att_run *run)
 /* Runs a call on every tile of a product whose operands are in cache, and whose B has whole
  * vectors. */
 static inline void dnn__multiply_cached(dnn__block_fn *const *kernels, dnn__call *call, size_t rows,
-                                        size_t cols) {
+                                        size_t cols, dnn__errands *errands) {
     const float *a = call->a, *b = call->b;
     float *c = call->c;
     for (size_t j = 0; j < cols; j += dnn__nr()) {
@@ -788,6 +852,8 @@ static inline void dnn__multiply_cached(dnn__block_fn *const *kernels, dnn__call
             height = dnn__next_height(rows - i, most);
             call->a = a + i * call->grid.lda, call->b = b + j, call->c = c + i * call->grid.ldc + j;
             call->sums = call->sums ? call->c : NULL;
+            if (errands && width == dnn__nr())
+                dnn__run_errand(errands, call);
             dnn__multiply_tile(kernels, call, height, width);
         }
     }
@@ -807,7 +873,7 @@ static inline void dnn__att_across(const dnn__att_panel *p, float alpha, const f
                          nr, words, to + run.keys.first * nr + run.col, nr);
         call.grid.alpha = alpha;
         dnn__multiply_cached(dnn__att_kernels(p->task->job), &call, run.keys.end - run.keys.first,
-                             run.cols);
+                             run.cols, p->task->errands);
     }
 }
 
@@ -821,7 +887,7 @@ static inline void dnn__att_gather(const dnn__att_panel *p, const float *block, 
             dnn__call_of(block + first * size, 1, size, weights + first * nr + run.col, nr,
                          end - first, p->task->outputs + p->i * size + run.col, nr);
         call.sums = call.c;
-        dnn__multiply_cached(dnn__att_kernels(p->task->job), &call, size, run.cols);
+        dnn__multiply_cached(dnn__att_kernels(p->task->job), &call, size, run.cols, NULL);
     }
 }
 
@@ -931,12 +997,50 @@ static inline const float *dnn__att_unpack(const dnn__att_task *t, size_t i, siz
     return t->copy + i % dnn__nr() * size;
 }
 
+/* The first of a task's rows. The last rows go first: under a causal mask they take longest. */
+static inline size_t dnn__att_first_row(const dnn__attention *job, size_t task) {
+    return (job->row_tasks - 1 - task % job->row_tasks) * job->task_rows;
+}
+
+static inline void dnn__att_list_rows(const dnn__att_task *t, const dnn__heads *x, size_t pair,
+                                      size_t row) {
+    const dnn__attention *job = t->job;
+    const size_t rows = dnn__divide_up(dnn__min(job->task_rows, job->rows - row), job->group);
+    for (size_t head = 0; head < dnn__min(job->group, 8); head++)
+        dnn__add_errand(t->errands, x, pair / job->k.heads, pair % job->k.heads * job->group + head,
+                        row / job->group, rows);
+}
+
+static inline void dnn__att_list_block(const dnn__att_task *t, size_t pair, size_t block) {
+    const dnn__heads *k = &t->job->k;
+    const size_t rows = dnn__min(DNN__ATT_BLOCK, k->length - block);
+    dnn__add_errand(t->errands, k, pair / k->heads, pair % k->heads, block, rows);
+    dnn__add_errand(t->errands, &t->job->v, pair / k->heads, pair % k->heads, block, rows);
+}
+
+/* After the last block come the results, and the start of the next task. */
+static inline void dnn__att_list_errands(const dnn__att_task *t) {
+    const dnn__attention *job = t->job;
+    t->errands->count = t->errands->next = 0;
+    if (t->block + DNN__ATT_BLOCK < t->keys.end) {
+        dnn__att_list_block(t, t->pair, t->block + DNN__ATT_BLOCK);
+        return;
+    }
+    dnn__att_list_rows(t, &job->out, t->pair, t->row);
+    if (t->next)
+        dnn__att_list_rows(t, &job->q, t->next / job->row_tasks, dnn__att_first_row(job, t->next));
+    if (t->next && t->next / job->row_tasks != t->pair)
+        dnn__att_list_block(t, t->next / job->row_tasks, 0);
+}
+
 /* Runs the task's rows past its keys. With a `size` of 0 it finds only their maxima and sums. */
 static inline void dnn__att_sweep(dnn__att_task *t, size_t size) {
     dnn__att_pack_panels(t, &t->job->q, t->queries);
     dnn__att_clear_outputs(t, size);
     for (t->block = dnn__att_first_block(t); t->block < t->keys.end; t->block += DNN__ATT_BLOCK) {
         dnn__att_fetch_block(t, size != 0);
+        if (t->errands)
+            dnn__att_list_errands(t);
         for (size_t i = 0; i < t->rows; i += dnn__nr()) {
             const dnn__att_panel p = dnn__att_panel_of(t, i);
             if (!dnn__att_score(&p))
@@ -952,122 +1056,116 @@ static inline void dnn__att_sweep(dnn__att_task *t, size_t size) {
 /* ---- Few queries --------------------------------------------------------------------------------
  *
  * Decoding is bound by reading the cache, so it reads each row once, where it lies and in its own
- * type, with vectors that run along the row. */
+ * type, with vectors that run along the row. A tile takes one key from each of a few equal runs of
+ * the block. Memory then sees that many ascending streams; neighbouring keys would jump about
+ * within a page, which halves its speed. */
 
-#define DNN__ATT_AHEAD ((size_t)16) /* rows of the cache to fetch early */
+/* Key j of the tile that starts at `key`. Past the end, the last key stands in. */
+DNN__INLINE size_t dnn__att_tile_key(const dnn__att_stream *s, size_t key, size_t j) {
+    return key + j * dnn__divide_up(s->count, DNN__DOT_MANY);
+}
 
-/* Adds the products of `count` elements from p on: each of the tile's rows by each of its keys. */
-DNN__INLINE void dnn__att_dot_step(dnn_type type, dnn__tile tile, const dnn__att_stream *s,
-                                   const char *const *keys, size_t p, size_t count) {
-    DNN__8_VECTORS(dnn__vf, key);
+DNN__INLINE void dnn__att_tile_rows(const dnn__att_stream *s, size_t key, const char **rows) {
+    DNN__UNROLL
+    for (size_t j = 0; j < DNN__DOT_MANY; j++)
+        rows[j] = s->cache + dnn__min(dnn__att_tile_key(s, key, j), s->count - 1) * s->ld;
+}
+
+/* Takes `count` elements from p on of each of the tile's keys. For scores the tile sums their
+ * products with each row; for values it holds the weights with which they are added to each result.
+ */
+DNN__INLINE void dnn__att_stream_step(dnn_type type, bool values, dnn__tile tile,
+                                      const dnn__att_stream *s, const char *const *keys, size_t p,
+                                      size_t count) {
+    DNN__8_VECTORS(dnn__vf, cached);
+    dnn__vf row = dnn__vf_set(0);
     DNN__UNROLL
     for (size_t j = 0; j < tile.vectors; j++) {
         const char *from = keys[j] + p * dnn__type_bytes(type);
-        *key[j] = dnn__vf_load_as(type, from, count);
-        DNN__PREFETCH((uintptr_t)from + DNN__ATT_AHEAD * s->ld);
+        *cached[j] = dnn__vf_load_as(type, from, count);
+        DNN__PREFETCH_TO_L2((uintptr_t)from + s->ahead);
     }
     DNN__UNROLL
     for (size_t at = 0; at < tile.rows * tile.vectors; at++) {
-        dnn__vf query = dnn__vf_load_first(s->rows + at / tile.vectors * s->size + p, count);
-        *tile.sums[at] = dnn__vf_accumulate(query, *key[at % tile.vectors], *tile.sums[at]);
+        const size_t j = at % tile.vectors, offset = at / tile.vectors * s->size + p;
+        if (j == 0)
+            row = dnn__vf_load_first((values ? s->results : s->rows) + offset, count);
+        if (values)
+            row = dnn__vf_fma(*tile.sums[at], *cached[j], row);
+        else
+            *tile.sums[at] = dnn__vf_accumulate(row, *cached[j], *tile.sums[at]);
+        if (values && j + 1 == tile.vectors)
+            dnn__vf_store_first(s->results + offset, row, count);
     }
 }
 
-/* results[i][j] = rows[i] . cache[j]. The last tile repeats the last key. */
-DNN__INLINE void dnn__att_scores_kernel(dnn_type type, size_t rows, dnn__att_stream s) {
+/* results[i][j] = rows[i] . cache[j], or for values results[i] += rows[i][j] * cache[j]. */
+DNN__INLINE void dnn__att_stream_kernel(dnn_type type, bool values, size_t rows,
+                                        dnn__att_stream s) {
     DNN__24_VECTORS(dnn__vf, sums);
     const dnn__tile tile = dnn__tile_of(rows, DNN__DOT_MANY, dnn__lanes(), sums);
     DNN__ROLLED
-    for (size_t key = 0; key < s.count; key += DNN__DOT_MANY) {
+    for (size_t key = 0; key < dnn__att_tile_key(&s, 0, 1); key++) {
         const char *keys[DNN__DOT_MANY];
         size_t p = 0;
+        dnn__att_tile_rows(&s, key, keys);
         DNN__UNROLL
-        for (size_t j = 0; j < DNN__DOT_MANY; j++)
-            keys[j] = s.cache + dnn__min(key + j, s.count - 1) * s.ld;
-        dnn__tile_zero(tile);
+        for (size_t at = 0; at < rows * DNN__DOT_MANY; at++) {
+            size_t j = dnn__att_tile_key(&s, key, at % DNN__DOT_MANY);
+            *sums[at] = dnn__vf_set(
+                values && j < s.count ? s.rows[at / DNN__DOT_MANY * DNN__ATT_BLOCK + j] : 0);
+        }
         DNN__ROLLED
         for (; p + dnn__lanes() <= s.size; p += dnn__lanes())
-            dnn__att_dot_step(type, tile, &s, keys, p, dnn__lanes());
+            dnn__att_stream_step(type, values, tile, &s, keys, p, dnn__lanes());
         if (dnn__lanes() > 1 && p < s.size)
-            dnn__att_dot_step(type, tile, &s, keys, p, s.size - p);
+            dnn__att_stream_step(type, values, tile, &s, keys, p, s.size - p);
+        if (values)
+            continue;
         DNN__UNROLL
-        for (size_t at = 0; at < rows * DNN__DOT_MANY; at++)
-            s.results[at / DNN__DOT_MANY * DNN__ATT_BLOCK +
-                      dnn__min(key + at % DNN__DOT_MANY, s.count - 1)] = dnn__vf_sum(*sums[at]);
-    }
-}
-
-/* results[i] += the sum over j of rows[i][j] * cache[j], for the tile's columns from `col` on. */
-DNN__INLINE void dnn__att_values_tile(dnn_type type, dnn__tile tile, const dnn__att_stream *s,
-                                      size_t col) {
-    DNN__8_VECTORS(dnn__vf, value);
-    const size_t bytes = dnn__type_bytes(type);
-    dnn__tile_load(tile, s->results + col, s->size);
-    DNN__ROLLED
-    for (size_t key = 0; key < s->count; key++) {
-        DNN__UNROLL
-        for (size_t j = 0; j < tile.vectors; j++) {
-            const char *from = s->cache + key * s->ld + (col + j * dnn__lanes()) * bytes;
-            *value[j] = dnn__vf_load_as(type, from, tile.last_lanes);
-            if (j * DNN__VECTOR_BYTES * bytes / sizeof(float) % DNN__LINE_BYTES == 0)
-                DNN__PREFETCH((uintptr_t)from + DNN__ATT_AHEAD * s->ld);
+        for (size_t at = 0; at < rows * DNN__DOT_MANY; at++) {
+            size_t j = dnn__min(dnn__att_tile_key(&s, key, at % DNN__DOT_MANY), s.count - 1);
+            s.results[at / DNN__DOT_MANY * DNN__ATT_BLOCK + j] = dnn__vf_sum(*sums[at]);
         }
-        DNN__UNROLL
-        for (size_t at = 0; at < tile.rows * tile.vectors; at++)
-            *tile.sums[at] = dnn__vf_fma_n(s->rows[at / tile.vectors * DNN__ATT_BLOCK + key],
-                                           *value[at % tile.vectors], *tile.sums[at]);
-    }
-    dnn__tile_store(tile, s->results + col, s->size);
-}
-
-DNN__INLINE void dnn__att_values_kernel(dnn_type type, size_t rows, dnn__att_stream s) {
-    DNN__24_VECTORS(dnn__vf, sums);
-    size_t col = 0;
-    DNN__ROLLED
-    for (; col + dnn__nr() <= s.size; col += dnn__nr())
-        dnn__att_values_tile(type, dnn__tile_of(rows, DNN__PANEL_VECTORS, dnn__lanes(), sums), &s,
-                             col);
-    DNN__ROLLED
-    for (; col < s.size; col += dnn__lanes()) {
-        size_t lanes = dnn__min(dnn__lanes(), s.size - col);
-        dnn__att_values_tile(type, dnn__tile_of(rows, 1, lanes, sums), &s, col);
     }
 }
 
-/* Defines `name`, which calls `kernel` with its type and its number of rows as literals. */
-#define DNN__ATT_STREAM(name, kernel, type)                                                        \
+/* Defines `name`, which calls the kernel with its type and its number of rows as literals. */
+#define DNN__ATT_STREAM(name, values, type)                                                        \
     static inline void name(const dnn__att_stream *stream, size_t rows) {                          \
         if (rows == 1)                                                                             \
-            kernel(type, 1, *stream);                                                              \
+            dnn__att_stream_kernel(type, values, 1, *stream);                                      \
         else if (rows == 2)                                                                        \
-            kernel(type, 2, *stream);                                                              \
+            dnn__att_stream_kernel(type, values, 2, *stream);                                      \
         else if (rows == 3)                                                                        \
-            kernel(type, 3, *stream);                                                              \
+            dnn__att_stream_kernel(type, values, 3, *stream);                                      \
         else                                                                                       \
-            kernel(type, DNN__ATT_TILE_ROWS, *stream);                                             \
+            dnn__att_stream_kernel(type, values, DNN__ATT_TILE_ROWS, *stream);                     \
     }
-DNN__ATT_STREAM(dnn__att_scores_f32, dnn__att_scores_kernel, DNN_F32)
-DNN__ATT_STREAM(dnn__att_scores_bf16, dnn__att_scores_kernel, DNN_BF16)
-DNN__ATT_STREAM(dnn__att_scores_f16, dnn__att_scores_kernel, DNN_F16)
-DNN__ATT_STREAM(dnn__att_values_f32, dnn__att_values_kernel, DNN_F32)
-DNN__ATT_STREAM(dnn__att_values_bf16, dnn__att_values_kernel, DNN_BF16)
-DNN__ATT_STREAM(dnn__att_values_f16, dnn__att_values_kernel, DNN_F16)
+DNN__ATT_STREAM(dnn__att_scores_f32, false, DNN_F32)
+DNN__ATT_STREAM(dnn__att_scores_bf16, false, DNN_BF16)
+DNN__ATT_STREAM(dnn__att_scores_f16, false, DNN_F16)
+DNN__ATT_STREAM(dnn__att_values_f32, true, DNN_F32)
+DNN__ATT_STREAM(dnn__att_values_bf16, true, DNN_BF16)
+DNN__ATT_STREAM(dnn__att_values_f16, true, DNN_F16)
 
-/* Passes these keys of x by the task's rows, a short stretch at a time so that every tile but the
- * first finds it in level 1. */
+/* Passes these rows of k, or of v, by the task's queries. Meanwhile it fetches their values, or the
+ * next keys. */
 static inline void dnn__att_stream_past(const dnn__att_task *t, dnn__keys keys, bool values) {
     const dnn__heads *x = values ? &t->job->v : &t->job->k;
-    const size_t stretch = 4 * DNN__DOT_MANY;
-    dnn__att_stream s = {.ld = x->strides.row * dnn__type_bytes(x->type), .size = x->size};
-    for (size_t key = keys.first; key < keys.end; key += stretch) {
-        s.cache = dnn__head_row(x, t->batch, t->kv_head, t->block + key);
-        s.count = dnn__min(stretch, keys.end - key);
-        for (size_t i = 0; i < t->rows; i += DNN__ATT_TILE_ROWS) {
-            float *scores = t->scores + i * DNN__ATT_BLOCK + key;
-            s.rows = values ? scores : t->queries + i * x->size;
-            s.results = values ? t->outputs + i * x->size : scores;
-            (values ? t->job->cache->values : t->job->cache->scores)(&s, t->rows - i);
-        }
+    dnn__att_stream s = {.cache = dnn__head_row(x, t->batch, t->kv_head, t->block + keys.first),
+                         .ld = x->strides.row * dnn__type_bytes(x->type),
+                         .count = keys.end - keys.first,
+                         .size = x->size};
+    const dnn__heads *next = values ? &t->job->k : &t->job->v;
+    s.ahead = dnn__head_address(next, t->batch, t->kv_head,
+                                t->block + keys.first + (values ? DNN__ATT_BLOCK : 0)) -
+              (uintptr_t)s.cache;
+    for (size_t i = 0; i < t->rows; i += DNN__ATT_TILE_ROWS) {
+        float *scores = t->scores + i * DNN__ATT_BLOCK + keys.first;
+        s.rows = values ? scores : t->queries + i * x->size;
+        s.results = values ? t->outputs + i * x->size : scores;
+        (values ? t->job->cache->values : t->job->cache->scores)(&s, t->rows - i);
     }
 }
 
@@ -1146,20 +1244,21 @@ static inline dnn__keys dnn__att_split_keys(const dnn__att_task *t) {
     return own;
 }
 
-/* The last rows go first: under a causal mask they take longest. */
 static inline dnn__att_task dnn__att_row_task(const dnn__attention *job, size_t thread,
                                               size_t piece) {
     dnn__att_task t = dnn__att_task_of(job, thread, piece / job->row_tasks);
-    dnn__att_take_rows(&t, (job->row_tasks - 1 - piece % job->row_tasks) * job->task_rows);
+    dnn__att_take_rows(&t, dnn__att_first_row(job, piece));
     return t;
 }
 
-static inline void dnn__att_forward_piece(const void *arg, size_t thread, size_t piece) {
-    const dnn__attention *job = (const dnn__attention *)arg;
+static inline void dnn__att_forward_task(const dnn__attention *job, size_t thread, size_t task,
+                                         bool more) {
     const size_t size = job->v.size;
     const bool few = job->rows <= DNN__ATT_FEW_ROWS;
-    dnn__att_task t = dnn__att_row_task(job, thread, piece / job->splits);
-    t.split = piece % job->splits;
+    dnn__errands errands;
+    dnn__att_task t = dnn__att_row_task(job, thread, task / job->splits);
+    t.split = task % job->splits, t.errands = &errands;
+    t.next = more && job->splits == 1 ? task + 1 : 0;
     if (job->splits > 1)
         t.keys = dnn__keys_within(t.keys, dnn__att_split_keys(&t));
     if (few)
@@ -1168,6 +1267,17 @@ static inline void dnn__att_forward_piece(const void *arg, size_t thread, size_t
         dnn__att_sweep(&t, size);
     for (size_t i = 0; i < t.rows; i++)
         dnn__att_emit(&t, i, few ? t.outputs + i * size : dnn__att_unpack(&t, i, size));
+}
+
+static inline size_t dnn__att_tasks(const dnn__attention *job) {
+    return job->pairs * job->row_tasks * job->splits;
+}
+
+static inline void dnn__att_forward_piece(const void *arg, size_t thread, size_t piece) {
+    const dnn__attention *job = (const dnn__attention *)arg;
+    const size_t end = dnn__min((piece + 1) * job->piece_tasks, dnn__att_tasks(job));
+    for (size_t task = piece * job->piece_tasks; task < end; task++)
+        dnn__att_forward_task(job, thread, task, task + 1 < end);
 }
 
 static inline dnn_status dnn__att_forward(const dnn_ctx *ctx, const dnn__att_cache_type *cache,
@@ -1186,8 +1296,9 @@ static inline dnn_status dnn__att_forward(const dnn_ctx *ctx, const dnn__att_cac
     job.in_pairs = cache->pair_kernels && job.q.type == DNN_BF16 && job.out.type == DNN_BF16 &&
                    job.rows > DNN__ATT_FEW_ROWS;
     DNN__TRY(dnn__att_start(ctx, &job, &scratch));
-    dnn__parallel(ctx, job.threads, job.pairs * job.row_tasks * job.splits, dnn__att_forward_piece,
-                  &job);
+    job.piece_tasks = dnn__max(1, dnn__att_tasks(&job) / (job.threads > 1 ? 8 * job.threads : 1));
+    dnn__parallel(ctx, job.threads, dnn__divide_up(dnn__att_tasks(&job), job.piece_tasks),
+                  dnn__att_forward_piece, &job);
     if (job.splits > 1) {
         size_t threads = dnn__threads_for(ctx, job.shared_floats);
         dnn__parallel(ctx, dnn__min(threads, job.threads), job.pairs, dnn__att_merge, &job);
@@ -1301,7 +1412,7 @@ static inline void dnn__att_scatter(const dnn__att_panel *p, const float *weight
         dnn__call_of(weights + p->all.first * dnn__nr(), dnn__nr(), 1, flat + p->i * padded, padded,
                      p->rows, dnn__head_floats(first), grad->strides.row);
     call.sums = call.c;
-    dnn__multiply_cached(dnn__block_kernels, &call, p->all.end - p->all.first, grad->size);
+    dnn__multiply_cached(dnn__block_kernels, &call, p->all.end - p->all.first, grad->size, NULL);
 }
 
 /* What the task's rows and keys add to dQ, which it stores, or to dK and dV, or to all three. */

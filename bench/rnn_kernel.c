@@ -1,8 +1,11 @@
-/* A recurrent network through the library's public interface. Inference runs on packed weights. */
+/* A recurrent network through the library's public interface. Inference runs on packed weights.
+ * The backward pass prefers its matrices as [gate][out][in], as oneDNN's does, so those and their
+ * gradients are transposed outside the timed calls. */
 #include "library.h"
 #include "rnn.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct calls_of_type {
     dnn_status (*pack_size)(const dnn_rnn_desc *, const dnn_layout *, size_t *);
@@ -27,6 +30,7 @@ typedef struct session {
     dnn_rnn_weights *weights;
     dnn_rnn_weight_grads *weight_grads;
     float *scales[RNN_TENSORS], *saved;
+    float *drecurrent_bias; /* of LBR, whose last gate ends the gradient of the bias */
 } session;
 
 static void *part_of(const session *s, void *const *args, const piece *x, size_t pass) {
@@ -60,12 +64,14 @@ static dnn_rnn_io_grads bind_gradients(const session *s, void *const *args) {
     const problem *p = s->problem;
     const piece *g = p->rnn.gradients;
     for (size_t pass = 0; pass < rnn_passes(&p->rnn); pass++)
-        s->weight_grads[pass] =
-            (dnn_rnn_weight_grads){.input = part_of(s, args, &g[RNN_INPUT_WEIGHTS], pass),
-                                   .recurrent = part_of(s, args, &g[RNN_RECURRENT_WEIGHTS], pass),
-                                   .bias = part_of(s, args, &g[RNN_BIAS], pass),
-                                   .projection = part_of(s, args, &g[RNN_PROJECTION], pass),
-                                   .peephole = part_of(s, args, &g[RNN_PEEPHOLE], pass)};
+        s->weight_grads[pass] = (dnn_rnn_weight_grads){
+            .input = part_of(s, args, &g[RNN_INPUT_WEIGHTS], pass),
+            .recurrent = part_of(s, args, &g[RNN_RECURRENT_WEIGHTS], pass),
+            .bias = part_of(s, args, &g[RNN_BIAS], pass),
+            .recurrent_bias =
+                s->drecurrent_bias ? s->drecurrent_bias + pass * 3 * p->rnn.hidden : NULL,
+            .projection = part_of(s, args, &g[RNN_PROJECTION], pass),
+            .peephole = part_of(s, args, &g[RNN_PEEPHOLE], pass)};
     return (dnn_rnn_io_grads){piece_at(p, args, &g[RNN_Y]),        piece_at(p, args, &g[RNN_H_OUT]),
                               piece_at(p, args, &g[RNN_C_OUT]),    piece_at(p, args, &g[RNN_X]),
                               piece_at(p, args, &g[RNN_H_IN]),     piece_at(p, args, &g[RNN_C_IN]),
@@ -90,27 +96,75 @@ static const char *run_backward(void *state, void *const *args, size_t calls) {
     const session *s = state;
     const dnn_rnn_io_grads io = bind_gradients(s, args);
     dnn_status status = DNN_OK;
+    dnn_rnn_desc desc = s->desc;
+    desc.weight_order = desc.cell == DNN_RNN_LSTM ? DNN_RNN_ORDER_PYTORCH : DNN_RNN_ORDER_ONNX;
     bind(s, args, true);
     while (calls-- && status == DNN_OK)
-        status = dnn_rnn_grad_f32(s->ctx, &s->desc, s->weights, args[ARG_SRC], s->saved_size, &io,
-                                  0, s->weight_grads);
+        status = dnn_rnn_grad_f32(s->ctx, &desc, s->weights, args[ARG_SRC], s->saved_size, &io, 0,
+                                  s->weight_grads);
     return reason(status);
+}
+
+/* From oneDNN's plain layout, or `back` to it. */
+static void transpose_matrices(const rnn_view *v, const piece *pieces, float *to, const float *from,
+                               bool back) {
+    for (size_t which = 0; which < RNN_TENSORS; which++) {
+        const piece *x = &pieces[which];
+        if (!x->rank || v->values[which].arg != ARG_WEI)
+            continue;
+        const size_t size = x->count / rnn_passes(v), rows = back ? size / x->dims[2] : x->dims[2];
+        for (size_t at = x->offset; at < x->offset + x->count; at += size)
+            for (size_t i = 0, cols = size / rows; i < size; i++)
+                to[at + i % cols * rows + i / cols] = from[at + i];
+    }
+}
+
+static const char *pack_backward(void *state, size_t arg, void *const *plain, void *packed) {
+    const session *s = state;
+    const dnn_rnn_io io = bind(s, plain, true);
+    if (arg == ARG_SRC)
+        return reason(dnn_rnn_train_f32(s->ctx, &s->desc, s->weights, &io, packed, s->saved_size));
+    if (arg == ARG_WEI)
+        transpose_matrices(&s->problem->rnn, s->problem->rnn.values, packed, plain[arg], false);
+    else
+        memcpy(packed, plain[arg], tensor_bytes(&s->problem->tensors[arg]));
+    return NULL;
+}
+
+static const char *unpack(void *state, size_t arg, void *packed, void *plain) {
+    const session *s = state;
+    const rnn_view *v = &s->problem->rnn;
+    memcpy(plain, packed, tensor_bytes(&s->problem->tensors[arg]));
+    transpose_matrices(v, v->gradients, plain, packed, true);
+    for (size_t pass = 0; s->drecurrent_bias && pass < rnn_passes(v); pass++)
+        memcpy((float *)plain + v->gradients[RNN_BIAS].offset + (4 * pass + 3) * v->hidden,
+               s->drecurrent_bias + (3 * pass + 2) * v->hidden, v->hidden * sizeof(float));
+    return NULL;
+}
+
+static void prepare_backward(session *s, kernel *out) {
+    const problem *p = s->problem;
+    out->run = run_backward, out->pack = pack_backward, out->unpack = unpack;
+    out->packed_bytes[ARG_SRC] = s->saved_size;
+    out->packed_bytes[ARG_WEI] = tensor_bytes(&p->tensors[ARG_WEI]);
+    out->packed_bytes[ARG_DST] = tensor_bytes(&p->tensors[ARG_DST]);
+    s->weight_grads = allocate_zeroed(rnn_passes(&p->rnn) * sizeof *s->weight_grads);
+    if (p->rnn.values[RNN_BIAS].dims[2] > p->rnn.gates)
+        s->drecurrent_bias = allocate_zeroed(p->rnn.values[RNN_BIAS].count * sizeof(float));
 }
 
 static const char *pack(void *state, size_t arg, void *const *plain, void *packed) {
     const session *s = state;
-    const dnn_rnn_io io = bind(s, plain, true);
-    return reason(
-        arg == ARG_WEI
-            ? s->calls->pack(s->ctx, &s->desc, NULL, s->weights, packed, s->packed_size)
-            : dnn_rnn_train_f32(s->ctx, &s->desc, s->weights, &io, packed, s->saved_size));
+    (void)arg;
+    bind(s, plain, true);
+    return reason(s->calls->pack(s->ctx, &s->desc, NULL, s->weights, packed, s->packed_size));
 }
 
 static void destroy(void *state) {
     session *s = state;
     for (size_t i = 0; i < RNN_TENSORS; i++)
         free(s->scales[i]);
-    free(s->weights), free(s->weight_grads), free(s->saved), free(s);
+    free(s->weights), free(s->weight_grads), free(s->saved), free(s->drecurrent_bias), free(s);
 }
 
 static void make_scales(session *s) {
@@ -133,11 +187,7 @@ const char *create_rnn(const problem *p, const dnn_ctx *ctx, kernel *out) {
     if (v->state_in > v->state)
         return "the first state cannot be wider than the others";
     session *s = allocate_zeroed(sizeof *s);
-    *out = (kernel){.run = v->pass == RNN_BACKWARD ? run_backward : run,
-                    .pack = pack,
-                    .destroy = destroy,
-                    .state = s,
-                    .impl = "rnn"};
+    *out = (kernel){.run = run, .pack = pack, .destroy = destroy, .state = s, .impl = "rnn"};
     s->problem = p, s->ctx = ctx, s->calls = &typed[type];
     s->desc = (dnn_rnn_desc){.cell = (dnn_rnn_cell)v->cell,
                              .direction = (dnn_rnn_direction)v->direction,
@@ -156,10 +206,11 @@ const char *create_rnn(const problem *p, const dnn_ctx *ctx, kernel *out) {
     if (status != DNN_OK)
         return reason(status);
     out->packed_bytes[ARG_WEI] = s->packed_size;
-    out->packed_bytes[ARG_SRC] = v->pass == RNN_BACKWARD ? s->saved_size : 0;
+
     s->saved = v->pass == RNN_TRAINING ? allocate_buffer(s->saved_size) : NULL;
     s->weights = allocate_zeroed(rnn_passes(v) * sizeof *s->weights);
-    s->weight_grads = allocate_zeroed(rnn_passes(v) * sizeof *s->weight_grads);
+    if (v->pass == RNN_BACKWARD)
+        prepare_backward(s, out);
     if (type == TYPE_S8)
         make_scales(s);
     return NULL;

@@ -1747,8 +1747,11 @@ DNN__INLINE dnn__vf dnn__row_put(const dnn__rnn_row *r, float *to, dnn__vf v) {
     return v;
 }
 
+/* Saved values have long left the caches, so this also asks for the next sequence's. */
 DNN__INLINE dnn__vf dnn__row_gate(const dnn__rnn_row *r, size_t slot) {
-    return dnn__row_get(r, r->saved + r->g->record.gates + slot * r->g->shape.hidden);
+    const float *gate = r->saved + r->g->record.gates + slot * r->g->shape.hidden;
+    DNN__PREFETCH((uintptr_t)(gate + r->j) + r->g->record.size * sizeof(float));
+    return dnn__row_get(r, gate);
 }
 
 DNN__INLINE float *dnn__row_delta(const dnn__rnn_row *r, size_t gate) {
@@ -1863,12 +1866,10 @@ static inline bool dnn__row_seek(dnn__rnn_row *r, size_t j, size_t size) {
 
 /* Leaves in dh only what bypasses the main product, which adds the rest. So a sequence that has no
  * step here needs only zeros for its deltas. */
-static inline void dnn__rnn_cell_grad_piece(const void *arg, size_t thread, size_t sequence) {
-    const dnn__rnn_grad *g = (const dnn__rnn_grad *)arg;
+static inline void dnn__rnn_cell_grad(const dnn__rnn_grad *g, size_t sequence) {
     const dnn__rnn_shape *s = &g->shape;
     dnn__rnn_row r = dnn__rnn_row_of(g, sequence);
     dnn__vf dkept = dnn__vf_set(0);
-    (void)thread;
     if (dnn__rnn_length(s, sequence) <= g->t) {
         memset(r.deltas, 0, g->at.size * sizeof(float));
         return;
@@ -1893,10 +1894,8 @@ static inline void dnn__rnn_cell_grad_piece(const void *arg, size_t thread, size
             dnn__vf_sum(dkept);
 }
 
-static inline void dnn__rnn_inner_grad_piece(const void *arg, size_t thread, size_t sequence) {
-    const dnn__rnn_grad *g = (const dnn__rnn_grad *)arg;
+static inline void dnn__rnn_inner_grad(const dnn__rnn_grad *g, size_t sequence) {
     dnn__rnn_row r = dnn__rnn_row_of(g, sequence);
-    (void)thread;
     if (dnn__rnn_length(&g->shape, sequence) > g->t)
         for (size_t j = 0; dnn__row_seek(&r, j, g->shape.hidden); j += dnn__lanes())
             (g->shape.lstm ? dnn__lstm_grad : dnn__gru_reset_grad)(&r);
@@ -1921,10 +1920,33 @@ static inline void dnn__rnn_step_product(const dnn__rnn_grad *g, size_t which, f
         (void)dnn_gemm_f32(&g->gemm_ctx, &back.desc, 1, a, dnn__rnn_step_matrix(g, which), beta, c);
 }
 
+/* A piece for each sequence would give neighbours to different threads. */
+typedef struct dnn__rnn_sharing {
+    const dnn__rnn_grad *g;
+    void (*work)(const dnn__rnn_grad *g, size_t sequence);
+    size_t each;
+} dnn__rnn_sharing;
+
+static inline void dnn__rnn_sequences_piece(const void *arg, size_t thread, size_t piece) {
+    const dnn__rnn_sharing *job = (const dnn__rnn_sharing *)arg;
+    const size_t end = dnn__min((piece + 1) * job->each, job->g->shape.desc->batch);
+    (void)thread;
+    for (size_t sequence = piece * job->each; sequence < end; sequence++)
+        job->work(job->g, sequence);
+}
+
+static inline void dnn__rnn_each_sequence(const dnn__rnn_grad *g,
+                                          void (*work)(const dnn__rnn_grad *g, size_t sequence)) {
+    const size_t batch = g->shape.desc->batch;
+    const size_t threads = dnn__threads_for(g->ctx, 64 * batch * g->shape.hidden / dnn__lanes());
+    const dnn__rnn_sharing job = {g, work, dnn__max(1, dnn__divide_up(batch, threads))};
+    dnn__parallel(g->ctx, threads, dnn__divide_up(batch, job.each), dnn__rnn_sequences_piece, &job);
+}
+
 static inline void dnn__rnn_through_time(dnn__rnn_grad *g) {
     const dnn__rnn_shape *s = &g->shape;
     const size_t batch = s->desc->batch;
-    const size_t threads = dnn__threads_for(g->ctx, 32 * batch * s->hidden / dnn__lanes());
+
     for (size_t which = 0; which < 2 && g->packed_size[which]; which++) {
         const dnn__rnn_back back = dnn__rnn_step_back(g, which, batch);
         (void)dnn_gemm_pack_f32(&g->gemm_ctx, &back.desc, NULL, dnn__rnn_step_matrix(g, which),
@@ -1934,10 +1956,10 @@ static inline void dnn__rnn_through_time(dnn__rnn_grad *g) {
     dnn__rnn_load_state(s, g->pass, g->dc, g->io->dc_out, s->hidden);
     for (size_t turn = s->steps; turn-- > 0;) {
         g->t = dnn__rnn_step_at(s, g->pass, turn);
-        dnn__parallel(g->ctx, threads, batch, dnn__rnn_cell_grad_piece, g);
+        dnn__rnn_each_sequence(g, dnn__rnn_cell_grad);
         if (dnn__rnn_step_products(s) == 2) {
             dnn__rnn_step_product(g, DNN__RNN_INNER, g->dinner);
-            dnn__parallel(g->ctx, threads, batch, dnn__rnn_inner_grad_piece, g);
+            dnn__rnn_each_sequence(g, dnn__rnn_inner_grad);
         }
         if (turn || g->io->dh_in)
             dnn__rnn_step_product(g, DNN__RNN_MAIN, g->dh);

@@ -38,7 +38,7 @@ static void *part_of(const session *s, void *const *args, const piece *x, size_t
     return x->rank ? element_at(s->problem->tensors[x->arg].type, args[x->arg], offset) : NULL;
 }
 
-static dnn_rnn_io bind(const session *s, void *const *args, bool matrices) {
+static dnn_rnn_io bind_tensors(const session *s, void *const *args, bool matrices) {
     const problem *p = s->problem;
     const piece *x = p->rnn.values;
     for (size_t pass = 0; pass < rnn_passes(&p->rnn); pass++) {
@@ -81,7 +81,7 @@ static dnn_rnn_io_grads bind_gradients(const session *s, void *const *args) {
 static const char *run(void *state, void *const *args, size_t calls) {
     const session *s = state;
     const rnn_pass pass = s->problem->rnn.pass;
-    const dnn_rnn_io io = bind(s, args, pass != RNN_INFERENCE);
+    const dnn_rnn_io io = bind_tensors(s, args, pass != RNN_INFERENCE);
     dnn_status status = DNN_OK;
     while (calls-- && status == DNN_OK)
         status =
@@ -98,7 +98,7 @@ static const char *run_backward(void *state, void *const *args, size_t calls) {
     dnn_status status = DNN_OK;
     dnn_rnn_desc desc = s->desc;
     desc.weight_order = desc.cell == DNN_RNN_LSTM ? DNN_RNN_ORDER_PYTORCH : DNN_RNN_ORDER_ONNX;
-    bind(s, args, true);
+    bind_tensors(s, args, true);
     while (calls-- && status == DNN_OK)
         status = dnn_rnn_grad_f32(s->ctx, &desc, s->weights, args[ARG_SRC], s->saved_size, &io, 0,
                                   s->weight_grads);
@@ -121,7 +121,7 @@ static void transpose_matrices(const rnn_view *v, const piece *pieces, float *to
 
 static const char *pack_backward(void *state, size_t arg, void *const *plain, void *packed) {
     const session *s = state;
-    const dnn_rnn_io io = bind(s, plain, true);
+    const dnn_rnn_io io = bind_tensors(s, plain, true);
     if (arg == ARG_SRC)
         return reason(dnn_rnn_train_f32(s->ctx, &s->desc, s->weights, &io, packed, s->saved_size));
     if (arg == ARG_WEI)
@@ -156,7 +156,7 @@ static void prepare_backward(session *s, kernel *out) {
 static const char *pack(void *state, size_t arg, void *const *plain, void *packed) {
     const session *s = state;
     (void)arg;
-    bind(s, plain, true);
+    bind_tensors(s, plain, true);
     return reason(s->calls->pack(s->ctx, &s->desc, NULL, s->weights, packed, s->packed_size));
 }
 

@@ -104,13 +104,13 @@ typedef enum dnn_rotary_pairing {
 typedef struct dnn_rotary_desc {
     size_t batch, heads, length, head_size;
     size_t rotary_size; /* the leading elements that turn, while the rest are copied; 0: all */
-    dnn_rotary_pairing pairing;
     dnn_head_strides x_strides, y_strides;
     const float *table; /* for each position, rotary_size / 2 cosines and then as many sines */
     size_t table_rows;
     size_t first_position;   /* of row 0 */
     const size_t *positions; /* [batch][length], added to first_position; NULL: 0, 1, 2, ... */
-    bool inverse;            /* turn the other way, which is also the gradient */
+    dnn_rotary_pairing pairing;
+    bool inverse; /* turn the other way, which is also the gradient */
 } dnn_rotary_desc;
 
 /* Fills rows x rotary_size floats, for the angles position * base^(-2p / rotary_size). Far
@@ -911,8 +911,8 @@ static inline void dnn__att_add_mask(const dnn__att_panel *p, size_t v) {
     const dnn__keys keys = dnn__keys_within(p->seen[v], p->all);
     const size_t lanes = dnn__lanes(), col = v * lanes, count = keys.end - keys.first;
     const size_t rows = dnn__min(lanes, p->rows - col);
-    dnn__transpose(t->column, lanes, t->mask + col * DNN__ATT_BLOCK + keys.first, DNN__ATT_BLOCK,
-                   rows, count);
+    const float *mask = t->mask + col * DNN__ATT_BLOCK + keys.first;
+    dnn__transpose(t->column, dnn__lanes(), mask, DNN__ATT_BLOCK, rows, count);
     for (size_t j = 0; j < count; j++) {
         float *at = t->scores + (keys.first + j) * dnn__nr() + col;
         dnn__vf addend = dnn__vf_load_first(t->column + j * lanes, rows);
@@ -1256,6 +1256,7 @@ static inline void dnn__att_forward_task(const dnn__attention *job, size_t threa
     const size_t size = job->v.size;
     const bool few = job->rows <= DNN__ATT_FEW_ROWS;
     dnn__errands errands;
+    DNN__ASSUME(job->splits > 0);
     dnn__att_task t = dnn__att_row_task(job, thread, task / job->splits);
     t.split = task % job->splits, t.errands = &errands;
     t.next = more && job->splits == 1 ? task + 1 : 0;

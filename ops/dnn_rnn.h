@@ -62,10 +62,10 @@ typedef struct dnn_rnn_desc {
     size_t steps, batch;
     size_t input_size, hidden_size;
     size_t projection_size; /* of an LSTM; 0: none */
-    bool separate_stacks;   /* directions join only after the last layer, as in oneDNN */
-    bool batch_major;       /* x and y are [batch][steps][size], not [steps][batch][size] */
     size_t ldx, ldy;        /* from one row to the next; 0: dense */
     const size_t *lengths;  /* the valid steps of each sequence; NULL: all */
+    bool separate_stacks;   /* directions join only after the last layer, as in oneDNN */
+    bool batch_major;       /* x and y are [batch][steps][size], not [steps][batch][size] */
     float relu_slope;       /* below zero */
     dnn_rnn_order weight_order;
     dnn_type data_type; /* of x and y: DNN_F32, or the default, which is that of float weights */
@@ -380,7 +380,8 @@ static inline dnn__sequences dnn__rnn_callers(const dnn__rnn_shape *s, const voi
 }
 
 static inline dnn__sequences dnn__rnn_own(const dnn__rnn_shape *s, float *data, size_t ld) {
-    dnn__sequences x = {(char *)data, s->data_type, ld * s->desc->batch, ld};
+    void *bytes = data;
+    dnn__sequences x = {bytes, s->data_type, ld * s->desc->batch, ld};
     return x;
 }
 
@@ -402,18 +403,22 @@ static inline bool dnn__rnn_is_summed(const dnn__rnn_shape *s, size_t pass) {
            (!s->desc->separate_stacks || pass / s->directions + 1 == s->layers);
 }
 
-/* A pass's own columns of its layer's input and output. */
+/* Where a pass's own columns start, in its layer's input and output. */
+static inline size_t dnn__rnn_own_columns(const dnn__rnn_shape *s, size_t pass) {
+    return s->directions == 2 && pass % 2 ? s->state : 0;
+}
+
 static inline dnn__sequences dnn__rnn_source(const dnn__rnn_shape *s, size_t pass,
                                              dnn__sequences x) {
     if (pass >= s->directions && s->desc->separate_stacks)
-        x.data = dnn__sequence_at(x, 0, 0, pass % s->directions * s->state);
+        x.data = dnn__sequence_at(x, 0, 0, dnn__rnn_own_columns(s, pass));
     return x;
 }
 
 static inline dnn__sequences dnn__rnn_target(const dnn__rnn_shape *s, size_t pass,
                                              dnn__sequences y) {
     if (y.data && !dnn__rnn_is_summed(s, pass))
-        y.data = dnn__sequence_at(y, 0, 0, pass % s->directions * s->state);
+        y.data = dnn__sequence_at(y, 0, 0, dnn__rnn_own_columns(s, pass));
     return y;
 }
 
@@ -840,6 +845,12 @@ static inline void dnn__rnn_multiply_gate(const dnn__rnn_tile *tile, size_t gate
     }
 }
 
+/* What stands for zero in a row of A that is quantised for this ISA's integer kernel. */
+static inline int32_t dnn__rnn_zero_code(void) {
+    const dnn_type type = DNN__INT_A;
+    return type == DNN_U8 ? 128 : 0;
+}
+
 /* c = sums + the integer product at `ints`, times the scales of its row and its column. */
 static inline void dnn__rnn_dequantize(const dnn__rnn_tile *tile, size_t gate, const float *ints,
                                        const float *sums, size_t ld_sums, float *c) {
@@ -853,7 +864,7 @@ static inline void dnn__rnn_dequantize(const dnn__rnn_tile *tile, size_t gate, c
         dnn__vf scales =
             phase->scales ? dnn__vf_load_first(phase->scales + first + j, count) : dnn__vf_set(1);
         dnn__vi excess = dnn__vi_set(0);
-        if (DNN__INT_A == DNN_U8) /* A is 128 too high, and k_group is 4: a word is a sum */
+        if (dnn__rnn_zero_code()) /* A is 128 too high, and k_group is 4: a word is a sum */
             excess = dnn__vi_left(dnn__vi_load(column_sums + 4 * j, count), 7);
         for (size_t i = 0; i < tile->rows; i++) {
             dnn__vi exact = dnn__vi_sub(dnn__vi_load(ints + i * ld + j, lanes), excess);
@@ -970,11 +981,11 @@ static inline void dnn__rnn_quantize(const dnn__rnn_rows *to, size_t i, const fl
     memset(words, 0, dnn__rnn_depth(DNN__DOT_INT, size) / DNN__INT_PER_WORD * sizeof(float));
     for (size_t j = 0; j < size; j += dnn__lanes()) {
         const size_t count = dnn__min(dnn__lanes(), size - j);
-        dnn__vi code = dnn__vi_set(DNN__INT_A == DNN_U8 ? 128 : 0);
+        dnn__vi code = dnn__vi_set(dnn__rnn_zero_code());
         if (usable)
             code = dnn__vi_add(code, dnn__vi_from_float(dnn__vf_scale(
                                          dnn__vf_load_first(from + j, count), 127 / largest)));
-        if (DNN__INT_A == DNN__S16)
+        if (dnn__type_bytes(DNN__INT_A) == 2)
             dnn__vi_store_16((char *)words + 2 * j, code, count);
         else
             dnn__vi_store_8((char *)words + j, code, count);
@@ -1995,7 +2006,8 @@ static inline void dnn__rnn_sum_piece(const void *arg, size_t thread, size_t pie
 
 static inline void dnn__rnn_vector_grad(const dnn__rnn_grad *g, float *to, size_t first,
                                         size_t gates) {
-    const dnn__rnn_summing job = {g, to, first, gates * g->shape.hidden};
+    dnn__rnn_summing job = {.first = first, .count = gates * g->shape.hidden};
+    job.g = g, job.to = to;
     if (to)
         dnn__parallel(g->ctx,
                       dnn__threads_for(g->ctx, 4 * g->shape.rows * job.count / dnn__lanes()),

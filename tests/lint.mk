@@ -36,7 +36,7 @@ tidy = $(if $(filter riscv64-%,$(triple.$(1))),$(CROSS_CLANG_TIDY),$(CLANG_TIDY)
 TIDY_CHECKS = $(subst $(space),$(comma),-* $(shell $(CLANG_TIDY) --list-checks | sed -n 's/^  *//p'))
 
 # ---- The checks, slowest first -------------------------------------------------------------------
-LINT_CHECKS := $(ANALYSED_ISAS:%=lint/paths/%) lint/format lint/tests lint/types/bare \
+LINT_CHECKS := $(ANALYSED_ISAS:%=lint/paths/%) lint/python lint/format lint/tests lint/types/bare \
 	$(foreach isa,$(ISA_TIERS) $(CROSS_ISAS),lint/isa/$(isa) lint/types/$(isa)) \
 	$(TIDY_SOURCES:%=lint/tidy/%)
 
@@ -50,6 +50,17 @@ format:
 
 lint/format: always
 	$(CLANG_FORMAT) --dry-run --Werror $(C_FILES)
+
+PYTHON_LINTERS := $(abspath $(BUILD))/python-linters
+
+$(PYTHON_LINTERS)/bin/ruff:
+	python3 -m venv $(PYTHON_LINTERS)
+	$(PYTHON_LINTERS)/bin/pip install --quiet --disable-pip-version-check ruff==0.17.8 mypy==2.5.0
+
+lint/python: $(PYTHON_LINTERS)/bin/ruff always
+	$< check --quiet --no-cache tests/oracles
+	$< format --quiet --no-cache --check tests/oracles
+	cd tests/oracles && $(PYTHON_LINTERS)/bin/mypy --no-error-summary --cache-dir=/dev/null .
 
 # The analyser skips functions in headers unless it is told that they are the subject.
 ANALYSE_HEADERS := -Xclang -analyzer-opt-analyze-headers

@@ -41,9 +41,10 @@ class RnnDesc(ctypes.Structure):
     _fields_ = (
         fields(c_int, "cell direction")
         + fields(c_size_t, "layers steps batch input_size hidden_size projection_size")
-        + fields(c_bool, "separate_stacks batch_major")
         + fields(c_size_t, "ldx ldy")
-        + [("lengths", c_void_p), ("relu_slope", c_float)]
+        + fields(c_void_p, "lengths")
+        + fields(c_bool, "separate_stacks batch_major")
+        + fields(c_float, "relu_slope")
         + fields(c_int, "weight_order data_type")
     )
 
@@ -135,10 +136,12 @@ def check_rnn(library: ctypes.CDLL, net: nn.RNNBase) -> bool:
     io = pointers([inputs[0], outs[0], *inputs[1:], *no_c, *outs[1:], *no_c, None])
     size = c_size_t()
     call(library, "dnn_rnn_saved_size_f32", ctypes.byref(desc), ctypes.byref(size))
-    saved, common = torch.empty(size.value // 4), (None, ctypes.byref(desc), by_pass(net, weights, 9))
+    saved = torch.empty(size.value // 4)
+    common = None, ctypes.byref(desc), by_pass(net, weights, 9)
     call(library, "dnn_rnn_train_f32", *common, io, saved, size)
     io = pointers([*douts, *no_c, *dinputs, *no_c, None])
-    call(library, "dnn_rnn_grad_f32", *common, saved, size, io, c_float(0), by_pass(net, dweights, 6))
+    weight_grads = by_pass(net, dweights, 6)
+    call(library, "dnn_rnn_grad_f32", *common, saved, size, io, c_float(0), weight_grads)
     return agree([*outs, *dinputs, *dweights.values()], [*expected, *grads])
 
 

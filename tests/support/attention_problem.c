@@ -209,7 +209,9 @@ void attention_check(attention_problem *p, const dnn_ctx *ctx) {
 }
 
 void attention_close(attention_problem *p) {
-    operand *const all[] = {&p->q, &p->k, &p->v, &p->mask, &p->out};
-    for (size_t i = 0; i < COUNT(all); i++)
-        operand_free(all[i]);
+    operand_free(&p->q);
+    operand_free(&p->k);
+    operand_free(&p->v);
+    operand_free(&p->mask);
+    operand_free(&p->out);
 }

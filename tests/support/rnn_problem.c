@@ -5,16 +5,15 @@
 #include <stdio.h>
 
 const rnn_calls *rnn_calls_of(dnn_type type) {
-    static const rnn_calls calls[] = {
-        [DNN_F32] = {dnn_rnn_f32, dnn_rnn_pack_size_f32, dnn_rnn_pack_f32, dnn_rnn_packed_f32,
-                     dnn_rnn_workspace_size_f32},
-        [DNN_BF16] = {dnn_rnn_bf16, dnn_rnn_pack_size_bf16, dnn_rnn_pack_bf16, dnn_rnn_packed_bf16,
-                      dnn_rnn_workspace_size_bf16},
-        [DNN_F16] = {dnn_rnn_f16, dnn_rnn_pack_size_f16, dnn_rnn_pack_f16, dnn_rnn_packed_f16,
-                     dnn_rnn_workspace_size_f16},
-        [DNN_S8] = {dnn_rnn_s8, dnn_rnn_pack_size_s8, dnn_rnn_pack_s8, dnn_rnn_packed_s8,
-                    dnn_rnn_workspace_size_s8}};
-    return &calls[type];
+    static const rnn_calls calls[] = {{dnn_rnn_f32, dnn_rnn_pack_size_f32, dnn_rnn_pack_f32,
+                                       dnn_rnn_packed_f32, dnn_rnn_workspace_size_f32},
+                                      {dnn_rnn_bf16, dnn_rnn_pack_size_bf16, dnn_rnn_pack_bf16,
+                                       dnn_rnn_packed_bf16, dnn_rnn_workspace_size_bf16},
+                                      {dnn_rnn_f16, dnn_rnn_pack_size_f16, dnn_rnn_pack_f16,
+                                       dnn_rnn_packed_f16, dnn_rnn_workspace_size_f16},
+                                      {dnn_rnn_s8, dnn_rnn_pack_size_s8, dnn_rnn_pack_s8,
+                                       dnn_rnn_packed_s8, dnn_rnn_workspace_size_s8}};
+    return &calls[type == DNN_BF16 ? 1 : type == DNN_F16 ? 2 : type == DNN_S8 ? 3 : 0];
 }
 
 static size_t random_units(rng *r) {

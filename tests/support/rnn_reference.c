@@ -34,7 +34,7 @@ static void enter_product(const cell *c, double *to, const double *from, size_t 
 static double product(const cell *c, size_t matrix, size_t output, const double *in, size_t size) {
     const operand *w = &c->weights[matrix], *scales = w + RNN_SCALES;
     const bool by_input = c->p->desc.weight_order == DNN_RNN_ORDER_ONEDNN;
-    const size_t step = by_input ? w->count / size : 1;
+    const size_t step = by_input && size ? w->count / size : 1;
     const double *weights = w->values + (by_input ? output : output * size);
     double sum = 0;
     for (size_t i = 0; i < size; i++)
@@ -111,9 +111,10 @@ static double joined(const rnn_problem *p, const double *states, size_t j) {
 static void read_input(cell *c, size_t pass, size_t row, const double *below) {
     const rnn_problem *p = c->p;
     const double *x = p->tensors[RNN_X].values + row * (p->desc.ldx ? p->desc.ldx : c->inputs);
+    const size_t own = p->directions == 2 ? pass % 2 * p->state : 0;
     for (size_t j = 0; j < c->inputs; j++)
         c->x[j] = pass < p->directions      ? x[j]
-                  : p->desc.separate_stacks ? below[pass % p->directions * p->state + j]
+                  : p->desc.separate_stacks ? below[own + j]
                                             : joined(p, below, j);
     enter_product(c, c->x, c->x, c->inputs);
     enter_product(c, c->seen_h, c->h, p->state);

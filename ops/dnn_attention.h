@@ -1255,10 +1255,10 @@ static inline void dnn__att_forward_task(const dnn__attention *job, size_t threa
                                          bool more) {
     const size_t size = job->v.size;
     const bool few = job->rows <= DNN__ATT_FEW_ROWS;
+    const size_t piece = task / job->splits;
     dnn__errands errands;
-    DNN__ASSUME(job->splits > 0);
-    dnn__att_task t = dnn__att_row_task(job, thread, task / job->splits);
-    t.split = task % job->splits, t.errands = &errands;
+    dnn__att_task t = dnn__att_row_task(job, thread, piece);
+    t.split = task - piece * job->splits, t.errands = &errands;
     t.next = more && job->splits == 1 ? task + 1 : 0;
     if (job->splits > 1)
         t.keys = dnn__keys_within(t.keys, dnn__att_split_keys(&t));

@@ -380,8 +380,8 @@ static inline dnn__sequences dnn__rnn_callers(const dnn__rnn_shape *s, const voi
 }
 
 static inline dnn__sequences dnn__rnn_own(const dnn__rnn_shape *s, float *data, size_t ld) {
-    void *bytes = data;
-    dnn__sequences x = {bytes, s->data_type, ld * s->desc->batch, ld};
+    dnn__sequences x = {NULL, s->data_type, ld * s->desc->batch, ld};
+    x.data = (char *)data;
     return x;
 }
 
@@ -400,7 +400,7 @@ static inline size_t dnn__rnn_between(const dnn__rnn_shape *s) {
 
 static inline bool dnn__rnn_is_summed(const dnn__rnn_shape *s, size_t pass) {
     return s->desc->direction == DNN_RNN_BOTH_SUM &&
-           (!s->desc->separate_stacks || pass / s->directions + 1 == s->layers);
+           (!s->desc->separate_stacks || pass / 2 + 1 == s->layers);
 }
 
 /* Where a pass's own columns start, in its layer's input and output. */
@@ -1165,7 +1165,7 @@ static inline void dnn__rnn_finish(const dnn__rnn_tile *tile, dnn__rnn_cell_fn *
         float *saved =
             net->saved && (ends & DNN__ENDS_GATES) ? dnn__rnn_saved_at(net, net->t, b) : NULL;
         u.gates = tile->gates + (b - tile->row) * net->ld_gates;
-        u.h = s->gru ? net->h + in_state : NULL;
+        u.h = net->h + in_state;
         u.c = s->lstm && (ends & DNN__ENDS_GATES) ? net->c + in_hidden : NULL;
         u.out = ends & DNN__ENDS_STEP ? net->next_h + in_state : net->inner + in_hidden;
         u.kept = 1 - dnn__rnn_attention(net, b);

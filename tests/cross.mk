@@ -22,16 +22,16 @@ suite.cortex-m4 := $(CORTEX_M_CC) $(CORTEX_M4) | $(NO_SYSTEM) $(MINIMAL) tests/r
 # ---- Builds: suite | compiler | flags ------------------------------------------------------------
 # SVE is built by gcc, since clang's code needs a vector length that is a power of two.
 build.neon      := aarch64   | $(AARCH64_CC)  | -march=armv8-a
-build.neon-sdot := aarch64   | $(AARCH64_CC)  | -march=armv8.2-a+dotprod+bf16
-build.neon-i8mm := aarch64   | $(AARCH64_CC)  | -march=armv8.2-a+i8mm
+build.neon-sdot := aarch64   | $(AARCH64_CC)  | -march=armv8.2-a+dotprod+bf16 $(VARIANT)
+build.neon-i8mm := aarch64   | $(AARCH64_CC)  | -march=armv8.2-a+i8mm $(VARIANT)
 build.sve       := aarch64   | $(AARCH64_CC)  | -march=armv8.2-a+sve
-build.sve-i8mm  := aarch64   | $(AARCH64_CC)  | -march=armv8.2-a+sve+i8mm+bf16
+build.sve-i8mm  := aarch64   | $(AARCH64_CC)  | -march=armv8.2-a+sve+i8mm+bf16 $(VARIANT)
 build.armv7     := armv7     | $(ARMV7_CC)    | -march=armv7-a -mfpu=neon-vfpv4
-build.armv7-vfp := armv7     | $(ARMV7_CC)    | -march=armv7-a -mfpu=vfpv3-d16
+build.armv7-vfp := armv7     | $(ARMV7_CC)    | -march=armv7-a -mfpu=vfpv3-d16 $(VARIANT)
 build.rvv       := riscv64   | $(RISCV_CC)    | -march=rv64gcv
 build.rvv-zvfh  := riscv64   | $(RISCV_CC)    | -march=rv64gcv_zvfh
 build.rv64gc    := riscv64   | $(RISCV_CC)    | -march=rv64gc
-build.musl      := musl      | $(MUSL_CC)     | $(call flags_of,$(BEST_ISA))
+build.musl      := musl      | $(MUSL_CC)     | $(call flags_of,$(BEST_ISA)) $(VARIANT)
 build.cortex-m4 := cortex-m4 | $(CORTEX_M_CC) | $(CORTEX_M4) -Os
 
 # ---- Runs: build | launcher | the runner's options -----------------------------------------------

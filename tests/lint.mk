@@ -8,7 +8,10 @@ PROGRAM_SOURCES := $(filter-out tests/% bench/peers/%,$(filter %.c,$(C_FILES)))
 ISA_PROGRAM_SOURCES := $(shell grep -lE 'DNN_IMPLEMENTATION|DNN_STATIC|DNN__|dnn__|_inline|__(AVX|SSE|FMA)' \
 	$(PROGRAM_SOURCES) /dev/null)
 LINT_CFLAGS := -I. -Itests -Itests/runner $(BENCH_CPPFLAGS)
-TIDY_CFLAGS := -std=c11 $(LINT_CFLAGS) -fno-caret-diagnostics
+# How far the analyser follows each function. Its own default, 225000, makes lint three times as slow.
+ANALYSER_NODES ?= 25000
+TIDY_CFLAGS := -std=c11 $(LINT_CFLAGS) -fno-caret-diagnostics \
+	-Xclang -analyzer-config -Xclang max-nodes=$(ANALYSER_NODES)
 TIER_SOURCES := $(wildcard tests/tier/*.c)
 
 # Criterion's hook needs Criterion, which lint does not.

@@ -62,6 +62,8 @@ suite.tsan      := $(CC) $(TSAN) | $(POSIX) $(MINIMAL)     | $(HOSTED)
 
 # ---- Builds: suite | compiler | flags ------------------------------------------------------------
 AVX512 := -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma
+# A build that is another with a few kernels changed need not be optimised as hard.
+VARIANT := -O1
 suite_of = $(call column,1,build.$(1))
 compiler_of = $(call column,2,build.$(1))
 flags_of = $(call column,3,build.$(1))
@@ -72,8 +74,8 @@ build.avx512          := host      | $(CC)    | $(AVX512)
 build.avx512-emulated := host      | $(CLANG) | $(AVX512) -mno-avx512bw -O1 -include tests/tier/avx512_emulation.h
 build.avx512-dot      := host      | $(CC)    | $(AVX512) -mavx512vnni -mavx512bf16
 build.avx2            := host      | $(CC)    | -mavx2 -mfma
-build.avx2-f16c       := host      | $(CC)    | -mavx2 -mfma -mf16c
-build.avx-vnni        := host      | $(CC)    | -mavx2 -mfma -mf16c -mavxvnni
+build.avx2-f16c       := host      | $(CC)    | -mavx2 -mfma -mf16c $(VARIANT)
+build.avx-vnni        := host      | $(CC)    | -mavx2 -mfma -mf16c -mavxvnni $(VARIANT)
 build.avx-vnni-emulated := $(build.avx-vnni)
 build.sse2            := host      | $(CC)    |
 build.portable        := host      | $(CC)    | -DDNN_NO_SIMD
@@ -104,6 +106,9 @@ is.portable   := $(call expect,portable,4) $(call kernels,widen,widen,s16)
 # For a build whose f32 code another run has swept.
 NARROW_SWEEPS := --short --full=narrow/,edges/narrow,conv_narrow/,primitives/
 
+# For a build of an ISA whose sweeps over threads, caches and workspaces another run has done.
+VALUE_SWEEPS := --short --full=activations/,edges/,conv/random,conv_narrow/random,grad/,narrow/random,quant,attention,rnn
+
 # Criterion takes no options of ours, so the native run finds its kernels in the environment.
 ARCH_MACROS := $(filter __x86_64__ __AVX% __FMA__ __F16C__ DNN_NO_SIMD,$(call compiler_macros,$(ARCH) $(CFLAGS)))
 arch_has = $(filter $(1),$(ARCH_MACROS))
@@ -123,9 +128,9 @@ run.avx-vnni        := avx-vnni        | | $(is.avx-vnni) $(NARROW_SWEEPS) $(cal
 run.avx-vnni-emulated := avx-vnni-emulated | | $(is.avx-vnni) $(NARROW_SWEEPS) --emulated
 run.sse2            := sse2            | | $(is.sse2)
 run.portable        := portable        | | $(is.portable)
-run.fast-math       := fast-math       | | $(call options_of,$(BEST_ISA)) --except=nonfinite
+run.fast-math       := fast-math       | | $(call options_of,$(BEST_ISA)) $(VALUE_SWEEPS) --except=nonfinite
 run.bare            := bare            | | $(is.portable) --short
-run.asan            := asan            | | $(is.$(BEST_NARROW))
+run.asan            := asan            | | $(is.$(BEST_NARROW)) $(VALUE_SWEEPS)
 run.tsan            := tsan | $(UNDER_TSAN) | $(call options_of,$(BEST_ISA)) --short
 
 HOST_RUNS := $(call rows_of,run)

@@ -86,7 +86,8 @@ sequence_rows() {
         set -- --sdpa --batch="$shapes/sdpa_$model"
         row sdpa-$model "$t" 'share of peak|ratio vs best' --vs=$peers "$@"
         row sdpa-$model-pytorch "$t" 'ratio vs' --vs=pytorch "$@"
-        row sdpa-$model-bf16 "$t" 'ratio vs best' --vs=$peers --sdpa --dt=bf16 "$2"
+        # Unfused, oneDNN takes minutes over masked bf16 on a CPU that lacks the type.
+        row sdpa-$model-bf16 "$t" 'ratio vs' --vs=onednn_graph --sdpa --dt=bf16 "$2"
     done
     for type in f32 f16 bf16; do
         row sdpa-decode-$type "$t" 'share of roofline' --cold-cache=wei --sdpa --dt=f32:$type:f32 \

@@ -645,10 +645,25 @@ DNN__INLINE dnn__vf dnn__att_masked(dnn__vf score, dnn__vf addend) {
     return dnn__vf_if_less(addend, dnn__vf_set(-FLT_MAX), addend, dnn__vf_add(score, addend));
 }
 
+/* exp(score - max), which is 0 from 88 below. It has fewer steps than the epilogue's exp, as a
+ * small weight needs few digits. Adding `shift` leaves the exponent of 2^n in a float's low bits.
+ */
+DNN__INLINE dnn__vf dnn__att_weight(dnn__vf score, dnn__vf max) {
+    static const float exp2_r[] = {0.00132647273F, 0.00967151299F, 0.0555073358F,
+                                   0.240222424F,   0.693147004F,   1};
+    const float log2_e = 1.44269504F;
+    dnn__vf shift = dnn__vf_set(0xC00000 + 127);
+    dnn__vf gap = dnn__vf_at_least(dnn__vf_sub(score, max), dnn__vf_set(-88));
+    dnn__vi shifted = dnn__vi_bits(dnn__vf_fma_n(log2_e, gap, shift));
+    dnn__vf minus_n = dnn__vf_from_int(dnn__vi_sub(dnn__vi_bits(shift), shifted));
+    return dnn__vf_mul(dnn__vf_polynomial(dnn__vf_fma_n(log2_e, gap, minus_n), exp2_r, 6),
+                       dnn__vf_from_bits(dnn__vi_left(shifted, 23)));
+}
+
 /* ---- Results --------------------------------------------------------------------------------- */
 
 static inline float dnn__att_exp(float x) {
-    dnn__vf_store_first(&x, dnn__vf_exp_nonpositive(dnn__vf_set(x)), 1);
+    dnn__vf_store_first(&x, dnn__att_weight(dnn__vf_set(x), dnn__vf_set(0)), 1);
     return x;
 }
 
@@ -746,6 +761,11 @@ static inline void dnn__att_pack_panels(const dnn__att_task *t, const dnn__heads
     const size_t words = dnn__att_words(t->job, x->size);
     for (size_t i = 0; i < t->rows; i += dnn__nr()) {
         size_t rows = dnn__min(dnn__nr(), t->rows - i), width = dnn__round_up(rows, dnn__lanes());
+        if (x->type == DNN_F32 && t->job->group == 1 && rows == width) {
+            dnn__transpose(to + i * words, dnn__nr(), dnn__words(dnn__att_row(t, x, i)),
+                           x->strides.row, rows, words);
+            continue;
+        }
         for (size_t r = 0; r < rows; r++)
             dnn__att_copy_rows(t->job, t->copy + r * words, x, dnn__att_row(t, x, i + r), 1);
         memset(t->copy + rows * words, 0, (width - rows) * words * sizeof(float));
@@ -946,16 +966,29 @@ DNN__INLINE dnn__vi dnn__att_pair(dnn__vf even, dnn__vf odd) {
                       dnn__vi_and(dnn__vi_add(dnn__vi_bits(odd), half), dnn__vi_set(-0x10000)));
 }
 
+/* Four keys a step, so that the comparisons need not wait for each other. */
+DNN__INLINE dnn__vf dnn__att_column_max(const float *column, dnn__keys keys, dnn__vf max) {
+    const size_t nr = dnn__nr();
+    const float *at = column + keys.first * nr, *end = column + keys.end * nr;
+    for (size_t fours = (keys.end - keys.first) / 4; fours; fours--, at += 4 * nr) {
+        dnn__vf low = dnn__vf_at_least(dnn__vf_load(at), dnn__vf_load(at + nr));
+        dnn__vf high = dnn__vf_at_least(dnn__vf_load(at + 2 * nr), dnn__vf_load(at + 3 * nr));
+        max = dnn__vf_at_least(dnn__vf_at_least(low, high), max);
+    }
+    for (; at < end; at += nr)
+        max = dnn__vf_at_least(dnn__vf_load(at), max);
+    return max;
+}
+
 /* Turns a column of scores into exp(score - max) in place, and returns their sum. */
 DNN__INLINE dnn__vf dnn__att_weigh(float *column, dnn__keys keys, dnn__vf max, bool in_pairs) {
     const size_t nr = dnn__nr();
     dnn__vf sum = dnn__vf_set(0);
     for (size_t j = keys.first; j < keys.end; j += in_pairs ? 2 : 1) {
-        dnn__vf weight = dnn__vf_exp_nonpositive(dnn__vf_sub(dnn__vf_load(column + j * nr), max));
+        dnn__vf weight = dnn__att_weight(dnn__vf_load(column + j * nr), max);
         sum = dnn__vf_add(sum, weight);
         if (in_pairs) {
-            dnn__vf next = dnn__vf_load(column + (j + 1) * nr);
-            next = dnn__vf_exp_nonpositive(dnn__vf_sub(next, max));
+            dnn__vf next = dnn__att_weight(dnn__vf_load(column + (j + 1) * nr), max);
             sum = dnn__vf_add(sum, next);
             dnn__vi_store(column + j / 2 * nr, dnn__att_pair(weight, next), dnn__lanes());
         } else {
@@ -973,12 +1006,10 @@ static inline void dnn__att_softmax(const dnn__att_panel *p, size_t v, size_t si
     float *column = t->scores + col, *outputs = t->outputs + p->i * size + col;
     if (keys.first == keys.end)
         return;
-    dnn__vf old = dnn__vf_load(t->max + i), max = old;
-    for (size_t j = keys.first; j < keys.end; j++)
-        max = dnn__vf_at_least(dnn__vf_load(column + j * nr), max);
+    dnn__vf old = dnn__vf_load(t->max + i), max = dnn__att_column_max(column, keys, old);
     dnn__vf sum = t->job->in_pairs ? dnn__att_weigh(column, keys, max, true)
                                    : dnn__att_weigh(column, keys, max, false);
-    dnn__vf keep = dnn__vf_exp_nonpositive(dnn__vf_sub(old, max));
+    dnn__vf keep = dnn__att_weight(old, max);
     dnn__vf_store(t->max + i, max);
     dnn__vf_store(t->sum + i, dnn__vf_fma(dnn__vf_load(t->sum + i), keep, sum));
     for (size_t j = 0; j < size; j++)
@@ -1201,8 +1232,7 @@ static inline void dnn__att_row_softmax(const dnn__att_task *t, size_t i, dnn__k
     dnn__vf sum = dnn__vf_set(0);
     for (size_t j = keys.first; j < keys.end; j += dnn__lanes()) {
         size_t count = dnn__min(dnn__lanes(), keys.end - j);
-        dnn__vf gap = dnn__vf_sub(dnn__vf_load_first(row + j, count), dnn__vf_set(max));
-        dnn__vf weight = dnn__vf_exp_nonpositive(gap);
+        dnn__vf weight = dnn__att_weight(dnn__vf_load_first(row + j, count), dnn__vf_set(max));
         dnn__vf_store_first(row + j, weight, count);
         sum = dnn__vf_add(sum, count < dnn__lanes() ? dnn__vf_load_first(row + j, count) : weight);
     }
@@ -1385,7 +1415,7 @@ static inline void dnn__att_softmax_grad(const dnn__att_panel *p, size_t col) {
     dnn__vf dot = dnn__vf_load_first(dnn__att_statistic(t, DNN__ATT_DOT) + i, count);
     for (size_t j = p->all.first; j < p->all.end; j++) {
         float *score = t->scores + j * dnn__nr() + col, *dscore = t->dscores + j * dnn__nr() + col;
-        dnn__vf weight = dnn__vf_exp_nonpositive(dnn__vf_sub(dnn__vf_load(score), max));
+        dnn__vf weight = dnn__att_weight(dnn__vf_load(score), max);
         dnn__vf slope = dnn__vf_scale(dnn__vf_sub(dnn__vf_load(dscore), dot), t->job->scale);
         weight = dnn__vf_mul(weight, share);
         dnn__vf_store(score, weight);

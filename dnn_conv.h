@@ -2377,7 +2377,8 @@ static inline float dnn__winograd_cost(const dnn__conv *c, dnn_conv_path path, s
     for (size_t a = 1; a < DNN__AXES; a++)
         tiles *= (float)dnn__divide_up(c->axes[a].out, side[a] > 1 ? side[a] - 2 : 1);
     const float bytes = weights * (float)(c->groups * lanes * sizeof(float));
-    const float fetch = (float)lanes / 16 * (bytes > 20e6F ? 10.0F : 3.0F);
+    /* From beyond level 2, a line takes as long as 3 to 22 multiply-adds, by CPU. Guess slow. */
+    const float fetch = (float)lanes / 16 * (bytes > 1e6F ? 16.0F : 3.0F);
     const float products = weights * (tiles > fetch ? tiles + fetch / 2 : fetch + tiles / 2);
     return (float)c->groups * (products + tiles * (positions * (in + out) * 8 + 200)) / images;
 }

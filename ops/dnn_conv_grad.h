@@ -979,7 +979,8 @@ static inline void dnn__plan_grad_for_caches(dnn__grad_plan *plan, size_t l2) {
     /* Taps make a block tall enough with few of B, unless it goes once, row by row, into dW. */
     const bool narrow = a_stays && !plan->copy_a && !(plan->in_dw && g->slice_points <= 256);
     const size_t wide = narrow ? 64 : dnn__max(256, l2 / 4 / g->slice_points);
-    const size_t most[] = {256, plan->copy_a || lanes ? 256 : 4096,
+    /* A copy of A with rows of 480 floats spreads over all the sets of a cache. */
+    const size_t most[] = {256, plan->copy_a || lanes ? (a_stays ? 256 : 480) : 4096,
                            lanes ? 16 : dnn__max(wide, dnn__nr())};
     size_t *block = plan->block;
     for (size_t side = 0; side < DNN__SIDES; side++) {
@@ -991,7 +992,8 @@ static inline void dnn__plan_grad_for_caches(dnn__grad_plan *plan, size_t l2) {
         continue;
     size_t a_pixels = plan->copy_a ? dnn__copied_pixels(plan, 256) / 256 : a_stays; /* a point */
     size_t kc = l2 / 4 / (block[DNN__OF_B] + a_pixels * block[DNN__OF_A]);
-    kc = dnn__min(kc, DNN__VECTOR_BYTES > 32 ? 512 : 128);
+    /* With one tap, A comes from memory, and its lines must last in level 1 until they are used. */
+    kc = dnn__min(kc, !a_stays ? 96 : DNN__VECTOR_BYTES > 32 ? 512 : 128);
     plan->kc = dnn__even_block(g->slice_points, kc, dnn__point_step(g, kc));
 }
 
@@ -1027,8 +1029,8 @@ static inline void dnn__plan_grad_fit(dnn__grad_plan *plan, size_t bytes) {
 }
 
 /* The kernels read f32 with channels last in place, unless a copy is repaid: of a wide B that many
- * strips read, or of an A whose pixels share a few cache sets, where a step is too short to wait.
- */
+ * strips read, or of an A whose pixels share a few cache sets, unless other taps have brought them
+ * near and a step is long enough to wait. */
 static inline void dnn__plan_copies(dnn__grad_plan *plan) {
     const dnn__grad *g = plan->grad;
     plan->copy_a = g->a.type != DNN_F32 || g->a.channel_stride != 1 || g->way == DNN__TAP_RUNS;
@@ -1038,7 +1040,8 @@ static inline void dnn__plan_copies(dnn__grad_plan *plan) {
         return;
     }
     const size_t a_step = g->a.pixel_stride * g->a.axes[2].stride * sizeof(float);
-    plan->copy_a |= a_step && a_step % 1024 == 0 && g->b.channels >= 256 && DNN__VECTOR_BYTES <= 32;
+    const bool waits = g->taps == 1 || DNN__VECTOR_BYTES <= 32;
+    plan->copy_a |= a_step && a_step % 1024 == 0 && g->b.channels >= 256 && waits;
     plan->copy_b |= g->b.pixel_stride > dnn__nr() && g->taps * g->a.channels > 256;
 }
 

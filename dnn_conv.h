@@ -2651,6 +2651,7 @@ static inline void dnn__pack_filter(const dnn_ctx *ctx, const dnn__conv *c, cons
     const size_t size = (size_t)blob->header.size,
                  end = sizeof *blob + (size_t)blob->stack.matrices * dnn__matrix_bytes(blob);
     const size_t panels = c->groups * dnn__divide_up((size_t)blob->header.n, blob->header.panel);
+    DNN__ASSUME(packed);
     memset(packed + end, 0, size - end);
     dnn__parallel(ctx, dnn__threads_for(ctx, size / DNN__VECTOR_BYTES * 4),
                   blob->stack.plain ? c->taps : panels,

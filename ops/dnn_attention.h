@@ -564,6 +564,7 @@ static inline dnn__att_task dnn__att_task_of(const dnn__attention *job, size_t t
 /* Takes up the rows from `row` on, none of which has seen a key yet. Lanes that pad the last vector
  * see what the last row sees. */
 static inline void dnn__att_take_rows(dnn__att_task *t, size_t row) {
+    DNN__ASSUME(t->first && t->end && t->max && t->sum);
     t->row = row, t->rows = dnn__min(t->job->task_rows, t->job->rows - row);
     for (size_t i = 0; i < dnn__round_up(t->rows, dnn__lanes()); i++) {
         dnn__keys keys = dnn__att_visible(t, row + dnn__min(i, t->rows - 1));

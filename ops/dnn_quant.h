@@ -1245,6 +1245,7 @@ static inline dnn_status dnn__q_run(const dnn_ctx *ctx, const dnn__gemm *g, dnn_
     dnn__scratch scratch;
     DNN__TRY(dnn__scratch_take(ctx, plan.threads * dnn__q_scratch_bytes(&plan), &scratch));
     plan.scratch = scratch.data;
+    DNN__ASSUME(plan.scratch);
     dnn__parallel(ctx, plan.threads, dnn__divide_up(g->m, plan.mt) * dnn__divide_up(g->n, plan.nt),
                   dnn__q_run_task, &plan);
     dnn__scratch_return(ctx, &scratch);

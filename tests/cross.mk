@@ -29,7 +29,7 @@ build.sve-i8mm  := aarch64   | $(AARCH64_CC)  | -march=armv8.2-a+sve+i8mm+bf16 $
 build.armv7     := armv7     | $(ARMV7_CC)    | -march=armv7-a -mfpu=neon-vfpv4
 build.armv7-vfp := armv7     | $(ARMV7_CC)    | -march=armv7-a -mfpu=vfpv3-d16 $(VARIANT)
 build.rvv       := riscv64   | $(RISCV_CC)    | -march=rv64gcv
-build.rvv-zvfh  := riscv64   | $(RISCV_CC)    | -march=rv64gcv_zvfh
+build.rvv-zvfh  := riscv64   | $(RISCV_CC)    | -march=rv64gcv_zvfh $(VARIANT)
 build.rv64gc    := riscv64   | $(RISCV_CC)    | -march=rv64gc
 build.musl      := musl      | $(MUSL_CC)     | $(call flags_of,$(BEST_ISA)) $(VARIANT)
 build.cortex-m4 := cortex-m4 | $(CORTEX_M_CC) | $(CORTEX_M4) -Os
@@ -65,32 +65,37 @@ EDGES := --short --full=edges/
 # For a build whose f32 code another run has tested.
 NARROW := --short --only=narrow/,edges/narrow,conv_narrow/,primitives/,stored/,quant,nonfinite/
 NARROW_EDGES := $(NARROW) --full=edges/narrow
-# For a further vector length. These tests are of threads and failing allocations, which work alike at
+# For a further vector length or CPU. These tests are of threads, caches and allocations, which work alike at
 # every length, and their problems grow with it.
 ANY_LENGTH := pool/ concurrency/callers concurrency/calls concurrency/fork memory/each_allocation \
-	same_bits/under_a_pool post_ops/a_users_own_sees_each_element_once_on conv/every_path_runs_on_the_pool \
-	grad_same_bits/the_bundled_pool
+	same_bits/under_a_pool conv/every_path_runs_on_the_pool \
+	grad_same_bits/the_bundled_pool same_bits/at_any_thread_count same_bits/with_any_cache_sizes \
+	memory/nothing_is_allocated post_ops/a_users_own_sees_each_element_once
 LENGTH := --except=$(subst $(space),$(comma),$(ANY_LENGTH))
+# For the longest vectors, whose problems take minutes to emulate: each operator's values.
+EACH_OPERATOR := primitives/ activations/ known/ packed/ stored/ nonfinite/ edges/sgemm edges/packed \
+	edges/tiny narrow/random quant_gemm/ conv/random conv_narrow/random grad/random attention/ rotary/ rnn/
+LONG := --only=$(subst $(space),$(comma),$(EACH_OPERATOR))
 
 run.neon          := neon      | $(CORTEX_A53)            | $(is.neon) $(EDGES)
 run.neon-sdot     := neon-sdot | $(NEON_ONLY)             | $(is.neon-sdot) $(NARROW_EDGES)
 run.neon-i8mm     := neon-i8mm | $(NEON_ONLY)             | $(is.neon-i8mm) $(NARROW_EDGES)
 run.armv7         := armv7     | qemu-arm -cpu cortex-a15 | $(is.neon) $(SHORT)
-run.armv7-vfp     := armv7-vfp | $(ARMV7_NO_NEON)         | $(is.portable) $(SHORT)
+run.armv7-vfp     := armv7-vfp | $(ARMV7_NO_NEON)         | $(is.portable) $(SHORT) $(LENGTH)
 run.sve-128       := sve       | $(call sve_bytes,16)     | $(call is_sve,16) $(EDGES)
 run.sve-256       := sve-i8mm  | $(call sve_bytes,32)     | $(call is_sve_i8mm,32) $(SHORT) $(LENGTH)
 run.sve-384       := sve       | $(call sve_bytes,48)     | $(call is_sve,48) $(SHORT) $(LENGTH)
-run.sve-512       := sve       | $(call sve_bytes,64)     | $(call is_sve,64) $(SHORT) $(LENGTH)
-run.sve-2048      := sve       | $(call sve_bytes,256)    | $(call is_sve,256) $(SHORT) $(LENGTH)
+run.sve-512       := sve       | $(call sve_bytes,64)     | $(call is_sve,64) $(SHORT) $(LONG)
+run.sve-2048      := sve       | $(call sve_bytes,256)    | $(call is_sve,256) $(SHORT) $(LONG)
 run.sve-i8mm-128  := sve-i8mm  | $(call sve_bytes,16)     | $(call is_sve_i8mm,16) $(NARROW_EDGES)
 run.sve-i8mm-384  := sve-i8mm  | $(call sve_bytes,48)     | $(call is_sve_i8mm,48) $(NARROW)
 run.sve-i8mm-2048 := sve-i8mm  | $(call sve_bytes,256)    | $(call is_sve_i8mm,256) $(NARROW)
 run.rvv-128       := rvv       | $(call rvv_bits,128)     | $(call is_rvv,16) $(EDGES)
 run.rvv-256       := rvv-zvfh  | $(call zvfh_bits,256)    | $(call is_rvv_zvfh,32) $(SHORT) $(LENGTH)
-run.rvv-1024      := rvv       | $(call rvv_bits,1024)    | $(call is_rvv,128) $(SHORT) $(LENGTH)
+run.rvv-1024      := rvv       | $(call rvv_bits,1024)    | $(call is_rvv,128) $(SHORT) $(LONG)
 run.rv64gc        := rv64gc    | $(RV64GC)                | $(is.portable) $(SHORT)
-run.sse2-only     := sse2      | $(SSE2_ONLY)             | $(is.sse2) $(SHORT)
-run.haswell       := avx2      | $(HASWELL)               | $(is.avx2) $(SHORT)
+run.sse2-only     := sse2      | $(SSE2_ONLY)             | $(is.sse2) $(SHORT) $(LENGTH)
+run.haswell       := avx2      | $(HASWELL)               | $(is.avx2) $(SHORT) $(LENGTH)
 run.musl          := musl      |                          | $(call options_of,$(BEST_ISA)) $(SHORT)
 run.cortex-m4     := cortex-m4 | $(MPS2_AN386)            | $(is.portable) $(SHORT)
 

@@ -26,8 +26,8 @@ triple.rvv := riscv64-linux-gnu
 CROSS_ISAS := $(call rows_of,triple)
 
 # Following every path through the operators takes most of lint's time. They differ between ISAs
-# only in constants and in DNN__MASKS, so one ISA with masks and one without stand for the rest.
-ANALYSED_ISAS := $(or $(filter avx512 avx2,$(ISA_TIERS)),portable)
+# only in constants and in DNN__MASKS, so the one with more branches stands for the rest.
+ANALYSED_ISAS := $(or $(filter avx2,$(ISA_TIERS)),portable)
 
 target_flags = $(if $(triple.$(1)),--target=$(triple.$(1))) $(call flags_of,$(1))
 lint_compilers = $(if $(triple.$(1)),$(filter %gcc,$(call compiler_of,$(1))) \

@@ -5,11 +5,10 @@ PORTABILITY := $(BUILD)/portability
 PORTABILITY_COMPILERS ?= gcc clang-14 clang-19
 PORTABILITY_TARGETS ?= avx512 avx2 sse2 portable neon sve armv7 rvv
 
-# Optimising the whole library is what takes time, so each compiler meets each level once, on a
-# cheap target. The examples and the test tiers build the rest at -O2. The slowest come first.
+# Optimising the whole library is what takes time, so clang meets each level once, on a cheap
+# target. The examples and the test tiers take gcc through the rest. The slowest come first.
 PORTABILITY_CHECKS := example.dispatch example.conv example.linear example.cortex-m4 \
-	build.gcc.sse2.O3 build.clang-14.portable.O3 build.clang-19.armv7.O3 \
-	bare.Os build.clang-14.sse2.Os build.clang-19.portable.Os \
+	build.clang-19.armv7.O3 bare.Os build.clang-14.sse2.Os \
 	build.gcc.avx512.O0.cxx build.clang-14.sve.O0.cxx build.clang-19.rvv.O0.cxx \
 	link.gcc link.clang-19 alone.gcc alone.clang-14 flash \
 	system.clang-19.host.other system.clang-19.host.apple system.clang-19.neon.apple \

@@ -72,7 +72,7 @@ build.native          := criterion | $(CC)    | $(ARCH)
 build.avx512          := host      | $(CC)    | $(AVX512)
 # Without BW, whose integer kernel is assembly that cannot be lowered.
 build.avx512-emulated := host      | $(CLANG) | $(AVX512) -mno-avx512bw -O1 -include tests/tier/avx512_emulation.h
-build.avx512-dot      := host      | $(CC)    | $(AVX512) -mavx512vnni -mavx512bf16
+build.avx512-dot      := host      | $(CC)    | $(AVX512) -mavx512vnni -mavx512bf16 $(VARIANT)
 build.avx2            := host      | $(CC)    | -mavx2 -mfma
 build.avx2-f16c       := host      | $(CC)    | -mavx2 -mfma -mf16c $(VARIANT)
 build.avx-vnni        := host      | $(CC)    | -mavx2 -mfma -mf16c -mavxvnni $(VARIANT)
@@ -109,6 +109,9 @@ NARROW_SWEEPS := --short --full=narrow/,edges/narrow,conv_narrow/,primitives/
 # For a build of an ISA whose sweeps over threads, caches and workspaces another run has done.
 VALUE_SWEEPS := --short --full=activations/,edges/,conv/random,conv_narrow/random,grad/,narrow/random,quant,attention,rnn
 
+# Guard pages watch the operands, so the sanitizer has most to find where scratch is carved up.
+SCRATCH_SWEEPS := --short --full=edges/blocks,conv/random,grad/random,attention,rnn
+
 # Criterion takes no options of ours, so the native run finds its kernels in the environment.
 ARCH_MACROS := $(filter __x86_64__ __AVX% __FMA__ __F16C__ DNN_NO_SIMD,$(call compiler_macros,$(ARCH) $(CFLAGS)))
 arch_has = $(filter $(1),$(ARCH_MACROS))
@@ -130,7 +133,7 @@ run.sse2            := sse2            | | $(is.sse2)
 run.portable        := portable        | | $(is.portable)
 run.fast-math       := fast-math       | | $(call options_of,$(BEST_ISA)) $(VALUE_SWEEPS) --except=nonfinite
 run.bare            := bare            | | $(is.portable) --short
-run.asan            := asan            | | $(is.$(BEST_NARROW)) $(VALUE_SWEEPS)
+run.asan            := asan            | | $(is.$(BEST_NARROW)) $(SCRATCH_SWEEPS)
 run.tsan            := tsan | $(UNDER_TSAN) | $(call options_of,$(BEST_ISA)) --short
 
 HOST_RUNS := $(call rows_of,run)

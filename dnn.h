@@ -119,15 +119,15 @@ extern "C" {
     X(DNN_ERR_AXIS_LIMIT, "an axis, with its padding, stride and dilation, is too long")           \
     X(DNN_ERR_NO_OUTPUT, "no output is left: check desc.in_size, kernel, dilation and padding")    \
     X(DNN_ERR_OUTPUT_PADDING, "desc.output_padding is set, but desc.transposed is not")            \
-    X(DNN_ERR_FORMAT, "desc.x_format or desc.y_format is not a dnn_format")                        \
+    X(DNN_ERR_FORMAT, "desc.format, x_format or y_format is not a dnn_format")                     \
     X(DNN_ERR_WEIGHT_ORDER, "desc.weight_order is not one that this call takes")                   \
-    X(DNN_ERR_LDX, "desc.ldx is less than in_channels")                                            \
-    X(DNN_ERR_LDY, "desc.ldy is less than out_channels")                                           \
+    X(DNN_ERR_LDX, "desc.ldx is less than the channels of x")                                      \
+    X(DNN_ERR_LDY, "desc.ldy is less than the channels of y")                                      \
     X(DNN_ERR_OVERFLOW_X, "the size of x overflows the address space")                             \
     X(DNN_ERR_OVERFLOW_Y, "the size of y overflows the address space")                             \
     X(DNN_ERR_OVERFLOW_WEIGHTS, "the size of the weights overflows the address space")             \
-    X(DNN_ERR_X_TYPE, "desc.x_type is not an input type for weights of this type")                 \
-    X(DNN_ERR_Y_TYPE, "desc.y_type is not an output type for weights of this type")                \
+    X(DNN_ERR_X_TYPE, "desc.x_type is not an input type of this call")                             \
+    X(DNN_ERR_Y_TYPE, "desc.y_type is not an output type of this call")                            \
     X(DNN_ERR_PATH, "desc.path is unknown, or cannot take this geometry or type")                  \
     X(DNN_ERR_PACKED_PATH, "packed is for a path that desc.path or the geometry rules out")        \
     X(DNN_ERR_BATCH_NORM, "norm lacks a mean or a variance, or variance + epsilon is not above 0") \
@@ -157,7 +157,33 @@ extern "C" {
     X(DNN_ERR_PROJECTION, "weights has a projection, but desc.projection_size is 0")               \
     X(DNN_ERR_ATTENTION, "an AUGRU needs io.attention, and no other cell takes it")                \
     X(DNN_ERR_NULL_IO, "io is NULL")                                                               \
-    X(DNN_ERR_SAVED, "saved is NULL, or smaller than dnn_rnn_saved_size_f32 gives")
+    X(DNN_ERR_SAVED, "saved is NULL, or smaller than dnn_rnn_saved_size_f32 gives")                \
+    X(DNN_ERR_RANK, "a shape is NULL, or its rank is above DNN_MAX_RANK or too low")               \
+    X(DNN_ERR_AXIS, "an axis is not one that the shape has")                                       \
+    X(DNN_ERR_BROADCAST, "the shapes cannot be broadcast together")                                \
+    X(DNN_ERR_KIND, "desc.op, kind, method or alignment is not one that this call takes")          \
+    X(DNN_ERR_PARAMETER, "desc.scale, p, epsilon, least, size, alpha, beta or k is out of range")  \
+    X(DNN_ERR_NO_POST_OPS, "this call takes no post-ops")                                          \
+    X(DNN_ERR_NO_GRADIENT, "desc.post_ops is not one function whose gradient this call knows")     \
+    X(DNN_ERR_SCALING, "a scale is not finite and above 0, or this call cannot take it")           \
+    X(DNN_ERR_ORDER, "desc.order does not name each axis once")                                    \
+    X(DNN_ERR_AXIS_LENGTH, "the axis, window or image is empty, or too long for this call")        \
+    X(DNN_ERR_CONCAT_LENGTHS, "desc.lengths is NULL, or does not add up to the axis of y")         \
+    X(DNN_ERR_AXIS_GROUPS, "desc.groups does not divide the channels")                             \
+    X(DNN_ERR_STATISTICS,                                                                          \
+      "a mean or a variance, given or saved, is NULL without the other, or needed")                \
+    X(DNN_ERR_NULL_INDICES, "indices is NULL")                                                     \
+    X(DNN_ERR_NULL_MASK, "mask is NULL")                                                           \
+    X(DNN_ERR_IMAGE_SIZE, "desc.in_size is empty, or another array does not have its axes")        \
+    X(DNN_ERR_DENSE, "this call takes no strides")                                                 \
+    X(DNN_ERR_NULL_GRAPH, "graph is NULL")                                                         \
+    X(DNN_ERR_GRAPH_STATE, "the graph is not yet compiled, or already is")                         \
+    X(DNN_ERR_GRAPH_TENSOR, "a tensor is not one of this graph, or not one that can serve here")   \
+    X(DNN_ERR_GRAPH_SHAPE, "the shapes or types of the inputs of a node do not suit it")           \
+    X(DNN_ERR_GRAPH_CYCLE, "a node depends on its own result")                                     \
+    X(DNN_ERR_GRAPH_UNBOUND, "a tensor of the graph has no producer or no data")                   \
+    X(DNN_ERR_GRAPH_LIMIT, "the graph has too many nodes")                                         \
+    X(DNN_ERR_ARENA, "arena is NULL, or smaller than the graph needs")
 
 #define DNN__STATUS_CODE(code, text) code,
 typedef enum dnn_status { DNN__STATUSES(DNN__STATUS_CODE) } dnn_status;
@@ -179,6 +205,12 @@ typedef enum dnn_type {
     DNN_U4 = 7,
     DNN__S16 = 127
 } dnn_type;
+
+/* How images lie in memory. */
+typedef enum dnn_format {
+    DNN_CHANNELS_LAST = 0, /* [batch][pixels][channels]: NHWC */
+    DNN_CHANNELS_FIRST = 1 /* [batch][channels][pixels]: NCHW */
+} dnn_format;
 
 /* The bits of a bfloat16 and of an IEEE half. */
 typedef uint16_t dnn_bf16;

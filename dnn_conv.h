@@ -38,11 +38,6 @@ extern "C" {
 
 /* ---- Describing a convolution ---------------------------------------------------------------- */
 
-typedef enum dnn_format {
-    DNN_CHANNELS_LAST = 0, /* [batch][pixels][channels]: NHWC */
-    DNN_CHANNELS_FIRST = 1 /* [batch][channels][pixels]: NCHW */
-} dnn_format;
-
 /* `out` and `in` are channels, and `taps` is the kernel, its last axis fastest. */
 typedef enum dnn_weight_order {
     DNN_WEIGHTS_PYTORCH = 0, /* [out][in / groups][taps]; transposed, [in][out / groups][taps] */

@@ -6,10 +6,10 @@
 #define DATA "/usr/share/libonnx-testdata/data"
 
 /* Field numbers of onnx.proto. */
-enum { MODEL_GRAPH = 7 };
+enum { MODEL_GRAPH = 7, MODEL_OPSET = 8, OPSET_VERSION = 2 };
 enum { GRAPH_NODE = 1, GRAPH_INITIALIZER = 5 };
-enum { NODE_INPUT = 1, NODE_OP_TYPE = 4, NODE_ATTRIBUTE = 5 };
-enum { ATTRIBUTE_NAME = 1, ATTRIBUTE_INT = 3, ATTRIBUTE_TEXT = 4, ATTRIBUTE_INTS = 8 };
+enum { NODE_INPUT = 1, NODE_OUTPUT = 2, NODE_OP_TYPE = 4, NODE_ATTRIBUTE = 5 };
+enum { ATTRIBUTE_NAME = 1, ATTRIBUTE_FLOAT, ATTRIBUTE_INT, ATTRIBUTE_TEXT, ATTRIBUTE_INTS = 8 };
 enum { TENSOR_DIMS = 1, TENSOR_TYPE = 2, TENSOR_NAME = 8, TENSOR_RAW_DATA = 9 };
 
 enum { PATH_BYTES = 256 };
@@ -87,22 +87,72 @@ size_t onnx_integers(const onnx_case *c, const char *name, size_t *values, size_
     return count ? count : read_integers(attribute(c, name), ATTRIBUTE_INT, values, capacity);
 }
 
+int onnx_integer(const onnx_case *c, const char *name, int otherwise) {
+    size_t value = 0;
+    return onnx_integers(c, name, &value, 1) ? (int)value : otherwise;
+}
+
+float onnx_float(const onnx_case *c, const char *name, float otherwise) {
+    const wire bytes = first_field(attribute(c, name), ATTRIBUTE_FLOAT).bytes;
+    float value = otherwise;
+    if (bytes.at)
+        memcpy(&value, bytes.at, sizeof value);
+    return value;
+}
+
 bool onnx_text_is(const onnx_case *c, const char *name, const char *text) {
     return same_text(first_field(attribute(c, name), ATTRIBUTE_TEXT).bytes, text_of(text));
 }
 
+/* By TensorProto.DataType. */
+static const struct {
+    dnn_type read_as;
+    unsigned bytes;
+} TYPES[] = {[1] = {DNN_F32, 4},  [2] = {DNN_U8, 1},   [3] = {DNN_S8, 1},   [4] = {DNN_S32, 2},
+             [5] = {DNN_S32, 2},  [6] = {DNN_S32, 4},  [7] = {DNN_S32, 8},  [9] = {DNN_U8, 1},
+             [10] = {DNN_F16, 2}, [11] = {DNN_F32, 8}, [12] = {DNN_S32, 4}, [13] = {DNN_S32, 8}};
+
+static double foreign_value(uint64_t type, const unsigned char *bytes) {
+    enum { UINT16 = 4, INT16 = 5, DOUBLE = 11 };
+    union {
+        uint16_t u16;
+        int16_t s16;
+        int64_t s64;
+        double f64;
+    } v = {.s64 = 0};
+    memcpy(&v, bytes, TYPES[type].bytes);
+    if (type == UINT16 || type == INT16)
+        return type == UINT16 ? v.u16 : v.s16;
+    return type == DOUBLE ? v.f64 : (double)v.s64;
+}
+
 static onnx_tensor read_tensor(wire message) {
-    const dnn_type types[] = {[1] = DNN_F32, [2] = DNN_U8, [3] = DNN_S8, [6] = DNN_S32};
     const uint64_t type = first_field(message, TENSOR_TYPE).integer;
     const wire raw = first_field(message, TENSOR_RAW_DATA).bytes;
-    EXPECT(type < COUNT(types) && types[type] && raw.at);
-    onnx_tensor t = {.type = types[type], .count = 1};
+    EXPECT(type < COUNT(TYPES) && TYPES[type].read_as && raw.at);
+    onnx_tensor t = {.type = TYPES[type].read_as, .count = 1};
+    const size_t bytes = TYPES[type].bytes;
     t.rank = read_integers(message, TENSOR_DIMS, t.dims, ONNX_MAX_RANK);
     for (size_t i = 0; i < t.rank; i++)
         t.count *= t.dims[i];
-    EXPECT(length_of(raw) == t.count * element_bytes(t.type));
-    t.values = guarded_copy(raw.at, length_of(raw), GUARD_END);
+    EXPECT(length_of(raw) == t.count * bytes);
+    t.values = guarded_new(t.count * element_bytes(t.type), GUARD_END);
+    if (bytes == element_bytes(t.type))
+        memcpy(t.values.data, raw.at, length_of(raw));
+    else
+        for (size_t i = 0; i < t.count; i++)
+            element_set(t.type, t.values.data, i, foreign_value(type, raw.at + i * bytes));
     return t;
+}
+
+void onnx_convert(onnx_tensor *t, dnn_type type) {
+    if (!t->values.data || t->type == type)
+        return;
+    guarded converted = guarded_new(t->count * element_bytes(type), GUARD_END);
+    for (size_t i = 0; i < t->count; i++)
+        element_set(type, converted.data, i, element_get(t->type, t->values.data, i));
+    guarded_free(&t->values);
+    t->values = converted, t->type = type;
 }
 
 static wire wire_of(const guarded *file) {
@@ -129,16 +179,68 @@ static onnx_tensor load_tensor(const char *folder, const char *role, unsigned in
 }
 
 /* An input is in the model, or else in the next file. */
-static void load_inputs(onnx_case *c, wire graph) {
+static void load_inputs(onnx_case *c) {
     wire node = c->node;
     unsigned files = 0;
-    onnx_tensor *input = c->inputs;
-    for (field name; next_field(&node, NODE_INPUT, &name); input++) {
-        EXPECT(input < c->inputs + ONNX_MAX_INPUTS);
-        wire stored = named_member(graph, GRAPH_INITIALIZER, TENSOR_NAME, name.bytes);
+    for (field name; next_field(&node, NODE_INPUT, &name); c->input_count++) {
+        EXPECT(c->input_count < ONNX_MAX_INPUTS);
+        wire stored = named_member(c->graph, GRAPH_INITIALIZER, TENSOR_NAME, name.bytes);
         if (length_of(name.bytes))
-            *input = stored.at ? read_tensor(stored) : load_tensor(c->folder, "input", files++);
+            c->inputs[c->input_count] =
+                stored.at ? read_tensor(stored) : load_tensor(c->folder, "input", files++);
     }
+}
+
+void onnx_load(onnx_case *c) {
+    wire node = c->node;
+    field name;
+    load_inputs(c);
+    for (unsigned i = 0; next_field(&node, NODE_OUTPUT, &name); i++) {
+        EXPECT(i <= COUNT(c->later_outputs));
+        *(i ? &c->later_outputs[i - 1] : &c->output) = load_tensor(c->folder, "output", i);
+    }
+}
+
+bool onnx_operator_is(const onnx_case *c, const char *op_type) {
+    return same_text(first_field(c->node, NODE_OP_TYPE).bytes, text_of(op_type));
+}
+
+typedef struct visitor {
+    void (*visit)(onnx_case *c, void *arg);
+    void *arg;
+} visitor;
+
+static void visit_folder(const char *folder, void *arg) {
+    const visitor *v = arg;
+    if (strstr(folder, DATA "/real/")) /* these only say where a model can be had */
+        return;
+    char path[PATH_BYTES];
+    snprintf(path, sizeof path, "%s/model.onnx", folder);
+    guarded model = read_file(path);
+    const wire opset = first_field(wire_of(&model), MODEL_OPSET).bytes;
+    onnx_case c = {.folder = folder,
+                   .graph = first_field(wire_of(&model), MODEL_GRAPH).bytes,
+                   .opset = (size_t)first_field(opset, OPSET_VERSION).integer};
+    wire nodes = c.graph;
+    field node;
+    EXPECT(next_field(&nodes, GRAPH_NODE, &node));
+    c.node = node.bytes;
+    if (!next_field(&nodes, GRAPH_NODE, &node))
+        v->visit(&c, v->arg);
+    for (size_t i = 0; i < ONNX_MAX_INPUTS; i++)
+        guarded_free(&c.inputs[i].values);
+    for (size_t i = 0; i < COUNT(c.later_outputs); i++)
+        guarded_free(&c.later_outputs[i].values);
+    guarded_free(&c.output.values);
+    guarded_free(&model);
+}
+
+void onnx_each_model(const char *pattern, void (*visit)(onnx_case *c, void *arg), void *arg) {
+    char folders[PATH_BYTES];
+    visitor v = {visit, arg};
+    snprintf(folders, sizeof folders, DATA "/*/%s", pattern);
+    if (visit_paths(folders, visit_folder, &v) == 0)
+        cr_skip_test("needs libonnx-testdata");
 }
 
 typedef struct search {
@@ -147,30 +249,17 @@ typedef struct search {
     size_t found;
 } search;
 
-static void visit_case(const char *folder, void *arg) {
+static void check_if_sought(onnx_case *c, void *arg) {
     search *s = arg;
-    char path[PATH_BYTES];
-    snprintf(path, sizeof path, "%s/model.onnx", folder);
-    guarded model = read_file(path);
-    const wire graph = first_field(wire_of(&model), MODEL_GRAPH).bytes;
-    onnx_case c = {.folder = folder, .node = first_field(graph, GRAPH_NODE).bytes};
-    if (same_text(first_field(c.node, NODE_OP_TYPE).bytes, text_of(s->op_type))) {
-        load_inputs(&c, graph);
-        c.output = load_tensor(folder, "output", 0);
-        s->check(&c);
-        s->found++;
-    }
-    for (size_t i = 0; i < ONNX_MAX_INPUTS; i++)
-        guarded_free(&c.inputs[i].values);
-    guarded_free(&c.output.values);
-    guarded_free(&model);
+    if (!onnx_operator_is(c, s->op_type))
+        return;
+    onnx_load(c);
+    s->check(c);
+    s->found++;
 }
 
 size_t onnx_each_case(const char *op_type, const char *pattern, void (*check)(const onnx_case *c)) {
-    char folders[PATH_BYTES];
     search s = {op_type, check, 0};
-    snprintf(folders, sizeof folders, DATA "/*/%s", pattern);
-    if (visit_paths(folders, visit_case, &s) == 0)
-        cr_skip_test("needs libonnx-testdata");
+    onnx_each_model(pattern, check_if_sought, &s);
     return s.found;
 }

@@ -57,6 +57,16 @@ dnn_shape case_shape(tensor_case *c, size_t least_rank) {
     return shape;
 }
 
+axis_split case_lines(tensor_case *c, dnn_shape *shape) {
+    static const dnn_shape fixed[] = {
+        {2, {1, LARGE_COUNT + 1}}, {3, {1, LARGE_COUNT / 5, 5}}, {2, {LARGE_COUNT / 37, 37}}};
+    const bool is_fixed = c->large && c->seed < COUNT(fixed);
+    *shape = is_fixed ? fixed[c->seed] : case_shape(c, 1);
+    const axis_split split = is_fixed ? split_at(shape, 1) : random_axis(&c->r, shape);
+    case_note(c, " axis %d", split.axis);
+    return split;
+}
+
 dnn_type case_family(tensor_case *c) {
     static const dnn_type families[] = {DNN_F32, DNN_BF16, DNN_F16};
     return RANDOM_ITEM(&c->r, families);

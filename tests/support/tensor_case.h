@@ -58,6 +58,10 @@ bool one_in(tensor_case *c, size_t times);
 /* A random_shape of the case's size. A small one is sometimes empty. */
 dnn_shape case_shape(tensor_case *c, size_t least_rank);
 
+/* A shape with an axis to work along. The first large cases are those that threads must share in
+ * different ways: one long line, a few long lines side by side, and many short ones. */
+axis_split case_lines(tensor_case *c, dnn_shape *shape);
+
 /* f32, bf16 or f16, for the name of the function. */
 dnn_type case_family(tensor_case *c);
 

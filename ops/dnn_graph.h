@@ -1,0 +1,890 @@
+/* dnn_graph.h: a network for inference, described once, compiled once and run many times. Needs
+ * dnn_graph_nodes.h, dnn_graph_compile.h, and the headers included below.
+ *
+ *     #define DNN_IMPLEMENTATION            // in one file of the program
+ *     #include "ops/dnn_graph.h"
+ *
+ *     dnn_graph *g;
+ *     dnn_graph_create(&ctx, &g);
+ *     dnn_tensor *x = dnn_graph_input(g, DNN_F32, (dnn_shape){4, {1, 56, 56, 64}});
+ *     dnn_tensor *w = dnn_graph_constant(g, DNN_F32, (dnn_shape){4, {64, 64, 1, 1}}, weights);
+ *     dnn_tensor *y = dnn_graph_conv(g, NULL, x, w, NULL);
+ *     y = dnn_graph_binary(g, DNN_BINARY_ADD, y, x);
+ *     dnn_graph_output(g, dnn_graph_eltwise(g, dnn_post_relu(), y));
+ *     if (dnn_graph_compile(&ctx, g, NULL) != DNN_OK)
+ *         puts(dnn_graph_error(g));
+ *
+ *     size_t size = dnn_graph_arena_size(g);
+ *     dnn_graph_io io = {.inputs = (const void *[]){image}, .outputs = (void *[]){result},
+ *                        .arena = malloc(size), .arena_size = size};
+ *     dnn_graph_run(&ctx, g, &io);          // one call of the convolution
+ *     dnn_graph_destroy(g);
+ *
+ * docs/graph.md says what is fused. MIT licence; see LICENSE. */
+#ifndef DNN_GRAPH_H
+#define DNN_GRAPH_H
+
+#include "../dnn_conv.h"
+#include "dnn_attention.h"
+#include "dnn_binary.h"
+#include "dnn_eltwise.h"
+#include "dnn_lrn.h"
+#include "dnn_norm.h"
+#include "dnn_pool.h"
+#include "dnn_reduce.h"
+#include "dnn_reorder.h"
+#include "dnn_resample.h"
+#include "dnn_softmax.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Building --------------------------------------------------------------------------------
+ *
+ * Each call adds a node, and returns the one dense tensor that it produces. None needs checking:
+ * the graph keeps its first error, later calls return NULL, and dnn_graph_compile reports it.
+ * Constants, and arrays that descriptors point to, must last until that returns, and no longer. */
+
+typedef struct dnn_graph dnn_graph;
+typedef struct dnn_tensor dnn_tensor; /* belongs to its graph */
+
+#define DNN_GRAPH_MAX_NODES 262144 /* inputs, constants and outputs included */
+
+/* The graph keeps ctx's allocator, and takes all its memory from it. On failure *graph is NULL. */
+DNN__API dnn_status dnn_graph_create(const dnn_ctx *ctx, dnn_graph **graph);
+DNN__API void dnn_graph_destroy(dnn_graph *graph);
+
+/* Inputs, and outputs, are numbered from 0 as they are added. Types are any but DNN_U4; 0: f32. */
+DNN__API dnn_tensor *dnn_graph_input(dnn_graph *graph, dnn_type type, dnn_shape shape);
+DNN__API dnn_tensor *dnn_graph_constant(dnn_graph *graph, dnn_type type, dnn_shape shape,
+                                        const void *data);
+DNN__API void dnn_graph_output(dnn_graph *graph, dnn_tensor *x);
+
+/* Stands for a tensor that is added later, and is then bound to it, once. */
+DNN__API dnn_tensor *dnn_graph_placeholder(dnn_graph *graph);
+DNN__API void dnn_graph_bind(dnn_graph *graph, dnn_tensor *placeholder, dnn_tensor *x);
+
+/* Copies a name for errors and listings, and returns x. */
+DNN__API dnn_tensor *dnn_graph_name(dnn_graph *graph, const char *name, dnn_tensor *x);
+
+/* Operators take their own descriptors, where NULL is an all-zero one. The graph fills in sizes,
+ * strides and the types of inputs. The result has the type of the first input, unless the
+ * descriptor gives one. There are no post-ops: add them as nodes. `bias` and `mask` may be NULL. */
+
+/* The weights have the rank of x, and their axes are in desc->weight_order. */
+DNN__API dnn_tensor *dnn_graph_conv(dnn_graph *graph, const dnn_conv_desc *desc, dnn_tensor *x,
+                                    dnn_tensor *weights, dnn_tensor *bias);
+
+/* The last two axes are the matrices, and any others broadcast. */
+DNN__API dnn_tensor *dnn_graph_matmul(dnn_graph *graph, const dnn_gemm_desc *desc, dnn_tensor *a,
+                                      dnn_tensor *b, dnn_tensor *bias);
+
+/* Tensors are [batch][heads][length][size], and leading axes of 1 may be left out. k and v may have
+ * fewer heads, or a batch of 1. The mask broadcasts to [batch][heads][q_length][kv_length], except
+ * along its last axis. */
+DNN__API dnn_tensor *dnn_graph_attention(dnn_graph *graph, const dnn_attention_desc *desc,
+                                         dnn_tensor *q, dnn_tensor *k, dnn_tensor *v,
+                                         dnn_tensor *mask);
+
+/* Any post-op that has no operand, and does not ask where an element lies. */
+DNN__API dnn_tensor *dnn_graph_eltwise(dnn_graph *graph, dnn_post_op function, dnn_tensor *x);
+
+/* The result is f32 if either input is. */
+DNN__API dnn_tensor *dnn_graph_binary(dnn_graph *graph, dnn_binary_op op, dnn_tensor *a,
+                                      dnn_tensor *b);
+DNN__API dnn_tensor *dnn_graph_select(dnn_graph *graph, dnn_tensor *mask, dnn_tensor *a,
+                                      dnn_tensor *b);
+
+DNN__API dnn_tensor *dnn_graph_softmax(dnn_graph *graph, const dnn_softmax_desc *desc, int axis,
+                                       dnn_tensor *x);
+DNN__API dnn_tensor *dnn_graph_reduce(dnn_graph *graph, const dnn_reduce_desc *desc, dnn_tensor *x);
+DNN__API dnn_tensor *dnn_graph_argmax(dnn_graph *graph, const dnn_argmax_desc *desc, int axis,
+                                      dnn_tensor *x);
+DNN__API dnn_tensor *dnn_graph_lrn(dnn_graph *graph, const dnn_lrn_desc *desc, dnn_tensor *x);
+
+/* Statistics are never saved. */
+DNN__API dnn_tensor *dnn_graph_norm(dnn_graph *graph, const dnn_norm_desc *desc, dnn_tensor *x);
+
+/* x may also be s8 or u8, as in dnn_pool_s8 with a NULL quant. */
+DNN__API dnn_tensor *dnn_graph_pool(dnn_graph *graph, const dnn_pool_desc *desc, dnn_tensor *x);
+
+/* To desc->out_size. */
+DNN__API dnn_tensor *dnn_graph_resample(dnn_graph *graph, const dnn_resample_desc *desc,
+                                        dnn_tensor *x);
+
+#define DNN_INFER SIZE_MAX /* on one axis of a reshape: whatever size the others leave */
+DNN__API dnn_tensor *dnn_graph_reshape(dnn_graph *graph, dnn_shape shape, dnn_tensor *x);
+
+/* Axis i of the result is axis order[i] of x. */
+DNN__API dnn_tensor *dnn_graph_transpose(dnn_graph *graph, size_t rank, const size_t *order,
+                                         dnn_tensor *x);
+DNN__API dnn_tensor *dnn_graph_concat(dnn_graph *graph, int axis, size_t count,
+                                      dnn_tensor *const *x);
+DNN__API dnn_tensor *dnn_graph_shuffle(dnn_graph *graph, const dnn_shuffle_desc *desc, int axis,
+                                       dnn_tensor *x);
+
+/* As dnn_reorder converts. Dequantising gives f32. */
+DNN__API dnn_tensor *dnn_graph_cast(dnn_graph *graph, dnn_type type, dnn_tensor *x);
+DNN__API dnn_tensor *dnn_graph_quantize(dnn_graph *graph, dnn_type type, const dnn_scaling *scaling,
+                                        dnn_tensor *x);
+DNN__API dnn_tensor *dnn_graph_dequantize(dnn_graph *graph, const dnn_scaling *scaling,
+                                          dnn_tensor *x);
+
+/* ---- Compiling and running ------------------------------------------------------------------- */
+
+typedef struct dnn_graph_options {
+    bool no_fusion; /* a step for each node; constants are still folded, and weights packed */
+    bool winograd;  /* takes DNN_CONV_DIRECT as DNN_CONV_AUTO */
+} dnn_graph_options;
+
+/* Turns the nodes into steps, each one call of an operator, with workspace for ctx's threads.
+ * Afterwards the graph never changes; after a failure it can only be drawn and destroyed. */
+DNN__API dnn_status dnn_graph_compile(const dnn_ctx *ctx, dnn_graph *graph,
+                                      const dnn_graph_options *options);
+
+/* The graph's first error, with the node at fault and the cause, or "success". Never NULL. */
+DNN__API const char *dnn_graph_error(const dnn_graph *graph);
+
+/* Both are 0 unless the graph is compiled. */
+DNN__API size_t dnn_graph_arena_size(const dnn_graph *graph);
+DNN__API size_t dnn_graph_step_count(const dnn_graph *graph);
+
+typedef struct dnn_graph_io {
+    const void *const *inputs;
+    void *const *outputs; /* must not overlap one another, an input or the arena */
+    void *arena;          /* needs no alignment, and serves one run at a time */
+    size_t arena_size;
+    uint64_t *step_times;    /* gets the time of each step; NULL: no timing */
+    uint64_t (*clock)(void); /* NULL: nanoseconds, or always 0 under DNN_NO_THREADS */
+} dnn_graph_io;
+
+/* Allocates nothing, and does not use ctx's workspace. Any number of threads may run one graph at
+ * once, and any ctx gives the same bits. */
+DNN__API dnn_status dnn_graph_run(const dnn_ctx *ctx, const dnn_graph *graph,
+                                  const dnn_graph_io *io);
+
+/* ---- Looking inside -------------------------------------------------------------------------- */
+
+#define DNN_NO_STEP SIZE_MAX
+
+typedef struct dnn_tensor_info {
+    dnn_shape shape;
+    dnn_type type;
+    const char *name; /* "" if it has none */
+    size_t step;      /* the one that does its node's work; DNN_NO_STEP if none does */
+} dnn_tensor_info;
+
+/* Also while building, unless x comes from a placeholder. */
+DNN__API dnn_status dnn_graph_tensor_info(const dnn_graph *graph, const dnn_tensor *x,
+                                          dnn_tensor_info *info);
+
+typedef struct dnn_step_info {
+    const char *op;           /* the operator that it calls, such as "conv" or "attention" */
+    dnn_type type;            /* in the name of that function; 0 if there is none */
+    const char *nodes;        /* what it does, such as "conv+batch_norm+add+eltwise" */
+    const char *name;         /* of the last of those that has one, or "" */
+    const dnn_tensor *result; /* of the last of them */
+} dnn_step_info;
+
+DNN__API dnn_status dnn_graph_step_info(const dnn_graph *graph, size_t step, dnn_step_info *info);
+
+/* Gets a text in pieces, which are not terminated. */
+typedef void dnn_write_fn(void *user, const char *text, size_t length);
+
+/* The nodes in Graphviz's language, with a box round each step once compiled. */
+DNN__API dnn_status dnn_graph_write_dot(const dnn_graph *graph, dnn_write_fn *write, void *user);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* DNN_GRAPH_H */
+
+/* =================================================================================================
+ * Implementation
+ *
+ *     this file              nodes, steps and their memory; running; texts
+ *     dnn_graph_nodes.h      each kind of node: its shape, its patterns and its operator
+ *     dnn_graph_compile.h    the passes from nodes to steps, and the plan of the arena
+ *
+ * A kind of node is a set of functions that only its own builder mentions, so a program links only
+ * the operators that it adds.
+ * ============================================================================================== */
+#if defined(DNN_IMPLEMENTATION) && !defined(DNN__GRAPH_IMPLEMENTED)
+#define DNN__GRAPH_IMPLEMENTED
+
+#define DNN__NODE_INPUTS 4 /* the most that any node but a concat has */
+#define DNN__TAIL_LENGTH 8 /* the most post-ops in a step: a run copies them to its stack */
+#define DNN__NO_AXIS SIZE_MAX
+
+typedef struct dnn__graph_step dnn__graph_step;
+typedef struct dnn__node_call dnn__node_call;
+
+/* The kinds that a pass or a pattern must tell apart. */
+typedef enum dnn__node_role {
+    DNN__ROLE_OTHER,
+    DNN__ROLE_INPUT,
+    DNN__ROLE_OUTPUT,
+    DNN__ROLE_PLACEHOLDER,
+    DNN__ROLE_CONCAT,
+    DNN__ROLE_RESHAPE,
+    DNN__ROLE_TRANSPOSE,
+    DNN__ROLE_DEQUANTIZE,
+    DNN__ROLE_ELTWISE,
+    DNN__ROLE_BINARY,
+    DNN__ROLE_SELECT,
+    DNN__ROLE_MATMUL
+} dnn__node_role;
+
+typedef enum dnn__tail_rule {
+    DNN__NO_TAIL,
+    DNN__TAIL_OF_ITS_TYPE, /* takes post-ops, and gives f32 or the type of its weights */
+    DNN__TAIL_OF_ANY_TYPE  /* takes post-ops, and from f32 gives either 16-bit type */
+} dnn__tail_rule;
+
+/* The functions are in the order of their use, and any may be NULL. */
+typedef struct dnn__node_def {
+    dnn__node_role role;
+    dnn__tail_rule tail;
+    unsigned in_place; /* bit i: the result may take the place of input i */
+    dnn_status (*infer)(dnn_tensor *node);
+    /* Patterns change the node at their end to read from further up. They leave the nodes between
+     * as they are, for other consumers. The first is asked of the node's first input. */
+    bool (*rewrite_consumer)(dnn_tensor *consumer);
+    void (*rewrite)(dnn_tensor *node);
+    bool (*join)(dnn_tensor *node); /* the step of an input, in place of starting its own */
+    dnn_status (*start)(dnn__graph_step *step);
+    dnn_status (*prepare)(const dnn_ctx *ctx, dnn__graph_step *step); /* packs, sizes workspace */
+    dnn_status (*run)(const dnn__node_call *call);
+} dnn__node_def;
+
+/* Where the elements of a tensor lie. */
+typedef struct dnn__tensor_home {
+    dnn_tensor *root; /* owns the buffer: the tensor itself, or a concat or output that holds it */
+    size_t offset;    /* in that buffer */
+    size_t ld;        /* the length of the axis that it is a slice of; 0 if it is dense */
+    dnn_tensor *const *placed_by; /* the input of a concat or output that then needs no copy */
+    size_t dense_reads;           /* by steps that could not take a slice */
+    size_t last_read;             /* of a root: the step */
+    size_t arena_offset;
+    struct dnn__arena_block *block; /* while planning, and alive */
+} dnn__tensor_home;
+
+/* A node and its result are one thing. */
+struct dnn_tensor {
+    dnn__node_def def;
+    void *desc;
+    dnn_tensor **inputs; /* what it reads, after patterns */
+    size_t input_count;
+    const void *data;    /* of a constant, given or folded */
+    dnn_tensor *storage; /* itself, or the tensor that it is only another shape of */
+    dnn__tensor_home home;
+    size_t port; /* the number of an input or output */
+    dnn_tensor *next_port;
+    dnn_shape shape;
+    size_t elements;
+    dnn_type type, kernel_type; /* the latter is the suffix of its operator */
+    int axis;
+    bool inferred, constant, kept, needed, sorted, on_path;
+
+    dnn_graph *graph;
+    dnn_tensor *next; /* as added */
+    size_t number;
+    const char *kind, *name;
+    const char *op;       /* its kind, after patterns */
+    dnn_tensor **sources; /* its inputs as given */
+    size_t source_count;
+    dnn_tensor *visitor; /* while sorting, the consumer to go back to */
+    size_t visited;      /* and how many of its sources are done */
+    size_t uses;
+    dnn__graph_step *step;
+};
+
+typedef struct dnn__step_tail {
+    dnn_post_op ops[DNN__TAIL_LENGTH];
+    dnn_tensor *operands[DNN__TAIL_LENGTH]; /* those whose address only a run knows */
+} dnn__step_tail;
+
+typedef struct dnn__step_quant {
+    dnn_quant quant;
+    float *scales; /* its own, to change while fusing */
+} dnn__step_quant;
+
+/* A batch norm that packing folds into the weights, and into this bias of the tail's. */
+typedef struct dnn__step_norm {
+    dnn_batch_norm norm;
+    float *bias;
+} dnn__step_norm;
+
+/* One call of the operator of `node`, with the nodes from there to `result` as its post-ops. */
+struct dnn__graph_step {
+    dnn_tensor *node, *result;
+    size_t input_count; /* of the node's, that a run reads */
+    dnn_type type;
+    bool has_operands, packs;
+    bool closed;         /* it ends with a rounding that the user asked for */
+    bool channels_first; /* post-ops' columns lie outside their rows */
+    dnn__step_tail *tail;
+    size_t tail_length;
+    size_t ldx, ldy;
+    void *packed;
+    size_t packed_size;
+    size_t workspace_offset, workspace_size;
+    dnn__step_quant *quant;
+    dnn__step_norm *norm;
+
+    size_t batch, rows, cols; /* as post-ops count them */
+    size_t x_axis, y_axis;    /* along which x and y may be slices */
+    size_t index;
+    char *text;
+    size_t text_length;
+    const char *name;
+};
+
+struct dnn__node_call {
+    const dnn_ctx *ctx;
+    const dnn__graph_step *step;
+    const dnn_graph_io *io; /* with an aligned arena; NULL in a rehearsal */
+    const dnn_post_op *post_ops;
+    const void *x[DNN__NODE_INPUTS];
+    void *y;
+};
+
+/* Hands out pieces of a few large blocks, which are all released together. */
+typedef struct dnn__graph_heap {
+    void *blocks; /* each starts with the address of the one before */
+    char *free;
+    size_t left, total;
+} dnn__graph_heap;
+
+struct dnn_graph {
+    dnn__graph_step **steps;
+    size_t step_count, arena_size;
+    dnn_tensor *ports; /* inputs and outputs */
+    size_t input_count, output_count;
+    dnn_tensor *first, *last;
+    size_t node_count;
+    dnn_graph_options options;
+    bool compiled;
+
+    dnn_allocator allocator;
+    dnn__graph_heap lasting, passing; /* the latter until compiling ends */
+    dnn__graph_heap *heap;            /* the one in use */
+
+    dnn_status status;
+    const dnn_tensor *fault;
+    const char *cause; /* more exact than the text of the status */
+    char error[400];
+    size_t error_length;
+};
+
+/* ---- Texts ----------------------------------------------------------------------------------- */
+
+typedef struct dnn__writer {
+    dnn_write_fn *write;
+    void *user;
+} dnn__writer;
+
+static inline void dnn__write(dnn__writer to, const char *text) {
+    to.write(to.user, text, strlen(text));
+}
+
+static inline void dnn__write_number(dnn__writer to, const char *prefix, size_t number) {
+    char digits[3 * sizeof number];
+    size_t first = sizeof digits;
+    do
+        digits[--first] = (char)('0' + number % 10);
+    while (number /= 10);
+    dnn__write(to, prefix);
+    to.write(to.user, digits + first, sizeof digits - first);
+}
+
+/* Such as f32[2,3]. */
+static inline void dnn__write_shape(dnn__writer to, const dnn_tensor *x) {
+    static const char *const types[] = {"", "f32[", "bf16[", "f16[", "s32[", "s8[", "u8["};
+    dnn__write(to, types[x->type]);
+    for (size_t i = 0; i < x->shape.rank; i++)
+        dnn__write_number(to, i ? "," : "", x->shape.dims[i]);
+    dnn__write(to, "]");
+}
+
+static inline void dnn__append_to_error(void *user, const char *text, size_t length) {
+    dnn_graph *graph = (dnn_graph *)user;
+    length = dnn__min(length, sizeof graph->error - 1 - graph->error_length);
+    memcpy(graph->error + graph->error_length, text, length);
+    graph->error[graph->error_length += length] = 0;
+}
+
+static inline void dnn__graph_explain(dnn_graph *graph) {
+    const dnn__writer to = {dnn__append_to_error, graph};
+    const dnn_tensor *node = graph->fault;
+    graph->error_length = 0;
+    if (node) {
+        dnn__write_number(to, "node ", node->number);
+        dnn__write(to, " (");
+        dnn__write(to, node->kind);
+        if (node->name) { /* cut short, to leave room for the cause */
+            dnn__write(to, " \"");
+            dnn__append_to_error(graph, node->name, dnn__min(strlen(node->name), 128));
+        }
+        dnn__write(to, node->name ? "\"): " : "): ");
+    }
+    dnn__write(to, graph->cause ? graph->cause : dnn_status_text(graph->status));
+    for (size_t i = 0; node && i < node->source_count && node->sources[i]->inferred; i++) {
+        dnn__write(to, i ? ", " : "; it reads ");
+        dnn__write_shape(to, node->sources[i]);
+    }
+}
+
+/* Keeps the first error, and returns the graph's status. `node` may be NULL. */
+static inline dnn_status dnn__graph_note(dnn_graph *graph, const dnn_tensor *node,
+                                         dnn_status status) {
+    if (graph->status == DNN_OK && status != DNN_OK) {
+        graph->status = status, graph->fault = node;
+        dnn__graph_explain(graph);
+    }
+    return graph->status;
+}
+
+static inline dnn_status dnn__node_fails(const dnn_tensor *node, dnn_status status,
+                                         const char *cause) {
+    if (node->graph->status == DNN_OK)
+        node->graph->cause = cause;
+    dnn__graph_note(node->graph, node, status);
+    return status;
+}
+
+static inline dnn_status dnn__node_misfit(const dnn_tensor *node, const char *cause) {
+    return dnn__node_fails(node, DNN_ERR_GRAPH_SHAPE, cause);
+}
+
+/* ---- Memory. A failure is noted in the graph ------------------------------------------------- */
+
+static inline char *dnn__heap_grow(dnn_graph *graph, dnn__graph_heap *heap, size_t bytes) {
+    bytes = dnn__size_add(bytes, sizeof heap->blocks + DNN__LINE_BYTES);
+    char *block =
+        dnn__addressable(bytes, 1) ? (char *)dnn__allocate(&graph->allocator, bytes) : NULL;
+    if (!block) {
+        dnn__graph_note(graph, NULL, DNN_ERR_NO_MEMORY);
+        return NULL;
+    }
+    memcpy(block, &heap->blocks, sizeof heap->blocks);
+    heap->blocks = block;
+    return dnn__align_to_line(block + sizeof heap->blocks);
+}
+
+/* Aligned to a cache line, and not cleared. */
+static inline void *dnn__heap_take(dnn_graph *graph, dnn__graph_heap *heap, size_t bytes) {
+    const size_t usual = dnn__min(dnn__max(heap->total, 4096), (size_t)1 << 18);
+    if (bytes > usual / 4)
+        return dnn__heap_grow(graph, heap, bytes);
+    bytes = dnn__round_up(dnn__max(bytes, 1), DNN__LINE_BYTES);
+    if (bytes > heap->left) {
+        char *fresh = dnn__heap_grow(graph, heap, usual);
+        if (!fresh)
+            return NULL;
+        heap->free = fresh, heap->left = usual, heap->total += usual;
+    }
+    heap->free += bytes, heap->left -= bytes;
+    return heap->free - bytes;
+}
+
+static inline void dnn__heap_release(dnn_graph *graph, dnn__graph_heap *heap) {
+    while (heap->blocks) {
+        void *block = heap->blocks;
+        memcpy(&heap->blocks, block, sizeof heap->blocks);
+        dnn__release(&graph->allocator, block);
+    }
+    memset(heap, 0, sizeof *heap);
+}
+
+/* A copy of `from`, or zeros if that is NULL. */
+static inline void *dnn__graph_new(dnn_graph *graph, const void *from, size_t count, size_t size) {
+    const size_t bytes = dnn__size_mul(count, size);
+    void *to = dnn__heap_take(graph, graph->heap, bytes);
+    if (!to)
+        return NULL;
+    return from ? memcpy(to, from, bytes) : memset(to, 0, bytes);
+}
+
+/* The graph's own copy of an optional array of the user's. */
+static inline const void *dnn__graph_keep(dnn_graph *graph, const void *from, size_t count,
+                                          size_t size) {
+    return from ? dnn__graph_new(graph, from, count, size) : NULL;
+}
+
+static inline size_t dnn__bytes_of(const dnn_tensor *x) {
+    return x->elements * dnn__type_bytes(x->type);
+}
+
+/* Likewise of a constant that runs will read. Folding reads them where they are. */
+static inline void dnn__keep_constant(dnn_tensor *x) {
+    if (!x->data || x->kept || x->graph->heap == &x->graph->passing)
+        return;
+    const void *copy = dnn__graph_keep(x->graph, x->data, dnn__bytes_of(x), 1);
+    if (copy)
+        x->data = copy, x->kept = true;
+}
+
+/* ---- Steps ----------------------------------------------------------------------------------- */
+
+static inline size_t dnn__dims_product(const dnn_shape *shape, size_t first, size_t end) {
+    size_t product = 1;
+    for (size_t i = first; i < end; i++)
+        product *= shape->dims[i];
+    return product;
+}
+
+static inline void dnn__step_init(dnn__graph_step *step, dnn_tensor *node) {
+    const dnn_shape *shape = &node->shape;
+    memset(step, 0, sizeof *step);
+    step->node = step->result = node;
+    step->input_count = node->input_count, step->type = node->kernel_type;
+    step->cols = shape->rank > 0 ? shape->dims[shape->rank - 1] : 1;
+    step->rows = shape->rank > 1 ? shape->dims[shape->rank - 2] : 1;
+    step->batch = shape->rank > 2 ? dnn__dims_product(shape, 0, shape->rank - 2) : 1;
+    step->x_axis = step->y_axis = DNN__NO_AXIS, step->index = DNN_NO_STEP;
+}
+
+/* Has the operator check its descriptor, which each does before it looks at a pointer. */
+static inline dnn_status dnn__step_rehearse(const dnn_ctx *ctx, const dnn__graph_step *step) {
+    const dnn__node_call call = {ctx,    step, NULL, step->tail ? step->tail->ops : NULL,
+                                 {NULL}, NULL};
+    const dnn_status status = step->node->def.run(&call);
+    switch (status) {
+    case DNN_ERR_NULL_A:
+    case DNN_ERR_NULL_B:
+    case DNN_ERR_NULL_C:
+    case DNN_ERR_NULL_X:
+    case DNN_ERR_NULL_Y:
+    case DNN_ERR_NULL_QKV:
+    case DNN_ERR_NULL_OUT:
+    case DNN_ERR_NULL_MASK:
+    case DNN_ERR_NULL_INDICES: return DNN_OK;
+    default: return status;
+    }
+}
+
+/* Of a tensor that a step writes. */
+static inline char *dnn__result_address(const dnn_graph_io *io, const dnn_tensor *x) {
+    const dnn_tensor *root = x->home.root;
+    DNN__ASSUME(io->outputs);
+    if (root->def.role == DNN__ROLE_OUTPUT)
+        return (char *)io->outputs[root->port] + x->home.offset;
+    return (char *)io->arena + root->home.arena_offset + x->home.offset;
+}
+
+static inline const void *dnn__tensor_address(const dnn_graph_io *io, const dnn_tensor *x) {
+    x = x->storage;
+    if (x->data)
+        return x->data;
+    DNN__ASSUME(io->inputs);
+    return x->def.role == DNN__ROLE_INPUT ? io->inputs[x->port] : dnn__result_address(io, x);
+}
+
+static inline dnn_status dnn__step_run(const dnn_ctx *ctx, const dnn__graph_step *step,
+                                       const dnn_graph_io *io, void *y) {
+    dnn_post_op ops[DNN__TAIL_LENGTH];
+    dnn__node_call call = {ctx, step, io, step->tail ? step->tail->ops : NULL, {NULL}, y};
+    for (size_t i = 0; i < step->input_count && i < DNN__NODE_INPUTS; i++)
+        call.x[i] = dnn__tensor_address(io, step->node->inputs[i]);
+    if (step->tail && step->has_operands) {
+        for (size_t i = 0; i < step->tail_length; i++) {
+            ops[i] = step->tail->ops[i];
+            if (step->tail->operands[i])
+                ops[i].operand = dnn__tensor_address(io, step->tail->operands[i]);
+        }
+        call.post_ops = ops;
+    }
+    return step->node->def.run(&call);
+}
+
+/* ---- Nodes ----------------------------------------------------------------------------------- */
+
+/* Sizes of 0 count as 1, so that no product of some of the axes can overflow either. */
+static inline dnn_status dnn__count_elements(dnn_tensor *node) {
+    if (node->shape.rank > DNN_MAX_RANK)
+        return DNN_ERR_RANK;
+    if (node->type < DNN_F32 || node->type > DNN_U8)
+        return DNN_ERR_TYPE;
+    size_t bound = 1;
+    for (size_t i = 0; i < node->shape.rank; i++)
+        bound = dnn__size_mul(bound, dnn__max(node->shape.dims[i], 1));
+    if (!dnn__addressable(bound, sizeof(float)))
+        return DNN_ERR_OVERFLOW_TENSOR;
+    node->elements = dnn__dims_product(&node->shape, 0, node->shape.rank);
+    return DNN_OK;
+}
+
+/* Unless its definition says otherwise, a node has the shape and type of its first input. */
+static inline dnn_status dnn__node_infer(dnn_tensor *node) {
+    static const float nothing = 0;
+    if (node->input_count)
+        node->shape = node->inputs[0]->shape, node->type = node->inputs[0]->type;
+    if (node->def.infer)
+        DNN__TRY(node->def.infer(node));
+    DNN__TRY(dnn__count_elements(node));
+    if (node->def.run) {
+        dnn__graph_step step;
+        dnn__step_init(&step, node);
+        DNN__TRY(dnn__step_rehearse(NULL, &step));
+    }
+    if (!node->elements) /* as a constant, it needs neither a step nor memory */
+        node->data = &nothing, node->kept = true;
+    node->inferred = true;
+    return DNN_OK;
+}
+
+static inline bool dnn__graph_is_open(const dnn_graph *graph) {
+    return graph && graph->status == DNN_OK && !graph->compiled;
+}
+
+static inline dnn_status dnn__node_connect(dnn_tensor *node, dnn_tensor *const *inputs,
+                                           size_t count) {
+    if (count > DNN_GRAPH_MAX_NODES)
+        return dnn__node_fails(node, DNN_ERR_GRAPH_LIMIT, "it has too many inputs");
+    for (size_t i = 0; i < count; i++)
+        if (!inputs || !inputs[i] || inputs[i]->graph != node->graph)
+            return dnn__node_fails(node, DNN_ERR_GRAPH_TENSOR,
+                                   "an input is NULL, or belongs to another graph");
+    const size_t room = dnn__max(count, DNN__NODE_INPUTS);
+    node->inputs = (dnn_tensor **)dnn__graph_new(node->graph, NULL, 2 * room, sizeof(void *));
+    if (!node->inputs)
+        return DNN_ERR_NO_MEMORY;
+    node->sources = node->inputs + room;
+    for (size_t i = 0; i < count; i++)
+        node->inputs[i] = node->sources[i] = inputs[i];
+    node->input_count = node->source_count = count;
+    return DNN_OK;
+}
+
+/* A node with a cleared descriptor of `desc_size` bytes. dnn__node_finish follows. */
+static inline dnn_tensor *dnn__node_begin(dnn_graph *graph, const dnn__node_def *def,
+                                          const char *kind, size_t desc_size) {
+    if (!dnn__graph_is_open(graph))
+        return NULL;
+    if (graph->node_count == DNN_GRAPH_MAX_NODES) {
+        dnn__graph_note(graph, NULL, DNN_ERR_GRAPH_LIMIT);
+        return NULL;
+    }
+    const size_t node_size = dnn__round_up(sizeof(dnn_tensor), sizeof(uint64_t));
+    dnn_tensor *node = (dnn_tensor *)dnn__graph_new(graph, NULL, 1, node_size + desc_size);
+    if (!node)
+        return NULL;
+    node->def = *def, node->kind = node->op = kind, node->graph = graph;
+    node->desc = (char *)node + node_size;
+    node->storage = node->home.root = node;
+    node->number = graph->node_count++;
+    *(graph->last ? &graph->last->next : &graph->first) = node;
+    return graph->last = node;
+}
+
+/* Infers at once what can be. A node that fails is still returned, so that it can be named. */
+static inline dnn_tensor *dnn__node_finish(dnn_tensor *node, dnn_tensor *const *inputs,
+                                           size_t count) {
+    if (!node || dnn__node_connect(node, inputs, count) != DNN_OK)
+        return node;
+    for (size_t i = 0; i < count; i++)
+        if (!inputs[i]->inferred)
+            return node;
+    dnn__graph_note(node->graph, node, dnn__node_infer(node));
+    return node;
+}
+
+#include "dnn_graph_compile.h"
+#include "dnn_graph_nodes.h"
+
+/* ---- The graph ------------------------------------------------------------------------------- */
+
+DNN__API dnn_status dnn_graph_create(const dnn_ctx *ctx, dnn_graph **graph) {
+    if (!graph)
+        return DNN_ERR_NULL_RESULT;
+    *graph = NULL;
+    DNN__TRY(dnn__use_ctx(&ctx));
+    if (dnn__has_heap(&ctx->allocator))
+        *graph = (dnn_graph *)dnn__allocate(&ctx->allocator, sizeof **graph);
+    if (!*graph)
+        return DNN_ERR_NO_MEMORY;
+    memset(*graph, 0, sizeof **graph);
+    (*graph)->allocator = ctx->allocator;
+    (*graph)->heap = &(*graph)->lasting;
+    return DNN_OK;
+}
+
+DNN__API void dnn_graph_destroy(dnn_graph *graph) {
+    if (!graph)
+        return;
+    const dnn_allocator allocator = graph->allocator;
+    dnn__heap_release(graph, &graph->lasting);
+    dnn__release(&allocator, graph);
+}
+
+DNN__API dnn_tensor *dnn_graph_name(dnn_graph *graph, const char *name, dnn_tensor *x) {
+    if (!x || !name || !graph || graph->compiled)
+        return x;
+    if (x->graph != graph) {
+        dnn__graph_note(graph, NULL, DNN_ERR_GRAPH_TENSOR);
+        return x;
+    }
+    x->name = (const char *)dnn__graph_keep(graph, name, strlen(name) + 1, 1);
+    if (x == graph->fault)
+        dnn__graph_explain(graph);
+    return x;
+}
+
+DNN__API const char *dnn_graph_error(const dnn_graph *graph) {
+    if (!graph)
+        return dnn_status_text(DNN_ERR_NULL_GRAPH);
+    return graph->status == DNN_OK ? dnn_status_text(DNN_OK) : graph->error;
+}
+
+DNN__API size_t dnn_graph_arena_size(const dnn_graph *graph) {
+    return graph && graph->compiled ? graph->arena_size : 0;
+}
+
+DNN__API size_t dnn_graph_step_count(const dnn_graph *graph) {
+    return graph && graph->compiled ? graph->step_count : 0;
+}
+
+/* ---- Running --------------------------------------------------------------------------------- */
+
+static inline dnn_status dnn__check_compiled(const dnn_graph *graph) {
+    if (!graph)
+        return DNN_ERR_NULL_GRAPH;
+    return graph->compiled ? DNN_OK : DNN_ERR_GRAPH_STATE;
+}
+
+static inline dnn_status dnn__check_graph_io(const dnn_graph *graph, const dnn_graph_io *io) {
+    if (!io)
+        return DNN_ERR_NULL_IO;
+    if (!io->arena || io->arena_size < graph->arena_size)
+        return DNN_ERR_ARENA;
+    for (const dnn_tensor *x = graph->ports; x; x = x->next_port) {
+        if (!x->needed || !x->elements)
+            continue;
+        if (x->def.role == DNN__ROLE_INPUT && !(io->inputs && io->inputs[x->port]))
+            return DNN_ERR_GRAPH_UNBOUND;
+        if (x->def.role == DNN__ROLE_OUTPUT && !(io->outputs && io->outputs[x->port]))
+            return DNN_ERR_NULL_RESULT;
+    }
+    return DNN_OK;
+}
+
+static inline uint64_t dnn__graph_now(const dnn_graph_io *io) {
+#ifdef DNN_NO_THREADS
+    return io->clock ? io->clock() : 0;
+#else
+    return io->clock ? io->clock() : dnn__nanoseconds();
+#endif
+}
+
+DNN__API dnn_status dnn_graph_run(const dnn_ctx *ctx, const dnn_graph *graph,
+                                  const dnn_graph_io *io) {
+    DNN__TRY(dnn__use_ctx(&ctx));
+    DNN__TRY(dnn__check_compiled(graph));
+    DNN__TRY(dnn__check_graph_io(graph, io));
+    dnn_ctx step_ctx = *ctx;
+    dnn_graph_io aligned = *io;
+    aligned.arena = dnn__align_to_line(io->arena);
+    uint64_t then = aligned.step_times ? dnn__graph_now(io) : 0;
+    for (size_t i = 0; i < graph->step_count; i++) {
+        const dnn__graph_step *step = graph->steps[i];
+        step_ctx.workspace = (char *)aligned.arena + step->workspace_offset;
+        step_ctx.workspace_size = step->workspace_size;
+        void *y = dnn__result_address(&aligned, step->result);
+        DNN__TRY(dnn__step_run(&step_ctx, step, &aligned, y));
+        if (aligned.step_times) {
+            const uint64_t now = dnn__graph_now(io);
+            aligned.step_times[i] = now - then, then = now;
+        }
+    }
+    return DNN_OK;
+}
+
+/* ---- Looking inside -------------------------------------------------------------------------- */
+
+static inline size_t dnn__step_number(const dnn_tensor *node) {
+    return node->graph->compiled && node->step ? node->step->index : DNN_NO_STEP;
+}
+
+DNN__API dnn_status dnn_graph_tensor_info(const dnn_graph *graph, const dnn_tensor *x,
+                                          dnn_tensor_info *info) {
+    if (!graph)
+        return DNN_ERR_NULL_GRAPH;
+    DNN__TRY(graph->status);
+    if (!x || x->graph != graph)
+        return DNN_ERR_GRAPH_TENSOR;
+    if (!x->inferred)
+        return DNN_ERR_GRAPH_STATE;
+    if (!info)
+        return DNN_ERR_NULL_RESULT;
+    info->shape = x->shape, info->type = x->type, info->name = x->name ? x->name : "";
+    info->step = dnn__step_number(x);
+    return DNN_OK;
+}
+
+DNN__API dnn_status dnn_graph_step_info(const dnn_graph *graph, size_t step, dnn_step_info *info) {
+    DNN__TRY(dnn__check_compiled(graph));
+    if (step >= graph->step_count)
+        return DNN_ERR_INDEX;
+    if (!info)
+        return DNN_ERR_NULL_RESULT;
+    const dnn__graph_step *found = graph->steps[step];
+    info->op = found->node->op, info->type = found->type;
+    info->nodes = found->text, info->name = found->name ? found->name : "";
+    info->result = found->result;
+    return DNN_OK;
+}
+
+static inline void dnn__write_escaped(dnn__writer to, const char *text) {
+    for (; *text; text++) {
+        if (*text == '"' || *text == '\\')
+            dnn__write(to, "\\");
+        if (*text == '&')
+            dnn__write(to, "&amp;");
+        else
+            to.write(to.user, (unsigned char)*text < ' ' ? " " : text, 1);
+    }
+}
+
+static inline void dnn__write_dot_node(dnn__writer to, const dnn_tensor *node) {
+    const size_t step = dnn__step_number(node);
+    if (step != DNN_NO_STEP) { /* Graphviz joins subgraphs of one name */
+        dnn__write_number(to, "  subgraph cluster_", step);
+        dnn__write_number(to, " { label=\"step ", step);
+        dnn__write(to, "\";");
+    }
+    dnn__write_number(to, "  n", node->number);
+    dnn__write(to, " [label=\"");
+    dnn__write(to, node->kind);
+    if (node->name) {
+        dnn__write(to, "\\n");
+        dnn__write_escaped(to, node->name);
+    }
+    if (node->inferred) {
+        dnn__write(to, "\\n");
+        dnn__write_shape(to, node);
+    }
+    dnn__write(to, node == node->graph->fault ? "\", color=red];" : "\"];");
+    dnn__write(to, step != DNN_NO_STEP ? " }\n" : "\n");
+    for (size_t i = 0; i < node->source_count; i++) {
+        dnn__write_number(to, "  n", node->sources[i]->number);
+        dnn__write_number(to, " -> n", node->number);
+        dnn__write(to, ";\n");
+    }
+}
+
+DNN__API dnn_status dnn_graph_write_dot(const dnn_graph *graph, dnn_write_fn *write, void *user) {
+    if (!graph || !write)
+        return graph ? DNN_ERR_NULL_RESULT : DNN_ERR_NULL_GRAPH;
+    const dnn__writer to = {write, user};
+    dnn__write(to, "digraph dnn {\n  node [shape=box];\n");
+    for (const dnn_tensor *node = graph->first; node; node = node->next)
+        if (!graph->compiled || node->def.role != DNN__ROLE_PLACEHOLDER)
+            dnn__write_dot_node(to, node);
+    dnn__write(to, "}\n");
+    return DNN_OK;
+}
+
+#endif /* DNN_IMPLEMENTATION */

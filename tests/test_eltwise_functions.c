@@ -17,13 +17,15 @@ static void check_whole_range(bool of_slope) {
 Test(eltwise, errors_over_the_whole_range) { check_whole_range(false); }
 Test(eltwise, errors_of_gradients_over_the_whole_range) { check_whole_range(true); }
 
-static void expect_row(const function *f, float x, const float y[ROW], estimate e, double bound) {
+static void expect_row(const function *f, float x, const float y[ROW], bool of_slope) {
+    const estimate e = of_slope ? function_slope(f, x) : function_value(f, x);
+    const double bound = of_slope ? f->slope_bound : f->value_bound;
     const float nearest = (float)e.value;
     for (size_t i = 0; i < ROW; i++)
         cr_assert(isnan(nearest) ? isnan(y[i])
                                  : y[i] == nearest || is_close(y[i], nearest, e.error * bound),
-                  "%s(%g, %g) at %.9g gives %.9g, expected %.9g", f->name, f->first, f->second, x,
-                  y[i], e.value);
+                  "%s%s(%g, %g) at %.9g is %.9g, expected %.9g", of_slope ? "the slope of " : "",
+                  f->name, f->first, f->second, x, y[i], e.value);
 }
 
 static void check_point(const function *f, float x, bool of_slope) {
@@ -32,13 +34,9 @@ static void check_point(const function *f, float x, bool of_slope) {
     float in[ROW], out[ROW];
     fill_floats(in, ROW, x);
     fill_floats(out, ROW, 1);
-    if (of_slope) {
-        EXPECT_OK(dnn_eltwise_grad_f32(NULL, &desc, in, out, out));
-        expect_row(f, x, out, function_slope(f, x), f->slope_bound);
-    } else {
-        EXPECT_OK(dnn_eltwise_f32(NULL, &desc, in, out));
-        expect_row(f, x, out, function_value(f, x), f->value_bound);
-    }
+    EXPECT_OK(of_slope ? dnn_eltwise_grad_f32(NULL, &desc, in, out, out)
+                       : dnn_eltwise_f32(NULL, &desc, in, out));
+    expect_row(f, x, out, of_slope);
 }
 
 /* Zeros, corners, ties in rounding, and where activations have overflowed in other libraries. */
@@ -87,7 +85,7 @@ Test(eltwise, each_function_is_a_post_op_of_gemm) {
         fill_floats(c, COUNT(c), 2.25f);
         EXPECT_OK(dnn_gemm_f32(&ctx, &desc, 1, NULL, NULL, 1, c));
         for (size_t i = 0; i < ROWS; i++) {
-            expect_row(f, 2.25f, c + i * LD, function_value(f, 2.25), f->value_bound);
+            expect_row(f, 2.25f, c + i * LD, false);
             EXPECT(all_equal(c + i * LD + ROW, LD - ROW, 2.25f));
         }
     }

@@ -59,7 +59,7 @@ static void make_call(void *arg, size_t index) {
 }
 
 static void check_visits(tensor_case *c, bool on_small_stack) {
-    static const dnn_post_def numbering = {number_block, false};
+    static const dnn_post_def numbering = {.apply = number_block};
     visited_call v = {.ctx = c->large ? *c->threaded : c->ctx,
                       .shape = case_shape(c, 1),
                       .op = {.def = &numbering, .operand = &v},

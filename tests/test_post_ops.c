@@ -123,7 +123,7 @@ static void record_block(const dnn_post_op *op, const dnn_block *block) {
 }
 
 static void check_user_post_op(gemm_spec spec, const dnn_ctx *ctx) {
-    static const dnn_post_def record_and_scale = {record_block, false};
+    static const dnn_post_def record_and_scale = {.apply = record_block};
     spec.step_count = 2;
     spec.steps[0] = (step){.kind = STEP_BIAS};
     spec.steps[1] = (step){.kind = STEP_SCALE, .first = -2};

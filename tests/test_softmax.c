@@ -102,7 +102,8 @@ Test(softmax, large_negatives_and_the_largest_floats) {
         EXPECT(is_close(y[i], expected[i], 2e-7));
 }
 
-/* Beside a 0 the differences are exact, which leaves the error of the weights themselves. */
+/* Beside a 0 the differences are exact, which leaves the error of the weights themselves. A unit is
+ * FLT_EPSILON * y * (1 + |log y| / 2): a small weight needs few digits. */
 Test(softmax, error_of_the_weights) {
     enum { LINES = 67 };
     const dnn_softmax_desc desc = {.shape = {2, {2, LINES}}};
@@ -115,11 +116,12 @@ Test(softmax, error_of_the_weights) {
         EXPECT_OK(dnn_softmax_f32(NULL, &desc, 0, x, y));
         for (size_t i = 0; i < LINES; i++) {
             const double exact = 1 / (1 + exp(-(double)x[i]));
-            const double units = fabs(y[i] - exact) / (FLT_EPSILON * exact + 1e-35);
+            const double units =
+                fabs(y[i] - exact) / (FLT_EPSILON * exact * (1 - log(exact) / 2) + 1e-35);
             worst = isnan(units) || units > worst ? units : worst;
         }
     }
-    cr_assert(worst <= 3, "a weight is %.3g FLT_EPSILON out", worst);
+    cr_assert(worst <= 1.5, "a weight is %.3g units out", worst);
 }
 
 static double weighted_sum(void *arg) {

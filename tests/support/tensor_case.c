@@ -2,7 +2,13 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-enum { SMALL_COUNT = 600, MEDIUM_COUNT = 9000, LARGE_COUNT = 70000 };
+enum { SMALL_COUNT = 600, MEDIUM_COUNT = 9000 };
+
+/* The library shares work by its count of vectors. This gives the cheapest pass three threads, or
+ * in short two. Longer vectors than these are emulated, and would take too long. */
+static size_t large_count(void) {
+    return full_or_short(8400, 5600) * (vector_lanes() < 16 ? vector_lanes() : 16);
+}
 
 static void run_case(void (*check)(tensor_case *c), size_t seed, const dnn_ctx *threaded) {
     tensor_case c = {.r = {(uint32_t)seed * 7919 + (threaded != NULL)},
@@ -50,7 +56,7 @@ bool one_in(tensor_case *c, size_t times) { return random_below(&c->r, times) ==
 
 dnn_shape case_shape(tensor_case *c, size_t least_rank) {
     const size_t small = one_in(c, 5) ? MEDIUM_COUNT : SMALL_COUNT;
-    dnn_shape shape = random_shape(&c->r, least_rank, c->large ? LARGE_COUNT : small, c->large);
+    dnn_shape shape = random_shape(&c->r, least_rank, c->large ? large_count() : small, c->large);
     if (!c->large && shape.rank && one_in(c, 16))
         shape.dims[random_below(&c->r, shape.rank)] = 0;
     case_note_shape(c, &shape);
@@ -58,8 +64,8 @@ dnn_shape case_shape(tensor_case *c, size_t least_rank) {
 }
 
 axis_split case_lines(tensor_case *c, dnn_shape *shape) {
-    static const dnn_shape fixed[] = {
-        {2, {1, LARGE_COUNT + 1}}, {3, {1, LARGE_COUNT / 5, 5}}, {2, {LARGE_COUNT / 37, 37}}};
+    const dnn_shape fixed[] = {
+        {2, {1, large_count() + 1}}, {3, {1, large_count() / 5, 5}}, {2, {large_count() / 37, 37}}};
     const bool is_fixed = c->large && c->seed < COUNT(fixed);
     *shape = is_fixed ? fixed[c->seed] : case_shape(c, 1);
     const axis_split split = is_fixed ? split_at(shape, 1) : random_axis(&c->r, shape);

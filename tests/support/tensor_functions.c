@@ -3,40 +3,41 @@
 #include "support/expect.h"
 #include <float.h>
 
+/* The bounds are a little above the errors on x86, with and without FMA and -Ofast. */
 const function FUNCTIONS[] = {
     {"scale", STEP_SCALE, -1.7f, 0, 0.5f, 0},
     {"relu", STEP_RELU, 0, 0, 0, 0},
     {"leaky_relu", STEP_LEAKY_RELU, 0.1f, 0, 0.5f, 0},
     {"clamp", STEP_CLAMP, -1, 2, 0, 0},
-    {"sigmoid", STEP_SIGMOID, 0, 0, 4, 8},
-    {"tanh", STEP_TANH, 0, 0, 4, 8},
-    {"silu", STEP_SILU, 0, 0, 4, 8},
-    {"gelu_erf", STEP_GELU_ERF, 0, 0, 4, 8},
-    {"gelu_tanh", STEP_GELU_TANH, 0, 0, 4, 8},
+    {"sigmoid", STEP_SIGMOID, 0, 0, 2.5f, 1},
+    {"tanh", STEP_TANH, 0, 0, 2.5f, 3.5f},
+    {"silu", STEP_SILU, 0, 0, 2.5f, 2.5f},
+    {"gelu_erf", STEP_GELU_ERF, 0, 0, 1.5f, 2.5f},
+    {"gelu_tanh", STEP_GELU_TANH, 0, 0, 2, 2.5f},
     {"abs", FN_ABS, 0, 0, 0, 0},
     {"square", FN_SQUARE, 0, 0, 0.5f, 0},
-    {"sqrt", FN_SQRT, 0, 0, 8, 8},
-    {"exp", FN_EXP, 0, 0, 8, 8},
-    {"log", FN_LOG, 0, 0, 8, 8},
+    {"sqrt", FN_SQRT, 0, 0, 1, 1.5f},
+    {"exp", FN_EXP, 0, 0, 1, 1},
+    {"log", FN_LOG, 0, 0, 1.25f, 1.5f},
     {"round", FN_ROUND, 0, 0, 0, 0},
     {"linear", FN_LINEAR, 0.3f, -2, 1, 0},
-    {"pow", FN_POW, 1, 0, 8, 8},
-    {"pow", FN_POW, 1, 1, 8, 8},
-    {"pow", FN_POW, 1, 2, 8, 8},
-    {"pow", FN_POW, -0.7f, 3, 8, 8},
-    {"pow", FN_POW, 1, 0.5f, 8, 8},
-    {"pow", FN_POW, 1, -1, 8, 8},
-    {"pow", FN_POW, 1, -0.75f, 8, 8},
-    {"pow", FN_POW, 0.3f, 2.4f, 8, 8},
-    {"pow", FN_POW, 1, -6, 8, 8},
-    {"pow", FN_POW, 1, 21, 8, 8},
-    {"elu", FN_ELU, 1.67f, 0, 8, 8},
-    {"softplus", FN_SOFTPLUS, 1, 0, 8, 8},
-    {"softplus", FN_SOFTPLUS, -1, 0, 8, 8},
-    {"softplus", FN_SOFTPLUS, 2.3f, 0, 8, 8},
-    {"swish", FN_SWISH, 1.702f, 0, 8, 8},
-    {"swish", FN_SWISH, -0.5f, 0, 8, 8},
-    {"mish", FN_MISH, 0, 0, 8, 8},
+    {"pow", FN_POW, 1, 0, 2, 3.5f},
+    {"pow", FN_POW, 1, 1, 2, 3.5f},
+    {"pow", FN_POW, 1, 2, 2, 3.5f},
+    {"pow", FN_POW, -0.7f, 3, 2, 3.5f},
+    {"pow", FN_POW, 1, 0.5f, 2, 3.5f},
+    {"pow", FN_POW, 1, -1, 2, 3.5f},
+    {"pow", FN_POW, 1, -0.75f, 2, 3.5f},
+    {"pow", FN_POW, 0.3f, 2.4f, 2, 3.5f},
+    {"pow", FN_POW, 1, -6, 2, 3.5f},
+    {"pow", FN_POW, 1, 21, 2, 3.5f},
+    {"elu", FN_ELU, 1.67f, 0, 1.5f, 1.25f},
+    {"softplus", FN_SOFTPLUS, 1, 0, 2.5f, 1.5f},
+    {"softplus", FN_SOFTPLUS, -1, 0, 2.5f, 1.5f},
+    {"softplus", FN_SOFTPLUS, 2.3f, 0, 2.5f, 1.5f},
+    {"swish", FN_SWISH, 1.702f, 0, 2.25f, 2.25f},
+    {"swish", FN_SWISH, -0.5f, 0, 2.25f, 2.25f},
+    {"mish", FN_MISH, 0, 0, 3, 2.5f},
     {"hardsigmoid", FN_HARDSIGMOID, 0.25f, 0.5f, 1, 0},
     {"hardswish", FN_HARDSWISH, 0.25f, 0.5f, 1, 1},
     {"clip", FN_CLIP, -1, 2, 0, 0},
@@ -93,7 +94,7 @@ static double exact_value(const function *f, double x) {
     case FN_LOG: return log(x);
     case FN_ROUND: return rint(x);
     case FN_LINEAR: return a * x + b;
-    case FN_POW: return a * pow(x, b);
+    case FN_POW: return a * (b == 0.5 ? sqrt(x) : pow(x, b)); /* as PyTorch, at minus infinity */
     case FN_ELU: return x > 0 ? x : a * expm1(x);
     case FN_SOFTPLUS: return softplus(a * x) / a;
     case FN_SWISH: return gated(x, sigmoid(a * x));
@@ -198,7 +199,11 @@ worst_error measure_error(const function *f, bool of_slope, size_t rows) {
         of_slope ? function_slope : function_value;
     const dnn_post_op op = function_post_op(f);
     const dnn_eltwise_desc desc = {.shape = {1, {ROW}}, .post_ops = &op, .post_op_count = 1};
-    const double least = keeps_subnormals() ? 0 : FLT_MIN, greatest = FLT_MAX * 0.9999;
+    /* A factor below 1 does not save a power that has overflowed. */
+    const double factor =
+        f->kind == FN_POW ? f->first * (of_slope && f->second != 0 ? f->second : 1) : 1;
+    const double greatest = FLT_MAX * 0.9999 * fmin(1, fabs(factor)),
+                 least = keeps_subnormals() ? 0 : FLT_MIN;
     worst_error worst = {0, 0};
     rng r = {1};
     for (size_t row = 0; row < rows; row++) {
@@ -207,9 +212,10 @@ worst_error measure_error(const function *f, bool of_slope, size_t rows) {
         for (size_t i = 0; i < ROW; i++) {
             x[i] = draw_input(&r, row * ROW + i, rows * ROW);
             exact[i] = reference(f, x[i]);
-            /* A scale below 1 does not save a power that has overflowed. */
-            const double scale = f->kind == FN_POW ? fmin(1, fabsf(f->first)) : 1;
-            if (!(fabs(exact[i].value) <= greatest * scale) || fabsf(x[i]) < least)
+
+            /* Under -Ofast, the reciprocal of a subnormal is infinite. */
+            const double limit = fabsf(x[i]) < FLT_MIN ? fmin(greatest, 1 / FLT_MIN) : greatest;
+            if (!(fabs(exact[i].value) <= limit) || fabsf(x[i]) < least)
                 x[i] = 1, exact[i] = reference(f, 1);
         }
         fill_floats(y, ROW, 1);

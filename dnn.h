@@ -355,14 +355,17 @@ DNN__API dnn_status dnn_parallel_for(const dnn_ctx *ctx, size_t count, dnn_task_
  *   dnn__vf_load(p), _store(p, v)
  *   dnn__vf_load_first(p, count)        1 <= count <= lanes; reads only those, and the rest are 0
  *   dnn__vf_store_first(p, v, count)    likewise
- *   dnn__vf_add, _sub, _mul, _div, _abs
+ *   dnn__vf_add, _sub, _mul, _div, _abs, _sqrt
  *   dnn__vf_fma(a, b, c)                a * b + c: fused throughout a build, or nowhere in it
  *   dnn__vf_fma_n(a, b, c)              the same with a float for a
- *   dnn__vf_at_least(x, low), _at_most  x held to a bound that is not NaN; a NaN x stays NaN
- *   dnn__vf_if_less(a, b, then, else)   by lane; NaN is not less
+ *   dnn__vf_at_least(x, low), _at_most  x held to a bound; a NaN x stays NaN, and a NaN bound
+ *                                       gives x or NaN
+ *   dnn__vf_max(a, b), _min             NaN if either is, which costs more on some CPUs
+ *   dnn__vf_if_less(a, b, then, else), _if_equal    by lane; NaN is neither
  *   dnn__vf_round(x)                    a nearest integer, for |x| < 2^22
  *   dnn__vf_pow2(n)                     2^n for an integer n in -126..127, and 0 for -127
  *   dnn__vf_sum(v)                      of the lanes, always in the same order
+ *   dnn__vf_greatest(v)                 of the lanes; if one is NaN, any of them or NaN
  *   dnn__transpose_square(to, ld_to, from, ld)
  *
  * A dnn__vi has as many lanes, of s32 that wrap. Its loads and stores take a count of lanes, touch
@@ -370,6 +373,7 @@ DNN__API dnn_status dnn_parallel_for(const dnn_ctx *ctx, size_t count, dnn_task_
  * which also move bytes four at a time, need none.
  *
  *   dnn__vi_set(x), _load(p, count), _store(p, v, count)
+ *   dnn__vi_lane_numbers()              0, 1, 2, ...
  *   dnn__vi_load_u8, _load_s8, _load_u16    (p, count), widening
  *   dnn__vi_store_8, _store_16          (p, v, count), the low bits
  *   dnn__vi_add, _sub, _mul, _and, _or, _xor, _min, _max, _if_less, _sum
@@ -491,7 +495,11 @@ DNN__INLINE dnn__vf dnn__vf_div(dnn__vf a, dnn__vf b) { return a / b; }
 DNN__INLINE dnn__vf dnn__vf_abs(dnn__vf x) { return fabsf(x); }
 DNN__INLINE dnn__vf dnn__vf_at_least(dnn__vf x, dnn__vf low) { return low > x ? low : x; }
 DNN__INLINE dnn__vf dnn__vf_at_most(dnn__vf x, dnn__vf high) { return high < x ? high : x; }
+DNN__INLINE dnn__vf dnn__vf_max(dnn__vf a, dnn__vf b) { return a >= b || a != a ? a : b; }
+DNN__INLINE dnn__vf dnn__vf_min(dnn__vf a, dnn__vf b) { return a <= b || a != a ? a : b; }
+DNN__INLINE dnn__vf dnn__vf_sqrt(dnn__vf x) { return sqrtf(x); }
 DNN__INLINE float dnn__vf_sum(dnn__vf v) { return v; }
+DNN__INLINE float dnn__vf_greatest(dnn__vf v) { return v; }
 
 DNN__INLINE dnn__vf dnn__vf_load_first(const float *p, size_t count) {
     (void)count;
@@ -519,6 +527,10 @@ DNN__INLINE dnn__vf dnn__vf_if_less(dnn__vf a, dnn__vf b, dnn__vf then, dnn__vf 
     return a < b ? then : otherwise;
 }
 
+DNN__INLINE dnn__vf dnn__vf_if_equal(dnn__vf a, dnn__vf b, dnn__vf then, dnn__vf otherwise) {
+    return a == b ? then : otherwise;
+}
+
 /* The range checks keep NaN from a conversion that C leaves undefined. Adding a whole half would
  * carry the float just below 0.5 up to 1. */
 DNN__INLINE dnn__vf dnn__vf_round(dnn__vf x) {
@@ -542,6 +554,7 @@ DNN__INLINE void dnn__transpose_square(float *to, size_t ld_to, const float *fro
 typedef int32_t dnn__vi;
 
 DNN__INLINE dnn__vi dnn__vi_set(int32_t x) { return x; }
+DNN__INLINE dnn__vi dnn__vi_lane_numbers(void) { return 0; }
 DNN__INLINE dnn__vi dnn__vi_add(dnn__vi a, dnn__vi b) {
     return (int32_t)((uint32_t)a + (uint32_t)b);
 }
@@ -821,6 +834,27 @@ DNN__API const char *dnn_status_text(dnn_status status) {
     static const char *const texts[] = {DNN__STATUSES(DNN__STATUS_TEXT)};
     return (size_t)status < sizeof texts / sizeof *texts ? texts[status] : "unknown status";
 }
+
+/* Runs the statements for each vector along `length` elements. It starts at element j and has n
+ * lanes; for whole vectors the compiler knows n, so only the last pays for being partial. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares */
+#define DNN__EACH_VECTOR(j, n, length, ...)                                                        \
+    do {                                                                                           \
+        const size_t dnn__end = (length), dnn__whole = dnn__end - dnn__end % dnn__lanes();         \
+        DNN__ROLLED                                                                                \
+        for (size_t j = 0; j < dnn__whole; j += dnn__lanes()) {                                    \
+            const size_t n = dnn__lanes();                                                         \
+            __VA_ARGS__;                                                                           \
+        }                                                                                          \
+        if (dnn__whole < dnn__end) {                                                               \
+            const size_t j = dnn__whole, n = dnn__end - j;                                         \
+            __VA_ARGS__;                                                                           \
+        }                                                                                          \
+    } while (0)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+/* By its bits, so that -ffast-math cannot assume the answer. */
+static inline bool dnn__is_finite(float x) { return (dnn__word(&x) & INT32_MAX) < 0x7F800000; }
 
 /* ---- Size arithmetic that saturates, so that one check at the end finds any overflow --------- */
 

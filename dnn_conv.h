@@ -2680,7 +2680,7 @@ static inline dnn__gemm dnn__as_gemm(const dnn__conv *c, const dnn__blob *blob) 
 
 static inline dnn_status dnn__run_as_gemm(const dnn_ctx *ctx, const dnn__conv *c,
                                           const dnn__blob *blob, const char *packed) {
-    static const dnn_post_def by_image = {dnn__by_image_apply, false};
+    static const dnn_post_def by_image = {dnn__by_image_apply, false, NULL};
     const char *b = packed + sizeof *blob;
     dnn__gemm g = dnn__as_gemm(c, blob);
     dnn__epilogue rest = g.epilogue;

@@ -48,11 +48,14 @@ typedef struct dnn_block {
 
 typedef struct dnn_post_op dnn_post_op;
 
-/* What a post-op does. To add your own, point a dnn_post_op at a constant one of these. apply sees
- * each output element once, in blocks of any shape, on several threads at a time. */
+/* What a post-op does. To add your own, point a dnn_post_op at a constant {.apply = ...}. apply
+ * sees each output element once, in blocks of any shape, on several threads at a time. */
 typedef struct dnn_post_def {
     void (*apply)(const dnn_post_op *op, const dnn_block *block);
     bool has_operand; /* operators then check the operand and its strides */
+    /* The library's own can also read the block from elsewhere, which spares a copy. */
+    void (*apply_from_)(const dnn_post_op *op, const dnn_block *block, const float *from,
+                        size_t ld);
 } dnn_post_def;
 
 /* One step of an epilogue. Output element (batch, i, j) meets
@@ -723,8 +726,7 @@ DNN__INLINE void dnn__transpose_inline(float *to, size_t ld_to, const float *fro
         for (size_t i = 0; i < rows; i++) {
             DNN__ROLLED
             for (size_t j = 0; j < cols; j++)
-                /* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): filled by pointer */
-                to[j * ld_to + i] = from[i * ld + j];
+                memcpy(to + j * ld_to + i, from + i * ld + j, sizeof(float)); /* any type */
         }
         return;
     }
@@ -839,20 +841,53 @@ DNN__INLINE dnn__vf dnn__vf_scale(dnn__vf x, float factor) {
     return dnn__vf_mul(x, dnn__vf_set(factor));
 }
 
-/* exp(x) for x <= 0, as 2^n * exp(r) with |r| <= ln(2) / 2; 0 from about -87.7 down. Every
- * activation is built on this half, so none can overflow. */
-DNN__INLINE dnn__vf dnn__vf_exp_nonpositive(dnn__vf x) {
-    static const float exp_r[] = {
-        0.00138146023F, 0.00836871564F, 0.041668389F, 0.166665211F, 0.49999994F, 1, 1};
+/* Splits exp(x) into 2^n * exp(r) with |r| <= ln(2) / 2, and returns r. */
+DNN__INLINE dnn__vf dnn__vf_exp_split(dnn__vf x, dnn__vf *n) {
     x = dnn__vf_at_least(x, dnn__vf_set(-88));
-    dnn__vf n = dnn__vf_round(dnn__vf_scale(x, 1.44269504F));
-    dnn__vf r = dnn__vf_fma_n(-0.693145752F, n, x); /* ln(2) in two parts; the first is exact */
-    r = dnn__vf_fma_n(-1.42860682e-6F, n, r);
-    return dnn__vf_mul(dnn__vf_polynomial(r, exp_r, 7), dnn__vf_pow2(n));
+    *n = dnn__vf_round(dnn__vf_scale(x, 1.44269504F));
+    dnn__vf r = dnn__vf_fma_n(-0.693145752F, *n, x); /* ln(2) in two parts; the first is exact */
+    return dnn__vf_fma_n(-1.42860682e-6F, *n, r);
+}
+
+/* (exp(r) - 1) / r, for such an r. */
+DNN__INLINE dnn__vf dnn__vf_exp_slope(dnn__vf r) {
+    static const float terms[] = {0.00138146023F, 0.00836871564F, 0.041668389F,
+                                  0.166665211F,   0.49999994F,    1};
+    return dnn__vf_polynomial(r, terms, 6);
+}
+
+/* exp(x) for x <= 88; 0 from about -87.7 down. Activations keep to x <= 0, so none can overflow. */
+DNN__INLINE dnn__vf dnn__vf_exp_bounded(dnn__vf x) {
+    dnn__vf n, r = dnn__vf_exp_split(x, &n);
+    return dnn__vf_mul(dnn__vf_fma(dnn__vf_exp_slope(r), r, dnn__vf_set(1)), dnn__vf_pow2(n));
+}
+
+/* What dnn__vf_softmax_weight needs of a scale. */
+typedef struct dnn__softmax_rate {
+    float octaves, least_gap;
+} dnn__softmax_rate;
+
+DNN__INLINE dnn__softmax_rate dnn__softmax_rate_of(float scale) {
+    const dnn__softmax_rate rate = {1.44269504F * scale, -88 / scale};
+    return rate;
+}
+
+/* exp(scale * gap) for gap <= 0, which is 0 from -88 down. It has fewer steps than the exp above,
+ * as a small weight needs few digits. Adding `shift` leaves the exponent of 2^n in a float's low
+ * bits. */
+DNN__INLINE dnn__vf dnn__vf_softmax_weight(dnn__vf gap, dnn__softmax_rate rate) {
+    static const float exp2_r[] = {0.00132647273F, 0.00967151299F, 0.0555073358F,
+                                   0.240222424F,   0.693147004F,   1};
+    dnn__vf shift = dnn__vf_set(0xC00000 + 127);
+    gap = dnn__vf_at_least(gap, dnn__vf_set(rate.least_gap));
+    dnn__vi shifted = dnn__vi_bits(dnn__vf_fma_n(rate.octaves, gap, shift));
+    dnn__vf minus_n = dnn__vf_from_int(dnn__vi_sub(dnn__vi_bits(shift), shifted));
+    return dnn__vf_mul(dnn__vf_polynomial(dnn__vf_fma_n(rate.octaves, gap, minus_n), exp2_r, 6),
+                       dnn__vf_from_bits(dnn__vi_left(shifted, 23)));
 }
 
 DNN__INLINE dnn__vf dnn__vf_sigmoid(dnn__vf x) {
-    dnn__vf one = dnn__vf_set(1), e = dnn__vf_exp_nonpositive(dnn__vf_scale(dnn__vf_abs(x), -1));
+    dnn__vf one = dnn__vf_set(1), e = dnn__vf_exp_bounded(dnn__vf_scale(dnn__vf_abs(x), -1));
     return dnn__vf_div(dnn__vf_if_less(x, dnn__vf_set(0), e, one), dnn__vf_add(one, e));
 }
 
@@ -860,7 +895,7 @@ DNN__INLINE dnn__vf dnn__vf_tanh(dnn__vf x) {
     static const float odd_terms[] = {-0.00628247298F, 0.0210777577F, -0.0538538583F,
                                       0.133326024F,    -0.333333194F, 1};
     dnn__vf one = dnn__vf_set(1), size = dnn__vf_abs(x);
-    dnn__vf e = dnn__vf_exp_nonpositive(dnn__vf_scale(size, -2));
+    dnn__vf e = dnn__vf_exp_bounded(dnn__vf_scale(size, -2));
     dnn__vf far = dnn__vf_div(dnn__vf_sub(one, e), dnn__vf_add(one, e));
     far = dnn__vf_if_less(x, dnn__vf_set(0), dnn__vf_scale(far, -1), far);
     /* Near 0, 1 - e would cancel. */
@@ -887,17 +922,22 @@ DNN__INLINE dnn__vf dnn__vf_gelu_tanh(dnn__vf x) {
     return dnn__vf_gated(x, dnn__vf_sigmoid(dnn__vf_mul(y, slope)));
 }
 
-/* The normal distribution's tail beyond |x| is exp(-x^2 / 2) times a smooth function of
- * t = 1 / (1 + 0.28 |x|). */
-DNN__INLINE dnn__vf dnn__vf_gelu_erf(dnn__vf x) {
+/* The share of the normal distribution below x. Its tail beyond |x| is *bell = exp(-x^2 / 2) times
+ * a smooth function of t = 1 / (1 + 0.28 |x|). */
+DNN__INLINE dnn__vf dnn__vf_normal_below(dnn__vf x, dnn__vf *bell) {
     static const float smooth[] = {0.022371253F,  -0.0812903494F, 0.0654182509F,
                                    0.0259254929F, 0.0496774204F,  0.0936394706F,
                                    0.100521013F,  0.112053767F,   0.111683704F};
     dnn__vf one = dnn__vf_set(1), size = dnn__vf_at_most(dnn__vf_abs(x), dnn__vf_set(20));
     dnn__vf t = dnn__vf_div(one, dnn__vf_fma_n(0.28F, size, one));
-    dnn__vf bell = dnn__vf_exp_nonpositive(dnn__vf_mul(size, dnn__vf_scale(size, -0.5F)));
-    dnn__vf tail = dnn__vf_mul(bell, dnn__vf_mul(t, dnn__vf_polynomial(t, smooth, 9)));
-    return dnn__vf_gated(x, dnn__vf_if_less(x, dnn__vf_set(0), tail, dnn__vf_sub(one, tail)));
+    *bell = dnn__vf_exp_bounded(dnn__vf_mul(size, dnn__vf_scale(size, -0.5F)));
+    dnn__vf tail = dnn__vf_mul(*bell, dnn__vf_mul(t, dnn__vf_polynomial(t, smooth, 9)));
+    return dnn__vf_if_less(x, dnn__vf_set(0), tail, dnn__vf_sub(one, tail));
+}
+
+DNN__INLINE dnn__vf dnn__vf_gelu_erf(dnn__vf x) {
+    dnn__vf bell;
+    return dnn__vf_gated(x, dnn__vf_normal_below(x, &bell));
 }
 
 DNN__INLINE dnn__vf dnn__vf_leaky_relu(dnn__vf x, float slope) {
@@ -906,22 +946,31 @@ DNN__INLINE dnn__vf dnn__vf_leaky_relu(dnn__vf x, float slope) {
 
 /* ---- Post-ops -------------------------------------------------------------------------------- */
 
-/* Defines the dnn_post_def `name`, which replaces each vector x by an expression in x and the
- * post-op's params, p0 and p1. */
-#define DNN__UNARY_POST_DEF(name, expression)                                                      \
+/* Defines the dnn_post_def `name` round the function name##_from. */
+#define DNN__POST_DEF(name, has_operand)                                                           \
     static inline void name##_apply(const dnn_post_op *op, const dnn_block *block) {               \
+        name##_from(op, block, block->data, block->ld);                                            \
+    }                                                                                              \
+    static const dnn_post_def name = {name##_apply, has_operand, name##_from}
+
+/* Defines a function that replaces each vector x by an expression in x and the post-op's params, p0
+ * and p1. */
+#define DNN__UNARY_MAP(name, expression)                                                           \
+    DNN__NOINLINE void name(const dnn_post_op *op, const dnn_block *block, const float *from,      \
+                            size_t ld) {                                                           \
         const float p0 = op->params[0], p1 = op->params[1];                                        \
         const dnn_block at = *block;                                                               \
         (void)p0, (void)p1;                                                                        \
-        for (size_t i = 0; i < at.rows; i++) {                                                     \
-            for (size_t j = 0; j < at.cols; j += dnn__lanes()) {                                   \
-                size_t count = dnn__min(dnn__lanes(), at.cols - j);                                \
-                dnn__vf x = dnn__vf_load_first(at.data + i * at.ld + j, count);                    \
-                dnn__vf_store_first(at.data + i * at.ld + j, expression, count);                   \
-            }                                                                                      \
-        }                                                                                          \
-    }                                                                                              \
-    static const dnn_post_def name = {name##_apply, false}
+        for (size_t i = 0; i < at.rows; i++)                                                       \
+            DNN__EACH_VECTOR(j, n, at.cols, {                                                      \
+                dnn__vf x = dnn__vf_load_first(from + i * ld + j, n);                              \
+                dnn__vf_store_first(at.data + i * at.ld + j, expression, n);                       \
+            });                                                                                    \
+    }
+
+#define DNN__UNARY_POST_DEF(name, expression)                                                      \
+    DNN__UNARY_MAP(name##_from, expression)                                                        \
+    DNN__POST_DEF(name, false)
 
 DNN__UNARY_POST_DEF(dnn__scale_def, dnn__vf_scale(x, p0));
 DNN__UNARY_POST_DEF(dnn__relu_def, dnn__vf_at_least(x, dnn__vf_set(0)));
@@ -935,50 +984,68 @@ DNN__UNARY_POST_DEF(dnn__gelu_tanh_def, dnn__vf_gelu_tanh(x));
 
 #define DNN__GATHER_FLOATS ((size_t)64)
 
-/* x = x + y or x * y along a run of one row. y_step is 1, or 0 to broadcast. */
-DNN__INLINE void dnn__combine_run(bool multiply, float *x, const float *y, size_t y_step,
-                                  size_t length) {
-    DNN__ROLLED
-    for (size_t j = 0; j < length; j += dnn__lanes()) {
-        size_t count = dnn__min(dnn__lanes(), length - j);
-        dnn__vf own = dnn__vf_load_first(x + j, count);
-        dnn__vf other = y_step ? dnn__vf_load_first(y + j, count) : dnn__vf_set(*y);
-        dnn__vf_store_first(x + j, multiply ? dnn__vf_mul(own, other) : dnn__vf_add(own, other),
-                            count);
-    }
-}
+/* Three matrices of one shape, for to = f(x, y). */
+typedef struct dnn__pairs {
+    float *to;
+    const float *x, *y;
+    size_t ld_to, ld_x, ld_y, rows, cols;
+    bool y_repeats; /* y has one value for each row */
+} dnn__pairs;
 
-DNN__INLINE void dnn__combine(bool multiply, const dnn_post_op *op, const dnn_block *block) {
-    size_t step = op->col_stride;
+typedef void dnn__pairs_fn(const dnn__pairs *pairs);
+
+/* Pairs a block with the post-op's operand, which is gathered first if its columns lie apart. */
+DNN__NOINLINE void dnn__combine(dnn__pairs_fn *kernel, const dnn_post_op *op,
+                                const dnn_block *block, const float *from, size_t ld) {
+    const size_t step = op->col_stride;
+    const float *y = (const float *)op->operand + block->batch * op->batch_stride +
+                     block->row * op->row_stride + block->col * step;
+    dnn__pairs at = {block->data,    from,        y,           block->ld, ld,
+                     op->row_stride, block->rows, block->cols, !step};
+    if (step <= 1) {
+        kernel(&at);
+        return;
+    }
+    float gathered[DNN__GATHER_FLOATS];
+    at.y = gathered, at.rows = 1;
     for (size_t i = 0; i < block->rows; i++) {
-        float *x = block->data + i * block->ld;
-        const float *y = (const float *)op->operand + block->batch * op->batch_stride +
-                         (block->row + i) * op->row_stride + block->col * step;
-        if (step <= 1) {
-            dnn__combine_run(multiply, x, y, step, block->cols);
-            continue;
-        }
         for (size_t j = 0; j < block->cols; j += DNN__GATHER_FLOATS) {
-            float gathered[DNN__GATHER_FLOATS];
-            size_t length = dnn__min(DNN__GATHER_FLOATS, block->cols - j);
+            at.to = block->data + i * block->ld + j, at.x = from + i * ld + j;
+            at.cols = dnn__min(DNN__GATHER_FLOATS, block->cols - j);
             DNN__ROLLED
-            for (size_t g = 0; g < length; g++)
-                gathered[g] = y[(j + g) * step];
-            dnn__combine_run(multiply, x + j, gathered, 1, length);
+            for (size_t g = 0; g < at.cols; g++)
+                gathered[g] = y[i * op->row_stride + (j + g) * step];
+            kernel(&at);
         }
     }
 }
 
-static inline void dnn__add_apply(const dnn_post_op *op, const dnn_block *block) {
-    dnn__combine(false, op, block);
-}
+/* Defines the dnn_post_def `name`, and its kernel name##_pairs, from an expression in x and y. */
+#define DNN__BINARY_POST_DEF(name, expression)                                                     \
+    DNN__INLINE void name##_rows(bool y_repeats, dnn__pairs at) {                                  \
+        for (size_t i = 0; i < at.rows; i++) {                                                     \
+            const float *own = at.x + i * at.ld_x, *other = at.y + i * at.ld_y, one = *other;      \
+            DNN__EACH_VECTOR(j, n, at.cols, {                                                      \
+                dnn__vf x = dnn__vf_load_first(own + j, n);                                        \
+                dnn__vf y = y_repeats ? dnn__vf_set(one) : dnn__vf_load_first(other + j, n);       \
+                dnn__vf_store_first(at.to + i * at.ld_to + j, expression, n);                      \
+            });                                                                                    \
+        }                                                                                          \
+    }                                                                                              \
+    static inline void name##_pairs(const dnn__pairs *at) {                                        \
+        if (at->y_repeats || DNN__SAVE_FLASH)                                                      \
+            name##_rows(at->y_repeats, *at);                                                       \
+        else                                                                                       \
+            name##_rows(false, *at);                                                               \
+    }                                                                                              \
+    static inline void name##_from(const dnn_post_op *op, const dnn_block *block,                  \
+                                   const float *from, size_t ld) {                                 \
+        dnn__combine(name##_pairs, op, block, from, ld);                                           \
+    }                                                                                              \
+    DNN__POST_DEF(name, true)
 
-static inline void dnn__mul_apply(const dnn_post_op *op, const dnn_block *block) {
-    dnn__combine(true, op, block);
-}
-
-static const dnn_post_def dnn__add_def = {dnn__add_apply, true};
-static const dnn_post_def dnn__mul_def = {dnn__mul_apply, true};
+DNN__BINARY_POST_DEF(dnn__add_def, dnn__vf_add(x, y));
+DNN__BINARY_POST_DEF(dnn__mul_def, dnn__vf_mul(x, y));
 
 static inline dnn_post_op dnn__unary(const dnn_post_def *def, float p0, float p1) {
     dnn_post_op op = {def, NULL, 0, 0, 0, {p0, p1}};
@@ -1014,6 +1081,14 @@ DNN__API dnn_post_op dnn_post_mul(const float *operand, size_t batch_stride, siz
 }
 
 DNN__API dnn_post_op dnn_post_bias(const float *bias) { return dnn_post_add(bias, 0, 0, 1); }
+
+/* to += x */
+static inline void dnn__add_run(float *to, const float *x, size_t length) {
+    DNN__EACH_VECTOR(
+        j, n, length,
+        dnn__vf_store_first(
+            to + j, dnn__vf_add(dnn__vf_load_first(to + j, n), dnn__vf_load_first(x + j, n)), n));
+}
 
 typedef struct dnn__epilogue {
     const dnn_post_op *ops;
@@ -3575,7 +3650,8 @@ DNN__INLINE const char *dnn__close_up(char *to, const char *from, size_t step, s
     return to;
 }
 
-DNN__INLINE void dnn__add_residual(dnn_type type, const dnn_post_op *op, const dnn_block *block) {
+DNN__INLINE void dnn__add_residual(dnn_type type, const dnn_post_op *op, const dnn_block *block,
+                                   const float *own, size_t ld) {
     const size_t bytes = dnn__type_bytes(type), step = op->col_stride * bytes;
     const float scale = op->params[0], zero_point = op->params[1];
     char gathered[DNN__GATHER_FLOATS * sizeof(float)];
@@ -3583,22 +3659,23 @@ DNN__INLINE void dnn__add_residual(dnn_type type, const dnn_post_op *op, const d
         size_t row = block->batch * op->batch_stride + (block->row + i) * op->row_stride;
         for (size_t j = 0, count; j < block->cols; j += count) {
             const char *from = (const char *)op->operand + row * bytes + (block->col + j) * step;
-            float *x = block->data + i * block->ld + j;
             count = dnn__min(dnn__min(dnn__lanes(), DNN__GATHER_FLOATS), block->cols - j);
             if (step != bytes)
                 from = dnn__close_up(gathered, from, step, count, bytes);
             dnn__vf y =
                 dnn__vf_sub(dnn__vf_load_number(type, from, count), dnn__vf_set(zero_point));
-            dnn__vf_store_first(x, dnn__vf_fma_n(scale, y, dnn__vf_load_first(x, count)), count);
+            dnn__vf x = dnn__vf_load_first(own + i * ld + j, count);
+            dnn__vf_store_first(block->data + i * block->ld + j, dnn__vf_fma_n(scale, y, x), count);
         }
     }
 }
 
 #define DNN__RESIDUAL_DEF(name, type)                                                              \
-    static inline void name##_apply(const dnn_post_op *op, const dnn_block *block) {               \
-        dnn__add_residual(type, op, block);                                                        \
+    DNN__NOINLINE void name##_from(const dnn_post_op *op, const dnn_block *block,                  \
+                                   const float *from, size_t ld) {                                 \
+        dnn__add_residual(type, op, block, from, ld);                                              \
     }                                                                                              \
-    static const dnn_post_def name = {name##_apply, true}
+    DNN__POST_DEF(name, true)
 
 DNN__RESIDUAL_DEF(dnn__residual_f32, DNN_F32);
 DNN__RESIDUAL_DEF(dnn__residual_bf16, DNN_BF16);

@@ -66,6 +66,8 @@ DNN__INLINE dnn__vf dnn__vf_div(dnn__vf a, dnn__vf b) { return svdiv_f32_x(dnn__
 DNN__INLINE dnn__vf dnn__vf_abs(dnn__vf x) { return svabs_f32_x(dnn__sve_all(), x); }
 DNN__INLINE dnn__vf dnn__vf_round(dnn__vf x) { return svrintn_f32_x(dnn__sve_all(), x); }
 DNN__INLINE float dnn__vf_sum(dnn__vf v) { return svaddv_f32(dnn__sve_all(), v); }
+DNN__INLINE float dnn__vf_greatest(dnn__vf v) { return svmaxv_f32(dnn__sve_all(), v); }
+DNN__INLINE dnn__vf dnn__vf_sqrt(dnn__vf x) { return svsqrt_f32_x(dnn__sve_all(), x); }
 
 DNN__INLINE dnn__vf dnn__vf_load_first(const float *p, size_t count) {
     return svld1_f32(dnn__sve_first(count), p);
@@ -85,6 +87,10 @@ DNN__INLINE dnn__vf dnn__vf_at_most(dnn__vf x, dnn__vf high) {
 
 DNN__INLINE dnn__vf dnn__vf_if_less(dnn__vf a, dnn__vf b, dnn__vf then, dnn__vf otherwise) {
     return svsel_f32(svcmplt_f32(dnn__sve_all(), a, b), then, otherwise);
+}
+
+DNN__INLINE dnn__vf dnn__vf_if_equal(dnn__vf a, dnn__vf b, dnn__vf then, dnn__vf otherwise) {
+    return svsel_f32(svcmpeq_f32(dnn__sve_all(), a, b), then, otherwise);
 }
 
 DNN__INLINE dnn__vf dnn__vf_pow2(dnn__vf n) {
@@ -166,7 +172,17 @@ DNN__INLINE float dnn__vf_sum(dnn__vf v) {
     return vget_lane_f32(vpadd_f32(two, two), 0);
 }
 
+DNN__INLINE float dnn__vf_greatest(dnn__vf v) {
+    float32x2_t two = vmax_f32(vget_low_f32(v), vget_high_f32(v));
+    return vget_lane_f32(vpmax_f32(two, two), 0);
+}
+
+DNN__INLINE dnn__vf dnn__vf_if_equal(dnn__vf a, dnn__vf b, dnn__vf then, dnn__vf otherwise) {
+    return vbslq_f32(vceqq_f32(a, b), then, otherwise);
+}
+
 #ifdef __aarch64__
+DNN__INLINE dnn__vf dnn__vf_sqrt(dnn__vf x) { return vsqrtq_f32(x); }
 DNN__INLINE dnn__vf dnn__vf_at_least(dnn__vf x, dnn__vf low) { return vmaxq_f32(x, low); }
 DNN__INLINE dnn__vf dnn__vf_at_most(dnn__vf x, dnn__vf high) { return vminq_f32(x, high); }
 DNN__INLINE dnn__vf dnn__vf_round(dnn__vf x) { return vrndnq_f32(x); }
@@ -179,6 +195,13 @@ DNN__INLINE dnn__vf dnn__vf_fma(dnn__vf a, dnn__vf b, dnn__vf c) { return vfmaq_
 #endif
 
 #else
+/* In the scalar unit, as division is. */
+DNN__INLINE dnn__vf dnn__vf_sqrt(dnn__vf x) {
+    const dnn__vf roots = {__builtin_sqrtf(x[0]), __builtin_sqrtf(x[1]), __builtin_sqrtf(x[2]),
+                           __builtin_sqrtf(x[3])};
+    return roots;
+}
+
 /* ARMv7 NEON takes a denormal for 0. Settling ties on the bits keeps ReLU exact. */
 DNN__INLINE dnn__vf dnn__vf_at_least(dnn__vf x, dnn__vf low) {
     int32x4_t tie = vmaxq_s32(vreinterpretq_s32_f32(x), vreinterpretq_s32_f32(low));
@@ -212,6 +235,10 @@ DNN__INLINE dnn__vf dnn__vf_fma(dnn__vf a, dnn__vf b, dnn__vf c) {
     __asm__("vmla.f32 %q0, %q1, " DNN__ARMV7_LANE_##lane : "+w"(sum) : "w"(b), "t"(four))
 #endif
 #endif
+
+/* ARM's instructions pass on a NaN from either side. */
+DNN__INLINE dnn__vf dnn__vf_max(dnn__vf a, dnn__vf b) { return dnn__vf_at_least(a, b); }
+DNN__INLINE dnn__vf dnn__vf_min(dnn__vf a, dnn__vf b) { return dnn__vf_at_most(a, b); }
 
 /* ---- The same on all three ------------------------------------------------------------------- */
 
@@ -254,6 +281,7 @@ DNN__INLINE void dnn__transpose_square(float *to, size_t ld_to, const float *fro
 typedef svint32_t dnn__vi;
 
 DNN__INLINE dnn__vi dnn__vi_set(int32_t x) { return svdup_n_s32(x); }
+DNN__INLINE dnn__vi dnn__vi_lane_numbers(void) { return svindex_s32(0, 1); }
 DNN__INLINE dnn__vi dnn__vi_add(dnn__vi a, dnn__vi b) { return DNN__SVE(add, a, b); }
 DNN__INLINE dnn__vi dnn__vi_sub(dnn__vi a, dnn__vi b) { return DNN__SVE(sub, a, b); }
 DNN__INLINE dnn__vi dnn__vi_mul(dnn__vi a, dnn__vi b) { return DNN__SVE(mul, a, b); }
@@ -352,6 +380,10 @@ DNN__INLINE dnn__vi dnn__arm_load_words(const void *p) {
 typedef int32x4_t dnn__vi;
 
 DNN__INLINE dnn__vi dnn__vi_set(int32_t x) { return vdupq_n_s32(x); }
+DNN__INLINE dnn__vi dnn__vi_lane_numbers(void) {
+    static const int32_t numbers[] = {0, 1, 2, 3};
+    return vld1q_s32(numbers);
+}
 DNN__INLINE dnn__vi dnn__vi_add(dnn__vi a, dnn__vi b) { return DNN__NEON_WRAPPING(a, +, b); }
 DNN__INLINE dnn__vi dnn__vi_sub(dnn__vi a, dnn__vi b) { return DNN__NEON_WRAPPING(a, -, b); }
 DNN__INLINE dnn__vi dnn__vi_mul(dnn__vi a, dnn__vi b) { return DNN__NEON_WRAPPING(a, *, b); }

@@ -40,6 +40,7 @@ DNN__INLINE dnn__vf dnn__vf_sub(dnn__vf a, dnn__vf b) { return DNN__RVV(vfsub_vv
 DNN__INLINE dnn__vf dnn__vf_mul(dnn__vf a, dnn__vf b) { return DNN__RVV(vfmul_vv_f32m2, a, b); }
 DNN__INLINE dnn__vf dnn__vf_div(dnn__vf a, dnn__vf b) { return DNN__RVV(vfdiv_vv_f32m2, a, b); }
 DNN__INLINE dnn__vf dnn__vf_abs(dnn__vf x) { return DNN__RVV(vfabs_v_f32m2, x); }
+DNN__INLINE dnn__vf dnn__vf_sqrt(dnn__vf x) { return DNN__RVV(vfsqrt_v_f32m2, x); }
 
 /* Loads over zeros, and leaves the tail undisturbed. */
 DNN__INLINE dnn__vf dnn__vf_load_first(const float *p, size_t count) {
@@ -67,6 +68,10 @@ DNN__INLINE dnn__vf dnn__vf_if_less(dnn__vf a, dnn__vf b, dnn__vf then, dnn__vf 
     return DNN__RVV(vmerge_vvm_f32m2, otherwise, then, DNN__RVV(vmflt_vv_f32m2_b16, a, b));
 }
 
+DNN__INLINE dnn__vf dnn__vf_if_equal(dnn__vf a, dnn__vf b, dnn__vf then, dnn__vf otherwise) {
+    return DNN__RVV(vmerge_vvm_f32m2, otherwise, then, DNN__RVV(vmfeq_vv_f32m2_b16, a, b));
+}
+
 /* vfmax and vfmin would turn a NaN into the bound. */
 DNN__INLINE dnn__vf dnn__vf_at_least(dnn__vf x, dnn__vf low) {
     return dnn__vf_if_less(x, low, low, x);
@@ -74,6 +79,13 @@ DNN__INLINE dnn__vf dnn__vf_at_least(dnn__vf x, dnn__vf low) {
 
 DNN__INLINE dnn__vf dnn__vf_at_most(dnn__vf x, dnn__vf high) {
     return dnn__vf_if_less(high, x, high, x);
+}
+
+DNN__INLINE dnn__vf dnn__vf_max(dnn__vf a, dnn__vf b) {
+    return dnn__vf_if_equal(b, b, dnn__vf_at_least(a, b), b);
+}
+DNN__INLINE dnn__vf dnn__vf_min(dnn__vf a, dnn__vf b) {
+    return dnn__vf_if_equal(b, b, dnn__vf_at_most(a, b), b);
 }
 
 DNN__INLINE dnn__vf dnn__vf_round(dnn__vf x) {
@@ -89,6 +101,11 @@ DNN__INLINE dnn__vf dnn__vf_pow2(dnn__vf n) {
 DNN__INLINE float dnn__vf_sum(dnn__vf v) {
     vfloat32m1_t zero = __riscv_vfmv_s_f_f32m1(0, 1);
     return __riscv_vfmv_f_s_f32m1_f32(DNN__RVV(vfredusum_vs_f32m2_f32m1, v, zero));
+}
+
+DNN__INLINE float dnn__vf_greatest(dnn__vf v) {
+    vfloat32m1_t first = __riscv_vget_v_f32m2_f32m1(v, 0);
+    return __riscv_vfmv_f_s_f32m1_f32(DNN__RVV(vfredmax_vs_f32m2_f32m1, v, first));
 }
 
 #define DNN__SQUARE 8 /* the lanes that every CPU has */
@@ -108,6 +125,9 @@ DNN__INLINE void dnn__transpose_square(float *to, size_t ld_to, const float *fro
 typedef vint32m2_t dnn__vi;
 
 DNN__INLINE dnn__vi dnn__vi_set(int32_t x) { return DNN__RVV(vmv_v_x_i32m2, x); }
+DNN__INLINE dnn__vi dnn__vi_lane_numbers(void) {
+    return DNN__RVV_AS(i32m2, __riscv_vid_v_u32m2(dnn__lanes()));
+}
 DNN__INLINE dnn__vi dnn__vi_add(dnn__vi a, dnn__vi b) { return DNN__RVV(vadd, a, b); }
 DNN__INLINE dnn__vi dnn__vi_sub(dnn__vi a, dnn__vi b) { return DNN__RVV(vsub, a, b); }
 DNN__INLINE dnn__vi dnn__vi_mul(dnn__vi a, dnn__vi b) { return DNN__RVV(vmul, a, b); }

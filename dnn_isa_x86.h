@@ -38,6 +38,20 @@ DNN__INLINE dnn__vf dnn__vf_if_less(dnn__vf a, dnn__vf b, dnn__vf then, dnn__vf 
     return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_LT_OQ), otherwise, then);
 }
 
+DNN__INLINE dnn__vf dnn__vf_if_equal(dnn__vf a, dnn__vf b, dnn__vf then, dnn__vf otherwise) {
+    return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_EQ_OQ), otherwise, then);
+}
+
+DNN__INLINE dnn__vf dnn__x86_nan_or(dnn__vf x, dnn__vf otherwise) {
+    return _mm512_mask_mov_ps(x, _mm512_cmp_ps_mask(x, x, _CMP_ORD_Q), otherwise);
+}
+
+DNN__INLINE __m128 dnn__x86_greatest_4(dnn__vf v) {
+    __m256 high = _mm256_castpd_ps(_mm512_extractf64x4_pd(_mm512_castps_pd(v), 1));
+    __m256 eight = _mm256_max_ps(_mm512_castps512_ps256(v), high);
+    return _mm_max_ps(_mm256_castps256_ps128(eight), _mm256_extractf128_ps(eight, 1));
+}
+
 DNN__INLINE dnn__vf dnn__x86_from_bits(__m512i bits) { return _mm512_castsi512_ps(bits); }
 
 DNN__INLINE __m128 dnn__x86_fold_to_4(dnn__vf v) {
@@ -114,6 +128,19 @@ DNN__INLINE dnn__vf dnn__vf_if_less(dnn__vf a, dnn__vf b, dnn__vf then, dnn__vf 
     return _mm256_blendv_ps(otherwise, then, _mm256_cmp_ps(a, b, _CMP_LT_OQ));
 }
 
+DNN__INLINE dnn__vf dnn__vf_if_equal(dnn__vf a, dnn__vf b, dnn__vf then, dnn__vf otherwise) {
+    return _mm256_blendv_ps(otherwise, then, _mm256_cmp_ps(a, b, _CMP_EQ_OQ));
+}
+
+/* A true comparison is all ones, which is a NaN. */
+DNN__INLINE dnn__vf dnn__x86_nan_or(dnn__vf x, dnn__vf otherwise) {
+    return _mm256_or_ps(_mm256_cmp_ps(x, x, _CMP_UNORD_Q), otherwise);
+}
+
+DNN__INLINE __m128 dnn__x86_greatest_4(dnn__vf v) {
+    return _mm_max_ps(_mm256_castps256_ps128(v), _mm256_extractf128_ps(v, 1));
+}
+
 DNN__INLINE dnn__vf dnn__x86_from_bits(__m256i bits) { return _mm256_castsi256_ps(bits); }
 
 DNN__INLINE __m128 dnn__x86_fold_to_4(dnn__vf v) {
@@ -144,6 +171,16 @@ DNN__INLINE dnn__vf dnn__vf_if_less(dnn__vf a, dnn__vf b, dnn__vf then, dnn__vf 
     return _mm_or_ps(_mm_and_ps(less, then), _mm_andnot_ps(less, otherwise));
 }
 
+DNN__INLINE dnn__vf dnn__vf_if_equal(dnn__vf a, dnn__vf b, dnn__vf then, dnn__vf otherwise) {
+    __m128 equal = _mm_cmpeq_ps(a, b);
+    return _mm_or_ps(_mm_and_ps(equal, then), _mm_andnot_ps(equal, otherwise));
+}
+
+DNN__INLINE dnn__vf dnn__x86_nan_or(dnn__vf x, dnn__vf otherwise) {
+    return _mm_or_ps(_mm_cmpunord_ps(x, x), otherwise);
+}
+
+DNN__INLINE __m128 dnn__x86_greatest_4(dnn__vf v) { return v; }
 DNN__INLINE dnn__vf dnn__x86_from_bits(__m128i bits) { return _mm_castsi128_ps(bits); }
 DNN__INLINE __m128 dnn__x86_fold_to_4(dnn__vf v) { return v; }
 #endif
@@ -161,10 +198,18 @@ DNN__INLINE dnn__vf dnn__vf_add(dnn__vf a, dnn__vf b) { return DNN__X86(add_ps)(
 DNN__INLINE dnn__vf dnn__vf_sub(dnn__vf a, dnn__vf b) { return DNN__X86(sub_ps)(a, b); }
 DNN__INLINE dnn__vf dnn__vf_mul(dnn__vf a, dnn__vf b) { return DNN__X86(mul_ps)(a, b); }
 DNN__INLINE dnn__vf dnn__vf_div(dnn__vf a, dnn__vf b) { return DNN__X86(div_ps)(a, b); }
+DNN__INLINE dnn__vf dnn__vf_sqrt(dnn__vf x) { return DNN__X86(sqrt_ps)(x); }
 
 /* These two instructions return their second operand when it is NaN. */
 DNN__INLINE dnn__vf dnn__vf_at_least(dnn__vf x, dnn__vf low) { return DNN__X86(max_ps)(low, x); }
 DNN__INLINE dnn__vf dnn__vf_at_most(dnn__vf x, dnn__vf high) { return DNN__X86(min_ps)(high, x); }
+
+DNN__INLINE dnn__vf dnn__vf_max(dnn__vf a, dnn__vf b) {
+    return dnn__x86_nan_or(a, dnn__vf_at_least(b, a));
+}
+DNN__INLINE dnn__vf dnn__vf_min(dnn__vf a, dnn__vf b) {
+    return dnn__x86_nan_or(a, dnn__vf_at_most(b, a));
+}
 
 DNN__INLINE dnn__vf dnn__vf_fma(dnn__vf a, dnn__vf b, dnn__vf c) {
 #if defined(__AVX512F__) || defined(__FMA__)
@@ -212,6 +257,12 @@ DNN__INLINE float dnn__vf_sum(dnn__vf v) {
     __m128 four = dnn__x86_fold_to_4(v);
     __m128 two = _mm_add_ps(four, _mm_movehl_ps(four, four));
     return _mm_cvtss_f32(_mm_add_ss(two, _mm_shuffle_ps(two, two, 1)));
+}
+
+DNN__INLINE float dnn__vf_greatest(dnn__vf v) {
+    __m128 four = dnn__x86_greatest_4(v);
+    __m128 two = _mm_max_ps(four, _mm_movehl_ps(four, four));
+    return _mm_cvtss_f32(_mm_max_ss(two, _mm_shuffle_ps(two, two, 1)));
 }
 
 #if DNN__VECTOR_BYTES == 16
@@ -288,6 +339,13 @@ DNN__INLINE dnn__vi dnn__vi_if_less(dnn__vi a, dnn__vi b, dnn__vi then, dnn__vi 
     dnn__vi less = a < b;
     return (less & then) | (~less & otherwise);
 #endif
+}
+
+DNN__INLINE dnn__vi dnn__vi_lane_numbers(void) {
+    static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    dnn__vi v;
+    memcpy(&v, numbers, sizeof v);
+    return v;
 }
 
 DNN__INLINE int32_t dnn__vi_sum(dnn__vi v) {

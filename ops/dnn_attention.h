@@ -227,8 +227,6 @@ static inline bool dnn__heads_writable(const dnn__heads *x) {
 }
 
 /* By its bits, which -Ofast cannot assume away. */
-static inline bool dnn__is_finite(float x) { return (dnn__word(&x) & INT32_MAX) < 0x7F800000; }
-
 DNN__INLINE void dnn__scale_as(dnn_type type, char *to, const float *from, float factor,
                                size_t count) {
     const size_t bytes = dnn__type_bytes(type);
@@ -646,19 +644,8 @@ DNN__INLINE dnn__vf dnn__att_masked(dnn__vf score, dnn__vf addend) {
     return dnn__vf_if_less(addend, dnn__vf_set(-FLT_MAX), addend, dnn__vf_add(score, addend));
 }
 
-/* exp(score - max), which is 0 from 88 below. It has fewer steps than the epilogue's exp, as a
- * small weight needs few digits. Adding `shift` leaves the exponent of 2^n in a float's low bits.
- */
 DNN__INLINE dnn__vf dnn__att_weight(dnn__vf score, dnn__vf max) {
-    static const float exp2_r[] = {0.00132647273F, 0.00967151299F, 0.0555073358F,
-                                   0.240222424F,   0.693147004F,   1};
-    const float log2_e = 1.44269504F;
-    dnn__vf shift = dnn__vf_set(0xC00000 + 127);
-    dnn__vf gap = dnn__vf_at_least(dnn__vf_sub(score, max), dnn__vf_set(-88));
-    dnn__vi shifted = dnn__vi_bits(dnn__vf_fma_n(log2_e, gap, shift));
-    dnn__vf minus_n = dnn__vf_from_int(dnn__vi_sub(dnn__vi_bits(shift), shifted));
-    return dnn__vf_mul(dnn__vf_polynomial(dnn__vf_fma_n(log2_e, gap, minus_n), exp2_r, 6),
-                       dnn__vf_from_bits(dnn__vi_left(shifted, 23)));
+    return dnn__vf_softmax_weight(dnn__vf_sub(score, max), dnn__softmax_rate_of(1));
 }
 
 /* ---- Results --------------------------------------------------------------------------------- */

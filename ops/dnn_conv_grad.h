@@ -880,8 +880,7 @@ DNN__NOINLINE void dnn__start_grad_task(dnn__grad_task *task, const dnn__grad_pl
 
 DNN__NOINLINE void dnn__add_slice(const dnn__grad_task *task, float *total, const float *sums) {
     const size_t *count = task->count;
-    dnn__combine_run(false, total, sums, 1,
-                     count[DNN__OF_TAPS] * count[DNN__OF_A] * count[DNN__OF_B]);
+    dnn__add_run(total, sums, count[DNN__OF_TAPS] * count[DNN__OF_A] * count[DNN__OF_B]);
 }
 
 static inline float *dnn__waiting_sums(const dnn__grad_plan *plan, size_t block, size_t slice) {

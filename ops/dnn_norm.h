@@ -72,3 +72,773 @@ DNN__API dnn_status dnn_norm_grad_workspace_size_f32(const dnn_ctx *ctx, const d
 #endif
 
 #endif /* DNN_NORM_H */
+
+/* =================================================================================================
+ * Implementation
+ *
+ * Forward and backward, every kind takes two passes. The first gathers two sums, and the second is
+ * a linear map of each element:
+ *
+ *     forward     sum(d), sum(d * d)      y  = scale * (x - mean) + shift
+ *     backward    sum(g), sum(g * d)      dx = scale * dy + slope * (x - mean) + shift
+ *
+ * d is x less a centre, and g is dy * gamma. The forward centre is 0 at first. Where that proves
+ * far from the mean, the variance would cancel, and so the sums are taken again about the mean.
+ * ============================================================================================== */
+#if defined(DNN_IMPLEMENTATION) && !defined(DNN__NORM_IMPLEMENTED)
+#define DNN__NORM_IMPLEMENTED
+
+#include "dnn_tensor.h" /* again, in case DNN_IMPLEMENTATION was defined after the first time */
+
+#if defined(__cplusplus) && defined(__GNUC__)
+#pragma GCC system_header /* C's designated initialisers are an extension to C++ */
+#endif
+
+/* ---- A checked problem ----------------------------------------------------------------------- */
+
+typedef struct dnn__norm_job {
+    const dnn_norm_desc *desc;
+    dnn__input x;
+    dnn__output y; /* or dx */
+    bool backward;
+    const float *dy;
+    float *dgamma, *dbeta;
+    const float *mean, *variance; /* NULL: to be found */
+    float epsilon;
+    size_t count, channels;
+    /* Elements share statistics if they are in one domain, which is some positions (rows or
+     * pixels), and in one group of channels. */
+    size_t domains, positions, group;
+    size_t pixels; /* that lie together in a channel; 1 with channels last */
+    size_t width;  /* of a unit of work: whole groups of one domain */
+    size_t parts;  /* of the positions, each with sums of its own */
+    dnn__room room;
+} dnn__norm_job;
+
+typedef struct dnn__sums {
+    float first, second;
+} dnn__sums;
+
+typedef struct dnn__statistics {
+    float mean, variance;
+    bool cancels;
+} dnn__statistics;
+
+/* Up to a mean of two deviations, the difference loses little more than two bits. */
+DNN__INLINE dnn__statistics dnn__statistics_of(dnn__sums sums, float centre, float share) {
+    const float offset = sums.first * share, variance = sums.second * share - offset * offset;
+    const dnn__statistics found = {centre + offset, variance < 0 ? 0 : variance,
+                                   !(offset * offset <= 4 * variance)};
+    return found;
+}
+
+/* 1 / sqrt(variance + epsilon), in place. */
+static inline void dnn__invert_variances(float *values, size_t count, float epsilon) {
+    for (size_t j = 0; j < count; j += dnn__lanes()) {
+        const size_t n = dnn__min(dnn__lanes(), count - j);
+        dnn__vf deviation =
+            dnn__vf_sqrt(dnn__vf_add(dnn__vf_load_first(values + j, n), dnn__vf_set(epsilon)));
+        dnn__vf_store_first(values + j, dnn__vf_div(dnn__vf_set(1), deviation), n);
+    }
+}
+
+/* ---- Sums along a run ------------------------------------------------------------------------ */
+
+/* The two factors of the sums: x twice, d twice, dy and d, or dy * gamma and d. */
+typedef enum dnn__terms { DNN__TERMS_X, DNN__TERMS_D, DNN__TERMS_DY, DNN__TERMS_G } dnn__terms;
+
+typedef struct dnn__norm_run {
+    const float *x, *dy, *gamma;
+    float centre;
+} dnn__norm_run;
+
+DNN__INLINE void dnn__add_terms(dnn__terms terms, dnn__norm_run run, size_t j, size_t n,
+                                dnn__vf *first, dnn__vf *second) {
+    dnn__vf d = dnn__vf_load_first(run.x + j, n);
+    if (terms != DNN__TERMS_X)
+        d = dnn__vf_first(dnn__vf_sub(d, dnn__vf_set(run.centre)), n, d);
+    dnn__vf g = terms >= DNN__TERMS_DY ? dnn__vf_load_first(run.dy + j, n) : d;
+    if (terms == DNN__TERMS_G)
+        g = dnn__vf_mul(g, dnn__vf_load_first(run.gamma + j, n));
+    *first = dnn__vf_add(*first, g), *second = dnn__vf_fma(g, d, *second);
+}
+
+/* Four pairs of chains, so that none waits for its last step. */
+DNN__INLINE dnn__sums dnn__sum_terms(dnn__terms terms, dnn__norm_run run, size_t length) {
+    const size_t lanes = dnn__lanes(), fours = length - length % (4 * lanes);
+    dnn__vf a = dnn__vf_set(0), b = a, c = a, d = a, aa = a, bb = a, cc = a, dd = a;
+    for (size_t j = 0; j < fours; j += 4 * lanes) {
+        dnn__add_terms(terms, run, j, lanes, &a, &aa);
+        dnn__add_terms(terms, run, j + lanes, lanes, &b, &bb);
+        dnn__add_terms(terms, run, j + 2 * lanes, lanes, &c, &cc);
+        dnn__add_terms(terms, run, j + 3 * lanes, lanes, &d, &dd);
+    }
+    if (fours) {
+        a = dnn__vf_add(dnn__vf_add(a, b), dnn__vf_add(c, d));
+        aa = dnn__vf_add(dnn__vf_add(aa, bb), dnn__vf_add(cc, dd));
+    }
+    DNN__EACH_VECTOR(j, n, length - fours, dnn__add_terms(terms, run, fours + j, n, &a, &aa));
+    const dnn__sums sums = {dnn__vf_sum(a), dnn__vf_sum(aa)};
+    return sums;
+}
+
+/* Of x's elements from `at` on, a stage at a time, which also keeps the rounding of long sums
+ * small. */
+DNN__NOINLINE dnn__sums dnn__sums_of_run(const dnn__norm_job *job, size_t at, size_t length,
+                                         float centre, const float *gamma) {
+    float stage[DNN__RUN];
+    dnn__sums total = {0, 0}, part;
+    for (size_t j = 0; j < length; j += DNN__RUN) {
+        const size_t count = dnn__min(DNN__RUN, length - j);
+        const dnn__norm_run run = {dnn__read(job->x, at + j, count, stage),
+                                   job->backward ? job->dy + at + j : NULL,
+                                   gamma ? gamma + j : NULL, centre};
+        if (run.dy)
+            part = run.gamma ? dnn__sum_terms(DNN__TERMS_G, run, count)
+                             : dnn__sum_terms(DNN__TERMS_DY, run, count);
+        else
+            part = centre == 0 ? dnn__sum_terms(DNN__TERMS_X, run, count)
+                               : dnn__sum_terms(DNN__TERMS_D, run, count);
+        total.first += part.first, total.second += part.second;
+    }
+    return total;
+}
+
+/* ---- Layer and RMS norm ---------------------------------------------------------------------- */
+
+/* Short rows go through each pass together, so that one's sums overlap the next one's start. */
+#define DNN__NORM_ROWS ((size_t)16)
+
+typedef struct dnn__row_statistics {
+    float means[DNN__NORM_ROWS], scales[DNN__NORM_ROWS];
+} dnn__row_statistics;
+
+static inline dnn__statistics dnn__find_row_statistics(const dnn__norm_job *job, size_t row,
+                                                       float share) {
+    const size_t at = row * job->channels;
+    dnn__sums sums = dnn__sums_of_run(job, at, job->channels, 0, NULL);
+    if (job->desc->kind == DNN_NORM_RMS)
+        sums.first = 0;
+    dnn__statistics found = dnn__statistics_of(sums, 0, share);
+    if (found.cancels && job->desc->kind != DNN_NORM_RMS)
+        found = dnn__statistics_of(dnn__sums_of_run(job, at, job->channels, found.mean, NULL),
+                                   found.mean, share);
+    if (job->desc->saved_variance)
+        job->desc->saved_variance[row] = found.variance;
+    if (job->desc->saved_mean && job->desc->kind != DNN_NORM_RMS)
+        job->desc->saved_mean[row] = found.mean;
+    return found;
+}
+
+static inline void dnn__get_row_statistics(const dnn__norm_job *job, size_t row, size_t rows,
+                                           dnn__row_statistics *of) {
+    const float share = 1 / (float)job->channels;
+    for (size_t i = 0; i < rows; i++) {
+        dnn__statistics found = {0, 0, false};
+        if (!job->variance)
+            found = dnn__find_row_statistics(job, row + i, share);
+        else
+            found.mean = job->mean ? job->mean[row + i] : 0,
+            found.variance = job->variance[row + i];
+        of->means[i] = found.mean, of->scales[i] = found.variance;
+    }
+    dnn__invert_variances(of->scales, rows, job->epsilon);
+}
+
+DNN__INLINE void dnn__normalise_rows(bool has_gamma, bool has_beta, const dnn_norm_desc *desc,
+                                     const dnn_block *y, const float *x,
+                                     const dnn__row_statistics *of) {
+    const float *gamma = has_gamma ? desc->gamma + y->col : NULL,
+                *beta = has_beta ? desc->beta + y->col : NULL;
+    const size_t cols = y->cols;
+    for (size_t i = 0; i < y->rows; i++, x += cols) {
+        dnn__vf mean = dnn__vf_set(of->means[i]), scale = dnn__vf_set(of->scales[i]);
+        float *to = y->data + i * cols;
+        DNN__EACH_VECTOR(j, n, cols, {
+            dnn__vf d = dnn__vf_sub(dnn__vf_load_first(x + j, n), mean);
+            dnn__vf factor =
+                has_gamma ? dnn__vf_mul(scale, dnn__vf_load_first(gamma + j, n)) : scale;
+            dnn__vf_store_first(to + j,
+                                has_beta ? dnn__vf_fma(d, factor, dnn__vf_load_first(beta + j, n))
+                                         : dnn__vf_mul(d, factor),
+                                n);
+        });
+    }
+}
+
+static inline void dnn__layer_norm_range(const void *arg, size_t thread, size_t first, size_t end) {
+    const dnn__norm_job *job = (const dnn__norm_job *)arg;
+    const dnn_norm_desc *desc = job->desc;
+    const size_t length = job->channels,
+                 together = dnn__min(dnn__max(DNN__RUN / length, 1), DNN__NORM_ROWS);
+    float stage[DNN__RUN];
+    dnn__row_statistics of;
+    (void)thread;
+    for (; first < end; first += together) {
+        const size_t rows = dnn__min(together, end - first);
+        dnn__get_row_statistics(job, first, rows, &of);
+        for (size_t j = 0; j < length; j += DNN__RUN) {
+            const size_t cols = dnn__min(DNN__RUN, length - j), at = first * length + j;
+            const dnn_block y = {dnn__place_of(&job->y, at, stage), cols, rows, cols, 0, 0, j};
+            const float *x = dnn__read(job->x, at, rows * cols, stage);
+            if (desc->gamma && desc->beta)
+                dnn__normalise_rows(true, true, desc, &y, x, &of);
+            else if (desc->gamma)
+                dnn__normalise_rows(true, false, desc, &y, x, &of);
+            else
+                dnn__normalise_rows(false, desc->beta, desc, &y, x, &of);
+            dnn__finish(&job->y, at, rows * cols, y.data);
+        }
+    }
+}
+
+/* Adds some rows' shares to dbeta and dgamma, which are side by side in `sums`. */
+static inline void dnn__add_layer_gradients(const dnn__norm_job *job, size_t row, size_t rows,
+                                            const dnn__row_statistics *of, float *sums) {
+    const size_t length = job->channels;
+    const float *x = (const float *)job->x.data + row * length, *dy = job->dy + row * length;
+    DNN__EACH_VECTOR(j, n, length, {
+        dnn__vf dbeta = dnn__vf_load_first(sums + j, n),
+                dgamma = dnn__vf_load_first(sums + length + j, n);
+        for (size_t i = 0; i < rows; i++) {
+            dnn__vf g = dnn__vf_load_first(dy + i * length + j, n);
+            dnn__vf d =
+                dnn__vf_sub(dnn__vf_load_first(x + i * length + j, n), dnn__vf_set(of->means[i]));
+            dbeta = dnn__vf_add(dbeta, g),
+            dgamma = dnn__vf_fma(g, dnn__vf_scale(d, of->scales[i]), dgamma);
+        }
+        dnn__vf_store_first(sums + j, dbeta, n), dnn__vf_store_first(sums + length + j, dgamma, n);
+    });
+}
+
+static inline void dnn__layer_norm_dx(const dnn__norm_job *job, size_t row, float mean,
+                                      float scale) {
+    const size_t length = job->channels, at = row * length;
+    const float *x = (const float *)job->x.data + at, *dy = job->dy + at, *gamma = job->desc->gamma;
+    float *dx = (float *)job->y.data + at, shift = 0, slope = 0;
+    if (!job->desc->variance) {
+        const dnn__sums sums = dnn__sums_of_run(job, at, length, mean, gamma);
+        const float share = -scale / (float)length;
+        shift = job->mean ? sums.first * share : 0, slope = sums.second * scale * scale * share;
+    }
+    DNN__EACH_VECTOR(j, n, length, {
+        dnn__vf g = dnn__vf_load_first(dy + j, n),
+                d = dnn__vf_sub(dnn__vf_load_first(x + j, n), dnn__vf_set(mean));
+        if (gamma)
+            g = dnn__vf_mul(g, dnn__vf_load_first(gamma + j, n));
+        dnn__vf_store_first(
+            dx + j, dnn__vf_fma_n(scale, g, dnn__vf_fma_n(slope, d, dnn__vf_set(shift))), n);
+    });
+}
+
+/* The items are parts of the rows. */
+static inline void dnn__layer_norm_grad_range(const void *arg, size_t thread, size_t first,
+                                              size_t end) {
+    const dnn__norm_job *job = (const dnn__norm_job *)arg;
+    const size_t each = dnn__divide_up(job->domains, job->parts);
+    const size_t together = dnn__min(dnn__max(2 * DNN__RUN / job->channels, 4), DNN__NORM_ROWS);
+    dnn__row_statistics of;
+    (void)thread;
+    for (; first < end; first++) {
+        const size_t last = dnn__min(first * each + each, job->domains);
+        float *sums = job->dgamma || job->dbeta ? job->room.data + first * 2 * job->channels : NULL;
+        if (sums)
+            dnn__fill(sums, 2 * job->channels, dnn__vf_set(0));
+        for (size_t row = first * each; row < last; row += together) {
+            const size_t rows = dnn__min(together, last - row);
+            dnn__get_row_statistics(job, row, rows, &of);
+            if (sums)
+                dnn__add_layer_gradients(job, row, rows, &of, sums);
+            for (size_t i = 0; job->y.data && i < rows; i++)
+                dnn__layer_norm_dx(job, row + i, of.means[i], of.scales[i]);
+        }
+    }
+}
+
+/* to = the sum of `count` rows of `length`, which lie `ld` apart. to may be the first, or NULL. */
+static inline void dnn__add_up_rows(float *to, const float *rows, size_t ld, size_t count,
+                                    size_t length) {
+    DNN__EACH_VECTOR(j, n, to ? length : 0, {
+        dnn__vf sum = dnn__vf_set(0);
+        for (size_t i = 0; i < count; i++)
+            sum = dnn__vf_add(sum, dnn__vf_load_first(rows + i * ld + j, n));
+        dnn__vf_store_first(to + j, sum, n);
+    });
+}
+
+/* ---- Group, instance and batch norm -------------------------------------------------------------
+ * A unit takes both passes in turn, so that the second finds it in cache. Threads take units if
+ * there are enough, and otherwise share the parts of each. */
+
+typedef struct dnn__norm_unit {
+    const dnn__norm_job *job;
+    size_t domain, channel, width;
+    float *centres, *scales, *slopes, *shifts; /* for each channel */
+    float *sums;                               /* [parts][2][width] */
+} dnn__norm_unit;
+
+/* Rows that are summed side by side, with channels last. */
+#define DNN__SUM_ROWS ((size_t)8)
+
+DNN__INLINE void dnn__norm_columns(bool backward, const dnn__norm_unit *u, const float *x,
+                                   const float *dy, size_t rows, size_t col, size_t cols,
+                                   float *sums) {
+    const size_t ld = u->width;
+    const float *centres = u->centres + col;
+    float *firsts = sums + col, *seconds = firsts + ld;
+    DNN__EACH_VECTOR(j, n, cols, {
+        dnn__vf centre = dnn__vf_load_first(centres + j, n), first = dnn__vf_set(0), second = first;
+        for (size_t i = 0; i < rows; i++) {
+            dnn__vf d = dnn__vf_sub(dnn__vf_load_first(x + i * ld + j, n), centre);
+            dnn__vf g = backward ? dnn__vf_load_first(dy + i * ld + j, n) : d;
+            first = dnn__vf_add(first, g), second = dnn__vf_fma(g, d, second);
+        }
+        dnn__vf_store_first(firsts + j, dnn__vf_add(dnn__vf_load_first(firsts + j, n), first), n);
+        dnn__vf_store_first(seconds + j, dnn__vf_add(dnn__vf_load_first(seconds + j, n), second),
+                            n);
+    });
+}
+
+/* With channels last: as many whole rows as a stage holds, or else a run of one. */
+static inline void dnn__norm_tile(const dnn__norm_job *job, bool staged, size_t *rows,
+                                  size_t *cols) {
+    *cols = staged ? dnn__min(job->channels, DNN__RUN) : job->channels;
+    *rows = staged ? DNN__RUN / *cols : dnn__max(DNN__RUN / *cols, DNN__SUM_ROWS);
+}
+
+static inline void dnn__sum_rows(const dnn__norm_unit *u, size_t row, size_t end, float *sums) {
+    const dnn__norm_job *job = u->job;
+    float stage[DNN__RUN];
+    size_t height, width;
+    dnn__norm_tile(job, job->x.codec->widen, &height, &width);
+    height = dnn__min(height, 2 * DNN__SUM_ROWS);
+    for (; row < end; row += height) {
+        for (size_t col = 0; col < job->channels; col += width) {
+            const size_t rows = dnn__min(height, end - row),
+                         cols = dnn__min(width, job->channels - col),
+                         at = row * job->channels + col;
+            const float *x = dnn__read(job->x, at, rows * cols, stage);
+            if (job->backward)
+                dnn__norm_columns(true, u, x, job->dy + at, rows, col, cols, sums);
+            else
+                dnn__norm_columns(false, u, x, NULL, rows, col, cols, sums);
+        }
+    }
+}
+
+/* With channels first: how many positions from this one lie together, and where they do in the
+ * unit's first channel. */
+static inline size_t dnn__plane_run(const dnn__norm_unit *u, size_t position, size_t end,
+                                    size_t *at) {
+    const size_t pixels = u->job->pixels, image = position / pixels,
+                 pixel = position - image * pixels;
+    *at = (image * u->job->channels + u->channel) * pixels + pixel;
+    return dnn__min(pixels - pixel, end - position);
+}
+
+static inline void dnn__sum_planes(const dnn__norm_unit *u, size_t position, size_t end,
+                                   float *sums) {
+    for (size_t at, length; position < end; position += length) {
+        length = dnn__plane_run(u, position, end, &at);
+        for (size_t c = 0; c < u->width; c++) {
+            const dnn__sums run =
+                dnn__sums_of_run(u->job, at + c * u->job->pixels, length, u->centres[c], NULL);
+            sums[c] += run.first, sums[u->width + c] += run.second;
+        }
+    }
+}
+
+/* The first position of a part, counted over all domains. */
+static inline size_t dnn__part_start(const dnn__norm_unit *u, size_t part) {
+    const size_t positions = u->job->positions, parts = u->job->parts;
+    return u->domain * positions +
+           (part < parts ? dnn__min(part * dnn__divide_up(positions, parts), positions)
+                         : positions);
+}
+
+static inline void dnn__sum_parts(const void *arg, size_t thread, size_t first, size_t end) {
+    const dnn__norm_unit *u = (const dnn__norm_unit *)arg;
+    (void)thread;
+    for (; first < end; first++) {
+        float *sums = u->sums + first * 2 * u->width;
+        dnn__fill(sums, 2 * u->width, dnn__vf_set(0));
+        (u->job->pixels > 1 ? dnn__sum_planes : dnn__sum_rows)(u, dnn__part_start(u, first),
+                                                               dnn__part_start(u, first + 1), sums);
+    }
+}
+
+/* The second pass over a run. Its coefficients start at channel c, and with `planar` stay there. */
+DNN__INLINE void dnn__map_run(bool backward, bool planar, const dnn__norm_unit *u, size_t c,
+                              const float *x, const float *dy, float *y, size_t length) {
+    const float *centres = u->centres + c, *scales = u->scales + c, *slopes = u->slopes + c,
+                *shifts = u->shifts + c;
+    const float centre = *centres, scale = *scales, slope = backward ? *slopes : 0, shift = *shifts;
+    DNN__EACH_VECTOR(j, n, length, {
+        dnn__vf d = dnn__vf_sub(dnn__vf_load_first(x + j, n),
+                                planar ? dnn__vf_set(centre) : dnn__vf_load_first(centres + j, n));
+        dnn__vf sum = planar ? dnn__vf_set(shift) : dnn__vf_load_first(shifts + j, n);
+        if (backward)
+            sum = dnn__vf_fma(d, planar ? dnn__vf_set(slope) : dnn__vf_load_first(slopes + j, n),
+                              sum);
+        dnn__vf_store_first(
+            y + j,
+            dnn__vf_fma(backward ? dnn__vf_load_first(dy + j, n) : d,
+                        planar ? dnn__vf_set(scale) : dnn__vf_load_first(scales + j, n), sum),
+            n);
+    });
+}
+
+/* Runs that follow one another from x's element `at`: rows, or the planes of channels from c on. */
+DNN__INLINE void dnn__map_runs(bool planar, const dnn__norm_unit *u, size_t c, size_t at,
+                               size_t runs, size_t length, float *stage) {
+    const dnn__norm_job *job = u->job;
+    const float *x = dnn__read(job->x, at, runs * length, stage);
+    float *y = dnn__place_of(&job->y, at, stage);
+    for (size_t i = 0; i < runs; i++, c += planar) {
+        if (job->backward)
+            dnn__map_run(true, planar, u, c, x + i * length, job->dy + at + i * length,
+                         y + i * length, length);
+        else
+            dnn__map_run(false, planar, u, c, x + i * length, NULL, y + i * length, length);
+    }
+    dnn__finish(&job->y, at, runs * length, y);
+}
+
+static inline void dnn__map_rows(const dnn__norm_unit *u, size_t row, size_t end, float *stage) {
+    const size_t channels = u->job->channels;
+    size_t height, width;
+    dnn__norm_tile(u->job, u->job->x.codec->widen || dnn__in_runs_only(&u->job->y), &height,
+                   &width);
+    for (; row < end; row += height)
+        for (size_t col = 0; col < channels; col += width)
+            dnn__map_runs(false, u, col, row * channels + col, dnn__min(height, end - row),
+                          dnn__min(width, channels - col), stage);
+}
+
+static inline void dnn__map_planes(const dnn__norm_unit *u, size_t position, size_t end,
+                                   float *stage) {
+    const size_t pixels = u->job->pixels;
+    for (size_t at, length; position < end; position += length) {
+        length = dnn__plane_run(u, position, end, &at);
+        const size_t together = length == pixels ? dnn__max(DNN__RUN / pixels, 1) : 1;
+        for (size_t c = 0; c < u->width; c += together)
+            for (size_t j = 0; j < length; j += DNN__RUN)
+                dnn__map_runs(true, u, c, at + c * pixels + j, dnn__min(together, u->width - c),
+                              dnn__min(DNN__RUN, length - j), stage);
+    }
+}
+
+static inline void dnn__map_parts(const void *arg, size_t thread, size_t first, size_t end) {
+    const dnn__norm_unit *u = (const dnn__norm_unit *)arg;
+    float stage[DNN__RUN];
+    (void)thread;
+    (u->job->pixels > 1 ? dnn__map_planes : dnn__map_rows)(u, dnn__part_start(u, first),
+                                                           dnn__part_start(u, end), stage);
+}
+
+static inline void dnn__unit_pass(const dnn_ctx *ctx, size_t threads, const dnn__norm_unit *u,
+                                  dnn__range_fn *pass) {
+    const size_t parts = u->job->parts;
+    dnn__parallel_ranges(ctx, threads, parts, u->job->positions * u->width / parts, pass, u);
+    if (pass == dnn__sum_parts && parts > 1)
+        dnn__add_up_rows(u->sums, u->sums, 2 * u->width, parts, 2 * u->width);
+}
+
+/* Where the statistics of the unit's first group are, among all. */
+static inline size_t dnn__first_statistic(const dnn__norm_unit *u) {
+    return (u->domain * u->job->channels + u->channel) / u->job->group;
+}
+
+/* Gives each channel its group's value. `to` may be `from`. */
+static inline void dnn__spread(float *to, const float *from, size_t groups, size_t group) {
+    if (group == 1) {
+        memmove(to, from, groups * sizeof(float));
+        return;
+    }
+    while (groups-- > 0)
+        dnn__fill(to + groups * group, group, dnn__vf_set(from[groups]));
+}
+
+/* From the sums, each group's mean goes to `shifts` and its variance to `scales`. Where that
+ * cancels, the mean also becomes the centre; returns whether any did. */
+static inline bool dnn__settle_groups(const dnn__norm_unit *u) {
+    const size_t group = u->job->group;
+    const float share = 1 / ((float)group * (float)u->job->positions);
+    bool again = false;
+    for (size_t g = 0, c = 0; c < u->width; g++, c += group) {
+        dnn__sums sums = {0, 0};
+        for (size_t i = c; i < c + group; i++)
+            sums.first += u->sums[i], sums.second += u->sums[u->width + i];
+        const dnn__statistics found = dnn__statistics_of(sums, u->centres[c], share);
+        u->shifts[g] = found.mean, u->scales[g] = found.variance;
+        if (found.cancels)
+            dnn__fill(u->centres + c, group, dnn__vf_set(found.mean)), again = true;
+    }
+    return again;
+}
+
+/* Leaves each channel's mean in `centres` and its 1 / deviation in `scales`. */
+static inline void dnn__unit_statistics(const dnn_ctx *ctx, size_t threads,
+                                        const dnn__norm_unit *u) {
+    const dnn__norm_job *job = u->job;
+    const size_t first = dnn__first_statistic(u), groups = u->width / job->group;
+    if (job->variance) {
+        memcpy(u->scales, job->variance + first, groups * sizeof(float));
+    } else {
+        dnn__fill(u->centres, u->width, dnn__vf_set(0));
+        for (int round = 0, again = true; round < 2 && again; round++) {
+            dnn__unit_pass(ctx, threads, u, dnn__sum_parts);
+            again = dnn__settle_groups(u);
+        }
+        if (job->desc->saved_variance) {
+            memcpy(job->desc->saved_mean + first, u->shifts, groups * sizeof(float));
+            memcpy(job->desc->saved_variance + first, u->scales, groups * sizeof(float));
+        }
+    }
+    dnn__spread(u->centres, job->variance ? job->mean + first : u->shifts, groups, job->group);
+    dnn__invert_variances(u->scales, groups, job->epsilon);
+    dnn__spread(u->scales, u->scales, groups, job->group);
+}
+
+/* From the backward sums: the domain's shares of dbeta and dgamma, and the slopes and shifts. */
+static inline void dnn__settle_gradients(const dnn__norm_unit *u) {
+    const dnn__norm_job *job = u->job;
+    const float *gamma = job->desc->gamma,
+                share = job->desc->variance ? 0 : -1 / ((float)job->group * (float)job->positions);
+    float *dbeta = job->room.data + u->domain * 2 * job->channels + u->channel,
+          *dgamma = dbeta + job->channels;
+    for (size_t c = 0; c < u->width; c += job->group) {
+        const float scale = u->scales[c];
+        dnn__sums sums = {0, 0};
+        for (size_t i = c; i < c + job->group; i++) {
+            const float weight = gamma ? gamma[u->channel + i] : 1;
+            dbeta[i] = u->sums[i], dgamma[i] = u->sums[u->width + i] * scale;
+            sums.first += weight * dbeta[i], sums.second += weight * dgamma[i];
+        }
+        for (size_t i = c; i < c + job->group; i++)
+            u->shifts[i] = sums.first * share * scale,
+            u->slopes[i] = sums.second * share * scale * scale;
+    }
+}
+
+static inline void dnn__run_unit(const dnn_ctx *ctx, size_t threads, const dnn__norm_job *job,
+                                 size_t unit, float *room) {
+    const size_t across = dnn__divide_up(job->channels, job->width),
+                 pitch = dnn__round_up(job->width, 16);
+    const float *gamma = job->desc->gamma, *beta = job->desc->beta;
+    dnn__norm_unit u = {.job = job, .domain = unit / across, .channel = unit % across * job->width};
+    u.width = dnn__min(job->width, job->channels - u.channel);
+    u.centres = room, u.scales = room + pitch, u.shifts = room + 2 * pitch,
+    u.slopes = room + 3 * pitch, u.sums = room + 4 * pitch;
+    dnn__unit_statistics(ctx, threads, &u);
+    if (job->backward) {
+        dnn__unit_pass(ctx, threads, &u, dnn__sum_parts);
+        dnn__settle_gradients(&u);
+    } else if (beta) {
+        memcpy(u.shifts, beta + u.channel, u.width * sizeof(float));
+    } else {
+        dnn__fill(u.shifts, u.width, dnn__vf_set(0));
+    }
+    DNN__EACH_VECTOR(j, n, gamma ? u.width : 0,
+                     dnn__vf_store_first(u.scales + j,
+                                         dnn__vf_mul(dnn__vf_load_first(u.scales + j, n),
+                                                     dnn__vf_load_first(gamma + u.channel + j, n)),
+                                         n));
+    if (job->y.data)
+        dnn__unit_pass(ctx, threads, &u, dnn__map_parts);
+}
+
+static inline void dnn__unit_range(const void *arg, size_t thread, size_t first, size_t end) {
+    const dnn__norm_job *job = (const dnn__norm_job *)arg;
+    for (; first < end; first++)
+        dnn__run_unit(NULL, 1, job, first, dnn__room_of(&job->room, thread));
+}
+
+static inline size_t dnn__norm_units(const dnn__norm_job *job) {
+    return job->domains * dnn__divide_up(job->channels, job->width);
+}
+
+static inline void dnn__run_units(const dnn_ctx *ctx, size_t threads, const dnn__norm_job *job) {
+    const size_t units = dnn__norm_units(job);
+    if (job->room.threads > 1 || threads == 1) {
+        dnn__parallel_ranges(ctx, job->room.threads, units, job->count / units, dnn__unit_range,
+                             job);
+        return;
+    }
+    for (size_t unit = 0; unit < units; unit++)
+        dnn__run_unit(ctx, threads, job, unit, dnn__room_of(&job->room, 0));
+}
+
+/* ---- Planning -------------------------------------------------------------------------------- */
+
+static inline bool dnn__is_by_rows(const dnn_norm_desc *desc) { return desc->kind <= DNN_NORM_RMS; }
+
+static inline dnn_status dnn__describe_groups(dnn__norm_job *job) {
+    const dnn_norm_desc *desc = job->desc;
+    const dnn_shape *shape = &desc->shape;
+    const bool first = desc->format == DNN_CHANNELS_FIRST && !dnn__is_by_rows(desc);
+    job->channels = shape->dims[first ? 1 : shape->rank - 1];
+    const size_t groups = desc->kind == DNN_NORM_GROUP ? dnn__or_default(desc->groups, 1) : 1;
+    if (job->channels % groups)
+        return DNN_ERR_AXIS_GROUPS;
+    if (!dnn__addressable(job->channels, sizeof(float)))
+        return DNN_ERR_OVERFLOW_TENSOR;
+    if (!job->count)
+        return DNN_OK;
+    const size_t rows = job->count / job->channels,
+                 pixels = dnn__is_by_rows(desc) ? 1 : rows / shape->dims[0];
+    job->group = desc->kind >= DNN_NORM_INSTANCE ? 1 : job->channels / groups;
+    job->positions = desc->kind == DNN_NORM_BATCH ? rows : pixels;
+    job->domains = rows / job->positions;
+    job->pixels = first ? pixels : 1;
+    if (!dnn__is_by_rows(desc)) {
+        job->y.transposed = first;
+        job->y.rows = first ? job->channels : pixels, job->y.cols = first ? pixels : job->channels;
+    }
+    return DNN_OK;
+}
+
+static inline dnn_status dnn__describe_norm(dnn__norm_job *job, const dnn_ctx **ctx,
+                                            const dnn_norm_desc *desc, bool backward) {
+    DNN__TRY(dnn__use_ctx(ctx));
+    if (!desc)
+        return DNN_ERR_NULL_DESC;
+    DNN__TRY(dnn__count_elements(&desc->shape, &job->count));
+    if ((unsigned)desc->kind > DNN_NORM_BATCH)
+        return DNN_ERR_KIND;
+    if ((unsigned)desc->format > DNN_CHANNELS_FIRST)
+        return DNN_ERR_FORMAT;
+    if (desc->shape.rank < (dnn__is_by_rows(desc) ? 1U : 2U))
+        return DNN_ERR_RANK;
+    job->desc = desc, job->backward = backward, job->epsilon = dnn__float_or(desc->epsilon, 1e-5F);
+    job->y = dnn__output_of(NULL, &dnn__f32_codec, &desc->shape, desc->post_ops,
+                            backward ? 0 : desc->post_op_count);
+    return dnn__is_positive(job->epsilon) ? dnn__describe_groups(job) : DNN_ERR_PARAMETER;
+}
+
+/* Cuts the work by the shape alone, so that no bit depends on the threads. Returns how many to use.
+ */
+static inline size_t dnn__plan_norm(const dnn_ctx *ctx, dnn__norm_job *job) {
+    const size_t threads = dnn__threads_for_pass(ctx, job->count * 2), part_size = 16384,
+                 most_parts = 64;
+    dnn__room_plan(&job->room, 0, 0, 1);
+    if (!job->count)
+        return 1;
+    if (dnn__is_by_rows(job->desc)) {
+        job->parts =
+            dnn__max(dnn__min(dnn__min(job->count / part_size, job->domains / 16), most_parts), 1);
+        dnn__room_plan(&job->room, job->backward ? job->parts * 2 * job->channels : 0, 0, 1);
+        return threads;
+    }
+    /* With channels first, a unit is wide enough for its share of an image to stream. */
+    const bool planar = job->pixels > 1;
+    job->width = planar ? dnn__min(dnn__round_up(dnn__divide_up(4096, job->pixels), job->group),
+                                   job->channels)
+                        : job->channels;
+    job->parts =
+        dnn__min(job->positions * job->width / part_size, job->positions / (planar ? 2048 : 16));
+    job->parts = dnn__max(dnn__min(job->parts, most_parts), 1);
+    const size_t units = dnn__norm_units(job),
+                 sums = job->backward || !job->desc->variance ? job->parts * 2 * job->width : 0;
+    const bool by_units = units >= 4 * threads || units % threads == 0 || job->parts < units;
+    dnn__room_plan(&job->room, job->backward ? dnn__size_mul(job->domains * 2, job->channels) : 0,
+                   dnn__size_add(dnn__size_mul(4, dnn__round_up(job->width, 16)), sums),
+                   by_units ? dnn__min(threads, units) : 1);
+    return threads;
+}
+
+static inline dnn_status dnn__choose_statistics(dnn__norm_job *job) {
+    const dnn_norm_desc *d = job->desc;
+    const bool centred = d->kind != DNN_NORM_RMS, saved = job->backward && !d->variance;
+    if (centred &&
+        (!d->mean != !d->variance || (!d->variance && !d->saved_mean != !d->saved_variance)))
+        return DNN_ERR_STATISTICS;
+    job->variance = saved ? d->saved_variance : d->variance;
+    job->mean = !centred ? NULL : saved ? d->saved_mean : d->mean;
+    return job->backward && job->count && !job->variance ? DNN_ERR_STATISTICS : DNN_OK;
+}
+
+/* ---- Entry points ---------------------------------------------------------------------------- */
+
+static inline dnn_status dnn__norm(const dnn_ctx *ctx, const dnn_norm_desc *desc,
+                                   const dnn__codec *own, const void *x, void *y) {
+    dnn__norm_job job;
+    DNN__TRY(dnn__describe_norm(&job, &ctx, desc, false));
+    DNN__TRY(dnn__choose_statistics(&job));
+    job.x.data = x, job.x.codec = dnn__float_codec(own, desc->x_type);
+    job.y.data = y, job.y.codec = dnn__float_codec(own, desc->y_type);
+    DNN__TRY(dnn__check_map(job.x, &job.y, job.count));
+    if (!job.count)
+        return DNN_OK;
+    const size_t threads = dnn__plan_norm(ctx, &job);
+    DNN__TRY(dnn__room_take(ctx, &job.room));
+    if (dnn__is_by_rows(desc))
+        dnn__parallel_ranges(ctx, threads, job.domains, job.channels, dnn__layer_norm_range, &job);
+    else
+        dnn__run_units(ctx, threads, &job);
+    dnn__scratch_return(ctx, &job.room.taken);
+    return DNN_OK;
+}
+
+DNN__API dnn_status dnn_norm_f32(const dnn_ctx *ctx, const dnn_norm_desc *desc, const float *x,
+                                 float *y) {
+    return dnn__norm(ctx, desc, &dnn__f32_codec, x, y);
+}
+
+DNN__API dnn_status dnn_norm_bf16(const dnn_ctx *ctx, const dnn_norm_desc *desc, const void *x,
+                                  void *y) {
+    return dnn__norm(ctx, desc, &dnn__bf16_codec, x, y);
+}
+
+DNN__API dnn_status dnn_norm_f16(const dnn_ctx *ctx, const dnn_norm_desc *desc, const void *x,
+                                 void *y) {
+    return dnn__norm(ctx, desc, &dnn__f16_codec, x, y);
+}
+
+DNN__API dnn_status dnn_norm_grad_f32(const dnn_ctx *ctx, const dnn_norm_desc *desc, const float *x,
+                                      const float *dy, float *dx, float *dgamma, float *dbeta) {
+    dnn__norm_job job;
+    size_t shares = 0; /* of dbeta and dgamma, in the room */
+    DNN__TRY(dnn__describe_norm(&job, &ctx, desc, true));
+    DNN__TRY(dnn__check_f32(desc->x_type, desc->y_type));
+    DNN__TRY(dnn__choose_statistics(&job));
+    if (job.count && (!x || !dy))
+        return x ? DNN_ERR_NULL_Y : DNN_ERR_NULL_X;
+    job.x.data = x, job.x.codec = &dnn__f32_codec, job.y.data = dx;
+    job.dy = dy, job.dgamma = dgamma, job.dbeta = dbeta;
+    const size_t threads = dnn__plan_norm(ctx, &job);
+    DNN__TRY(dnn__room_take(ctx, &job.room));
+    if (job.count && dnn__is_by_rows(desc)) {
+        dnn__parallel_ranges(ctx, threads, job.parts, job.count / job.parts,
+                             dnn__layer_norm_grad_range, &job);
+        shares = job.parts;
+    } else if (job.count) {
+        dnn__run_units(ctx, threads, &job);
+        shares = job.domains;
+    }
+    dnn__add_up_rows(dbeta, job.room.data, 2 * job.channels, shares, job.channels);
+    dnn__add_up_rows(dgamma, job.room.data + (shares ? job.channels : 0), 2 * job.channels, shares,
+                     job.channels);
+    dnn__scratch_return(ctx, &job.room.taken);
+    return DNN_OK;
+}
+
+static inline dnn_status dnn__norm_workspace_size(const dnn_ctx *ctx, const dnn_norm_desc *desc,
+                                                  bool backward, size_t *size) {
+    dnn__norm_job job;
+    DNN__TRY(dnn__describe_norm(&job, &ctx, desc, backward));
+    dnn__plan_norm(ctx, &job);
+    return dnn__room_size(&job.room, size);
+}
+
+DNN__API dnn_status dnn_norm_workspace_size(const dnn_ctx *ctx, const dnn_norm_desc *desc,
+                                            size_t *size) {
+    return dnn__norm_workspace_size(ctx, desc, false, size);
+}
+
+DNN__API dnn_status dnn_norm_grad_workspace_size_f32(const dnn_ctx *ctx, const dnn_norm_desc *desc,
+                                                     size_t *size) {
+    return dnn__norm_workspace_size(ctx, desc, true, size);
+}
+
+#endif /* DNN_IMPLEMENTATION */

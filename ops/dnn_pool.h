@@ -15,13 +15,14 @@
 #ifndef DNN_POOL_H
 #define DNN_POOL_H
 
-#include "dnn_tensor.h"
+#include "dnn_image.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-/* A window that holds no input has an average of 0, and a maximum of minus infinity. */
+/* A window that holds no input has an average of 0 (in int8, the zero point), and a maximum of
+ * minus infinity (the least value). */
 typedef enum dnn_pool_kind {
     DNN_POOL_MAX = 0,     /* passes NaN on */
     DNN_POOL_AVERAGE = 1, /* counts padding, but not what ceil_mode adds to it: PyTorch's default */
@@ -36,7 +37,7 @@ typedef struct dnn_pool_desc {
     size_t kernel[3];                   /* all 0: in_size, which is global pooling */
     size_t stride[3];                   /* 0: the kernel, as in PyTorch */
     size_t dilation[3];                 /* 0: 1 */
-    ptrdiff_t pad_begin[3], pad_end[3]; /* may be negative, or wider than the kernel */
+    ptrdiff_t pad_begin[3], pad_end[3]; /* may be wider than the kernel, or negative to crop x */
     /* The channels of the tensor that x or y is a slice of, as in dnn_conv_desc. 0: the whole. */
     size_t ldx, ldy;
     const dnn_post_op *post_ops;
@@ -67,8 +68,8 @@ DNN__API dnn_status dnn_pool_s8(const dnn_ctx *ctx, const dnn_pool_desc *desc,
                                 const dnn_quant *quant, const void *x, void *y);
 
 /* DNN_POOL_MAX for training. `indices` is laid out like y, and gets the pixel of its image that
- * each maximum came from: the first of equals, or -1 if there was none. An image has below 2^31
- * pixels. */
+ * each maximum came from: the first of equals, the last of NaNs, or -1 if there was none. An image
+ * has below 2^31 pixels. */
 DNN__API dnn_status dnn_pool_indices_f32(const dnn_ctx *ctx, const dnn_pool_desc *desc,
                                          const float *x, float *y, int32_t *indices);
 
@@ -86,3 +87,589 @@ DNN__API dnn_status dnn_pool_workspace_size(const dnn_ctx *ctx, const dnn_pool_d
 #endif
 
 #endif /* DNN_POOL_H */
+
+/* =================================================================================================
+ * Implementation
+ *
+ * Neighbouring windows that meet the padding alike share one list of taps, so a line is a long run
+ * with a few short ones at its ends. Padding is never read: such a window just has fewer taps.
+ * ============================================================================================== */
+#if defined(DNN_IMPLEMENTATION) && !defined(DNN__POOL_IMPLEMENTED)
+#define DNN__POOL_IMPLEMENTED
+
+#include "dnn_image.h" /* again, in case DNN_IMPLEMENTATION was defined after the first time */
+
+#if defined(__cplusplus) && defined(__GNUC__)
+#pragma GCC system_header /* C's designated initialisers are an extension to C++ */
+#endif
+
+/* ---- Geometry -------------------------------------------------------------------------------- */
+
+typedef struct dnn__pool_axis {
+    ptrdiff_t in, out, kernel, stride, dilation, pad_begin;
+    ptrdiff_t reach;                  /* from the first tap to the last */
+    ptrdiff_t first, end, padded_end; /* the inputs that padding does not crop; where it ends */
+} dnn__pool_axis;
+
+typedef struct dnn__pooling {
+    dnn__pool_axis axes[3];
+    dnn_pool_kind kind;
+    int32_t zero_point, bounds[2]; /* of int8 */
+} dnn__pooling;
+
+/* The taps of one window along one axis. */
+typedef struct dnn__window {
+    ptrdiff_t start, taps; /* of those that meet inputs */
+    ptrdiff_t counted;     /* by an average */
+} dnn__window;
+
+/* How many taps from `start` lie before `end`. */
+DNN__INLINE ptrdiff_t dnn__taps_before(const dnn__pool_axis *a, ptrdiff_t start, ptrdiff_t end) {
+    if (start >= end || start + a->reach < end)
+        return start >= end ? 0 : a->kernel;
+    return a->dilation == 1 ? end - start : (end - start - 1) / a->dilation + 1;
+}
+
+DNN__INLINE dnn__window dnn__window_at(const dnn__pooling *p, size_t axis, size_t o) {
+    const dnn__pool_axis *a = &p->axes[axis];
+    const ptrdiff_t start = (ptrdiff_t)o * a->stride - a->pad_begin,
+                    skipped = dnn__taps_before(a, start, a->first),
+                    taps = dnn__taps_before(a, start, a->end) - skipped;
+    dnn__window w = {start + skipped * a->dilation, taps > 0 ? taps : 0, 0};
+    w.counted = p->kind == DNN_POOL_AVERAGE ? dnn__taps_before(a, start, a->padded_end) : w.taps;
+    return w;
+}
+
+static inline bool dnn__is_short(ptrdiff_t x) {
+    return x >= -(ptrdiff_t)DNN__LONGEST_SIDE && x <= (ptrdiff_t)DNN__LONGEST_SIDE;
+}
+
+/* All but the padding. */
+static inline dnn_status dnn__describe_window(dnn__pool_axis *a, const dnn_pool_desc *desc,
+                                              size_t i) {
+    const size_t kernel = dnn__all_zero(desc->kernel, 3) ? desc->in_size[i] : desc->kernel[i];
+    const size_t stride = dnn__or_default(desc->stride[i], kernel),
+                 dilation = dnn__or_default(desc->dilation[i], 1),
+                 reach = dnn__last_offset(kernel, dilation);
+    if (!kernel)
+        return DNN_ERR_KERNEL;
+    if (dnn__max(dnn__max(desc->in_size[i], stride), dnn__max(dilation, dnn__size_add(reach, 1))) >
+        DNN__LONGEST_SIDE)
+        return DNN_ERR_AXIS_LIMIT;
+    a->in = (ptrdiff_t)desc->in_size[i], a->kernel = (ptrdiff_t)kernel,
+    a->stride = (ptrdiff_t)stride;
+    a->dilation = (ptrdiff_t)dilation, a->reach = (ptrdiff_t)reach;
+    return DNN_OK;
+}
+
+static inline dnn_status dnn__describe_padding(dnn__pool_axis *a, ptrdiff_t pad_begin,
+                                               ptrdiff_t pad_end, bool ceil_mode) {
+    if (!dnn__is_short(pad_begin) || !dnn__is_short(pad_end) ||
+        pad_begin + a->in + pad_end > (ptrdiff_t)DNN__LONGEST_SIDE)
+        return DNN_ERR_AXIS_LIMIT;
+    a->pad_begin = pad_begin, a->first = pad_begin < 0 ? -pad_begin : 0;
+    a->padded_end = a->in + pad_end, a->end = pad_end < 0 ? a->padded_end : a->in;
+    const ptrdiff_t slack = pad_begin + a->padded_end - a->reach - 1; /* beyond the first window */
+    a->out = slack < 0 ? 0 : slack / a->stride + 1;
+    if (ceil_mode && slack > -a->stride && slack % a->stride &&
+        a->out * a->stride - pad_begin < a->end)
+        a->out++;
+    return a->out ? DNN_OK : DNN_ERR_NO_OUTPUT;
+}
+
+static inline dnn_status dnn__pool_rank(const dnn_pool_desc *desc, size_t *rank) {
+    if (!desc)
+        return DNN_ERR_NULL_DESC;
+    *rank = dnn__image_rank(desc->in_size);
+    for (size_t i = *rank; i < 3; i++)
+        if (!i || desc->kernel[i] || desc->stride[i] || desc->dilation[i] || desc->pad_begin[i] ||
+            desc->pad_end[i])
+            return DNN_ERR_IMAGE_SIZE;
+    return DNN_OK;
+}
+
+static inline dnn_status dnn__describe_pool_axes(dnn__pool_axis axes[3], const dnn_pool_desc *desc,
+                                                 size_t *rank) {
+    const dnn__pool_axis absent = {1, 1, 1, 1, 1, 0, 0, 0, 1, 1};
+    DNN__TRY(dnn__pool_rank(desc, rank));
+    axes[0] = axes[1] = axes[2] = absent;
+    for (size_t i = 0; i < *rank; i++) {
+        DNN__TRY(dnn__describe_window(&axes[3 - *rank + i], desc, i));
+        DNN__TRY(dnn__describe_padding(&axes[3 - *rank + i], desc->pad_begin[i], desc->pad_end[i],
+                                       desc->ceil_mode));
+    }
+    return DNN_OK;
+}
+
+DNN__API dnn_status dnn_pool_out_size(const dnn_pool_desc *desc, size_t out_size[3]) {
+    dnn__pool_axis axes[3];
+    size_t rank;
+    DNN__TRY(dnn__describe_pool_axes(axes, desc, &rank));
+    if (!out_size)
+        return DNN_ERR_NULL_RESULT;
+    for (size_t i = 0; i < 3; i++)
+        out_size[i] = i < rank ? (size_t)axes[3 - rank + i].out : 0;
+    return DNN_OK;
+}
+
+DNN__API dnn_status dnn_pool_pad_same(dnn_pool_desc *desc) {
+    size_t rank;
+    DNN__TRY(dnn__pool_rank(desc, &rank));
+    dnn_pool_desc same = *desc;
+    for (size_t i = 0; i < rank; i++) {
+        dnn__pool_axis a;
+        DNN__TRY(dnn__describe_window(&a, desc, i));
+        const ptrdiff_t lacking = a.reach - (a.in - 1) % a.stride; /* for the last window */
+        same.pad_begin[i] = lacking > 0 ? lacking / 2 : 0;
+        same.pad_end[i] = lacking > 0 ? lacking - lacking / 2 : 0;
+    }
+    *desc = same;
+    return DNN_OK;
+}
+
+/* ---- The kernel ------------------------------------------------------------------------------ */
+
+/* A sum of integers is kept as its bits. */
+typedef enum dnn__pool_mode {
+    DNN__POOL_MAX,
+    DNN__POOL_INDICES,
+    DNN__POOL_SUM,
+    DNN__POOL_INT_SUM
+} dnn__pool_mode;
+
+#define DNN__POOL_TAPS ((size_t)(DNN__SAVE_FLASH ? 16 : 64))
+
+/* Some taps of a run of windows. A window with more goes through several lists. */
+typedef struct dnn__tap_list {
+    size_t count, pixels[DNN__POOL_TAPS]; /* for the first window */
+    bool resumes;                         /* the target holds the result of earlier lists */
+    float factor;                         /* of a float sum, after this list */
+    size_t window, windows, stride;       /* the run, within the strip */
+} dnn__tap_list;
+
+/* Up to four vectors that take the same taps: of neighbouring channels, or of neighbouring windows.
+ * Each gap is from one of them to the next. */
+typedef struct dnn__pool_vectors {
+    const char *x;
+    size_t pixel_bytes, x_gap;
+    float *y;
+    int32_t *indices;
+    size_t y_gap, pixel, pixel_gap;
+} dnn__pool_vectors;
+
+DNN__INLINE dnn__vf dnn__vf_load_tap(dnn__pool_mode mode, dnn_type type, const char *x, size_t n) {
+    if (mode != DNN__POOL_INT_SUM)
+        return dnn__vf_load_number(type, x, n);
+    if (type == DNN_F32)
+        return dnn__vf_from_bits(dnn__vi_from_float(dnn__vf_load_as(type, x, n)));
+    return dnn__vf_from_bits(type == DNN_S8 ? dnn__vi_load_s8(x, n) : dnn__vi_load_u8(x, n));
+}
+
+DNN__INLINE dnn__vf dnn__vf_pool(dnn__pool_mode mode, dnn__vf so_far, dnn__vf x) {
+    if (mode == DNN__POOL_INT_SUM)
+        return dnn__vf_from_bits(dnn__vi_add(dnn__vi_bits(so_far), dnn__vi_bits(x)));
+    return mode == DNN__POOL_SUM ? dnn__vf_add(so_far, x) : dnn__vf_max(so_far, x);
+}
+
+/* The index, as bits, once a challenger has been seen. A NaN takes the lead, as in PyTorch. */
+DNN__INLINE dnn__vf dnn__vf_leader(dnn__vf best, dnn__vf leader, dnn__vf x, dnn__vf challenger) {
+    return dnn__vf_if_equal(x, x, dnn__vf_if_less(best, x, challenger, leader), challenger);
+}
+
+DNN__INLINE dnn__vf dnn__vf_index(size_t pixel) {
+    return dnn__vf_from_bits(dnn__vi_set((int32_t)pixel));
+}
+
+DNN__INLINE void dnn__pool_taps(dnn__pool_mode mode, dnn_type type, size_t vectors,
+                                const dnn__tap_list *list, dnn__pool_vectors v, size_t n) {
+    dnn__vf r0, r1, r2, r3, l0, l1, l2, l3;
+    dnn__vf *const results[] = {&r0, &r1, &r2, &r3}, *const leaders[] = {&l0, &l1, &l2, &l3};
+    DNN__UNROLL
+    for (size_t i = 0; i < vectors; i++) {
+        *results[i] =
+            dnn__vf_load_tap(mode, type, v.x + list->pixels[0] * v.pixel_bytes + i * v.x_gap, n);
+        *leaders[i] = dnn__vf_index(list->pixels[0] + v.pixel + i * v.pixel_gap);
+    }
+    for (size_t t = 1; t < list->count; t++) {
+        const char *tap = v.x + list->pixels[t] * v.pixel_bytes;
+        DNN__UNROLL
+        for (size_t i = 0; i < vectors; i++) {
+            dnn__vf x = dnn__vf_load_tap(mode, type, tap + i * v.x_gap, n);
+            if (mode == DNN__POOL_INDICES)
+                *leaders[i] =
+                    dnn__vf_leader(*results[i], *leaders[i], x,
+                                   dnn__vf_index(list->pixels[t] + v.pixel + i * v.pixel_gap));
+            *results[i] = dnn__vf_pool(mode, *results[i], x);
+        }
+    }
+    const bool resumes = list->resumes;
+    const float factor = list->factor;
+    DNN__UNROLL
+    for (size_t i = 0; i < vectors; i++) {
+        float *y = v.y + i * v.y_gap;
+        if (mode == DNN__POOL_INDICES) {
+            int32_t *index = v.indices + i * v.y_gap;
+            if (resumes)
+                *leaders[i] = dnn__vf_leader(dnn__vf_load_first(y, n),
+                                             dnn__vf_from_bits(dnn__vi_load(index, n)), *results[i],
+                                             *leaders[i]);
+            dnn__vi_store(index, dnn__vi_bits(*leaders[i]), n);
+        }
+        if (resumes)
+            *results[i] = dnn__vf_pool(mode, dnn__vf_load_first(y, n), *results[i]);
+        dnn__vf_store_first(
+            y, mode == DNN__POOL_SUM ? dnn__vf_scale(*results[i], factor) : *results[i], n);
+    }
+}
+
+/* Four vectors at a time, for chains that do not wait on each other: first across the channels, and
+ * then, for those left over, along the windows. */
+DNN__INLINE void dnn__pool_list(dnn__pool_mode mode, dnn_type type, const dnn__strip *s,
+                                const dnn__tap_list *list) {
+    const size_t lanes = dnn__lanes(), bytes = dnn__type_bytes(type), channels = s->channels,
+                 windows = list->windows;
+    const size_t wide = DNN__SAVE_FLASH ? 0 : channels - channels % (4 * lanes),
+                 stride = list->stride, ld = s->target_ld, pixel_bytes = s->source_ld * bytes;
+    const char *x = s->source;
+    float *y = s->target + list->window * ld;
+    int32_t *indices = mode == DNN__POOL_INDICES ? s->indices + list->window * ld : NULL;
+    for (size_t w = 0; wide && w < windows; w++) {
+        for (size_t c = 0; c < wide; c += 4 * lanes) {
+            const dnn__pool_vectors v = {x + w * stride * pixel_bytes + c * bytes,
+                                         pixel_bytes,
+                                         lanes * bytes,
+                                         y + w * ld + c,
+                                         indices ? indices + w * ld + c : NULL,
+                                         lanes,
+                                         w * stride,
+                                         0};
+            dnn__pool_taps(mode, type, 4, list, v, lanes);
+        }
+    }
+    for (size_t w = 0; wide < channels && w < windows; w += 4) {
+        for (size_t c = wide; c < channels; c += lanes) {
+            const bool four = !DNN__SAVE_FLASH && w + 4 <= windows && c + lanes <= channels;
+            for (size_t i = w; i < dnn__min(w + 4, windows); i += four ? 4 : 1) {
+                const dnn__pool_vectors v = {x + i * stride * pixel_bytes + c * bytes,
+                                             pixel_bytes,
+                                             stride * pixel_bytes,
+                                             y + i * ld + c,
+                                             indices ? indices + i * ld + c : NULL,
+                                             ld,
+                                             i * stride,
+                                             stride};
+                if (four)
+                    dnn__pool_taps(mode, type, 4, list, v, lanes);
+                else
+                    dnn__pool_taps(mode, type, 1, list, v, dnn__min(lanes, channels - c));
+            }
+        }
+    }
+}
+
+typedef void dnn__pool_fn(const dnn__strip *strip, const dnn__tap_list *list);
+
+#define DNN__POOL_KERNEL(name, mode, type)                                                         \
+    static inline void name(const dnn__strip *strip, const dnn__tap_list *list) {                  \
+        dnn__pool_list(mode, type, strip, list);                                                   \
+    }
+
+DNN__POOL_KERNEL(dnn__pool_max_f32, DNN__POOL_MAX, DNN_F32)
+DNN__POOL_KERNEL(dnn__pool_max_bf16, DNN__POOL_MAX, DNN_BF16)
+DNN__POOL_KERNEL(dnn__pool_max_f16, DNN__POOL_MAX, DNN_F16)
+DNN__POOL_KERNEL(dnn__pool_max_s8, DNN__POOL_MAX, DNN_S8)
+DNN__POOL_KERNEL(dnn__pool_max_u8, DNN__POOL_MAX, DNN_U8)
+DNN__POOL_KERNEL(dnn__pool_sum_f32, DNN__POOL_SUM, DNN_F32)
+DNN__POOL_KERNEL(dnn__pool_sum_bf16, DNN__POOL_SUM, DNN_BF16)
+DNN__POOL_KERNEL(dnn__pool_sum_f16, DNN__POOL_SUM, DNN_F16)
+DNN__POOL_KERNEL(dnn__pool_int_sum_f32, DNN__POOL_INT_SUM, DNN_F32)
+DNN__POOL_KERNEL(dnn__pool_int_sum_s8, DNN__POOL_INT_SUM, DNN_S8)
+DNN__POOL_KERNEL(dnn__pool_int_sum_u8, DNN__POOL_INT_SUM, DNN_U8)
+DNN__POOL_KERNEL(dnn__pool_indices_f32, DNN__POOL_INDICES, DNN_F32)
+
+/* ---- Lines ----------------------------------------------------------------------------------- */
+
+typedef struct dnn__pool_job {
+    dnn__pooling pooling;
+    dnn__pool_fn *run;
+    bool integer;
+} dnn__pool_job;
+
+/* sum / count with ties away from 0. The quotient in f32 is off by one at most, and is corrected.
+ */
+DNN__INLINE dnn__vi dnn__vi_average(dnn__vi sum, int32_t count) {
+    dnn__vi sign = dnn__vi_right(sum, 31), zero = dnn__vi_set(0), divisor = dnn__vi_set(count);
+    dnn__vi size = dnn__vi_plus(dnn__vi_sub(dnn__vi_xor(sum, sign), sign), count / 2);
+    dnn__vi near = dnn__vi_from_float(dnn__vf_scale(dnn__vf_from_int(size), 1 / (float)count));
+    dnn__vi floor = dnn__vi_if_less(dnn__vi_sub(size, dnn__vi_mul(near, divisor)), zero,
+                                    dnn__vi_plus(near, -1), near);
+    return dnn__vi_sub(dnn__vi_xor(floor, sign), sign);
+}
+
+/* Turns int8's sums into averages, and clamps them or its maxima. */
+static inline void dnn__round_windows(const dnn__pooling *p, const dnn__strip *s,
+                                      const dnn__tap_list *list, int32_t taps, int32_t counted) {
+    const float low = (float)p->bounds[0], high = (float)p->bounds[1];
+    const int32_t padding = counted ? (counted - taps) * p->zero_point : p->zero_point;
+    const bool averages = p->kind != DNN_POOL_MAX;
+    for (size_t w = list->window; w < list->window + list->windows; w++) {
+        float *y = s->target + w * s->target_ld;
+        DNN__EACH_VECTOR(j, n, s->channels, {
+            dnn__vf v = dnn__vf_load_first(y + j, n);
+            if (averages)
+                v = dnn__vf_from_int(
+                    dnn__vi_average(dnn__vi_plus(dnn__vi_bits(v), padding), counted ? counted : 1));
+            dnn__vf_store_first(y + j, dnn__vf_within(v, low, high), n);
+        });
+    }
+}
+
+static inline void dnn__fill_empty_windows(const dnn__pool_job *job, const dnn__strip *s,
+                                           const dnn__tap_list *list) {
+    dnn__vf least = job->integer ? dnn__vf_set(-128) : dnn__vf_infinity(true);
+    for (size_t w = list->window; w < list->window + list->windows; w++) {
+        dnn__fill(s->target + w * s->target_ld, s->channels,
+                  job->pooling.kind == DNN_POOL_MAX ? least : dnn__vf_set(0));
+        if (s->indices)
+            memset(s->indices + w * s->target_ld, 0xFF, s->channels * sizeof(int32_t));
+    }
+}
+
+/* A run of windows that have the taps of w. */
+static inline void dnn__pool_windows(const dnn__pool_job *job, const dnn__strip *s,
+                                     const dnn__window w[3], dnn__tap_list *list) {
+    const dnn__pool_axis *a = job->pooling.axes;
+    size_t left = (size_t)w[0].taps * (size_t)w[1].taps * (size_t)w[2].taps;
+    const size_t taps = left;
+    list->count = 0, list->resumes = false, list->factor = 1;
+    if (!taps)
+        dnn__fill_empty_windows(job, s, list);
+    for (ptrdiff_t d = 0; left && d < w[0].taps; d++) {
+        for (ptrdiff_t h = 0; h < w[1].taps; h++) {
+            const ptrdiff_t line =
+                (w[0].start + d * a[0].dilation) * a[1].in + w[1].start + h * a[1].dilation;
+            for (ptrdiff_t k = 0; k < w[2].taps; k++) {
+                list->pixels[list->count++] =
+                    (size_t)(line * a[2].in + w[2].start + k * a[2].dilation);
+                if (!--left)
+                    list->factor =
+                        1 / ((float)w[0].counted * (float)w[1].counted * (float)w[2].counted);
+                if (!left || list->count == DNN__POOL_TAPS)
+                    job->run(s, list), list->count = 0, list->resumes = true;
+            }
+        }
+    }
+    if (job->integer)
+        dnn__round_windows(&job->pooling, s, list, (int32_t)taps,
+                           (int32_t)(w[0].counted * w[1].counted * w[2].counted));
+}
+
+static inline void dnn__pool_strip(const dnn__stencil *stencil, const dnn__strip *s) {
+    const dnn__pool_job *job = (const dnn__pool_job *)stencil->op;
+    const dnn__pooling *p = &job->pooling;
+    const dnn__pool_axis *a = &p->axes[2];
+    dnn__window w[3] = {dnn__window_at(p, 0, s->at[0]), dnn__window_at(p, 1, s->at[1])};
+    dnn__tap_list list;
+    list.stride = (size_t)a->stride;
+    for (list.window = 0; list.window < s->pixels; list.window += list.windows) {
+        w[2] = dnn__window_at(p, 2, s->at[2] + list.window);
+        list.windows =
+            w[2].taps < a->kernel
+                ? 1
+                : dnn__min((size_t)((a->end - 1 - a->reach - w[2].start) / a->stride) + 1,
+                           s->pixels - list.window);
+        dnn__pool_windows(job, s, w, &list);
+    }
+}
+
+/* ---- Entry points ---------------------------------------------------------------------------- */
+
+static inline dnn_status dnn__describe_pool(dnn__stencil *stencil, dnn__pool_job *job,
+                                            const dnn_ctx **ctx, const dnn_pool_desc *desc) {
+    size_t rank;
+    DNN__TRY(dnn__use_ctx(ctx));
+    DNN__TRY(dnn__describe_pool_axes(job->pooling.axes, desc, &rank));
+    if ((unsigned)desc->kind > DNN_POOL_AVERAGE_WITHOUT_PADDING)
+        return DNN_ERR_KIND;
+    job->pooling.kind = desc->kind, job->integer = false;
+    stencil->op = job, stencil->kernel = dnn__pool_strip;
+    stencil->batch = desc->batch, stencil->channels = desc->channels, stencil->taps = 1;
+    for (size_t i = 0; i < 3; i++) {
+        const dnn__pool_axis *a = &job->pooling.axes[i];
+        stencil->from.size[i] = (size_t)a->in, stencil->to.size[i] = (size_t)a->out;
+        stencil->taps = dnn__size_mul(stencil->taps, (size_t)a->kernel);
+    }
+    stencil->target.epilogue.ops = desc->post_ops,
+    stencil->target.epilogue.count = desc->post_op_count;
+    return dnn__describe_stencil(stencil, desc->format, desc->ldx, desc->ldy);
+}
+
+static inline dnn_status dnn__pool(const dnn_ctx *ctx, const dnn_pool_desc *desc,
+                                   const dnn__codec *own, dnn__pool_fn *max, dnn__pool_fn *sum,
+                                   const void *x, void *y) {
+    dnn__stencil stencil;
+    dnn__pool_job job;
+    DNN__TRY(dnn__describe_pool(&stencil, &job, &ctx, desc));
+    stencil.source.data = x, stencil.source.codec = dnn__float_codec(own, desc->x_type);
+    stencil.target.data = y, stencil.target.codec = dnn__float_codec(own, desc->y_type);
+    if (stencil.planar || stencil.source.codec != own)
+        max = dnn__pool_max_f32, sum = dnn__pool_sum_f32;
+    job.run = desc->kind == DNN_POOL_MAX ? max : sum;
+    return dnn__stencil_forward(ctx, &stencil);
+}
+
+DNN__API dnn_status dnn_pool_f32(const dnn_ctx *ctx, const dnn_pool_desc *desc, const float *x,
+                                 float *y) {
+    return dnn__pool(ctx, desc, &dnn__f32_codec, dnn__pool_max_f32, dnn__pool_sum_f32, x, y);
+}
+
+DNN__API dnn_status dnn_pool_bf16(const dnn_ctx *ctx, const dnn_pool_desc *desc, const void *x,
+                                  void *y) {
+    return dnn__pool(ctx, desc, &dnn__bf16_codec, dnn__pool_max_bf16, dnn__pool_sum_bf16, x, y);
+}
+
+DNN__API dnn_status dnn_pool_f16(const dnn_ctx *ctx, const dnn_pool_desc *desc, const void *x,
+                                 void *y) {
+    return dnn__pool(ctx, desc, &dnn__f16_codec, dnn__pool_max_f16, dnn__pool_sum_f16, x, y);
+}
+
+DNN__API dnn_status dnn_pool_s8(const dnn_ctx *ctx, const dnn_pool_desc *desc,
+                                const dnn_quant *quant, const void *x, void *y) {
+    static dnn__pool_fn *const runs[][2] = {{dnn__pool_max_f32, dnn__pool_int_sum_f32},
+                                            {dnn__pool_max_s8, dnn__pool_int_sum_s8},
+                                            {dnn__pool_max_u8, dnn__pool_int_sum_u8}};
+    dnn__stencil stencil;
+    dnn__pool_job job;
+    DNN__TRY(dnn__describe_pool(&stencil, &job, &ctx, desc));
+    const dnn__codec *codec = dnn__byte_codec(desc->x_type);
+    if (!codec || dnn__byte_codec(desc->y_type) != codec)
+        return codec ? DNN_ERR_Y_TYPE : DNN_ERR_X_TYPE;
+    if (desc->post_op_count)
+        return DNN_ERR_NO_POST_OPS;
+    if (stencil.taps > (size_t)1 << 22)
+        return DNN_ERR_AXIS_LENGTH;
+    job.pooling.zero_point = quant ? quant->a_zero_point : 0;
+    if (!dnn__all_fit(&job.pooling.zero_point, 1, codec->type))
+        return DNN_ERR_ZERO_POINT;
+    DNN__TRY(dnn__byte_bounds(codec->type, quant ? quant->clamp : NULL, job.pooling.bounds));
+    job.integer = true, job.run = runs[stencil.planar          ? 0
+                                       : codec->type == DNN_S8 ? 1
+                                                               : 2][desc->kind != DNN_POOL_MAX];
+    stencil.source.data = x, stencil.target.data = y,
+    stencil.source.codec = stencil.target.codec = codec;
+    return dnn__stencil_forward(ctx, &stencil);
+}
+
+/* Only DNN_POOL_MAX has indices. */
+static inline dnn_status dnn__use_indices(dnn__stencil *stencil, const dnn_pool_desc *desc,
+                                          const int32_t *indices) {
+    DNN__TRY(dnn__check_f32(desc->x_type, desc->y_type));
+    if (desc->kind != DNN_POOL_MAX)
+        return DNN_OK;
+    if (stencil->from.pixels > INT32_MAX)
+        return DNN_ERR_AXIS_LENGTH;
+    stencil->indices = (int32_t *)(uintptr_t)indices; /* a gradient only reads them */
+    return indices || !desc->batch || !desc->channels ? DNN_OK : DNN_ERR_NULL_INDICES;
+}
+
+DNN__API dnn_status dnn_pool_indices_f32(const dnn_ctx *ctx, const dnn_pool_desc *desc,
+                                         const float *x, float *y, int32_t *indices) {
+    dnn__stencil stencil;
+    dnn__pool_job job;
+    DNN__TRY(dnn__describe_pool(&stencil, &job, &ctx, desc));
+    if (desc->kind != DNN_POOL_MAX)
+        return DNN_ERR_KIND;
+    DNN__TRY(dnn__use_indices(&stencil, desc, indices));
+    if (desc->batch && desc->channels && ((const void *)indices == x || (const void *)indices == y))
+        return DNN_ERR_IN_PLACE;
+    stencil.source.data = x, stencil.target.data = y,
+    stencil.source.codec = stencil.target.codec = &dnn__f32_codec;
+    job.run = dnn__pool_indices_f32;
+    return dnn__stencil_forward(ctx, &stencil);
+}
+
+DNN__API dnn_status dnn_pool_workspace_size(const dnn_ctx *ctx, const dnn_pool_desc *desc,
+                                            size_t *size) {
+    dnn__stencil stencil;
+    dnn__pool_job job;
+    DNN__TRY(dnn__describe_pool(&stencil, &job, &ctx, desc));
+    dnn__plan_stencil(ctx, &stencil, desc->kind == DNN_POOL_MAX ? stencil.to.pixels : 0);
+    return dnn__room_size(&stencil.room, size);
+}
+
+/* ---- The gradient -------------------------------------------------------------------------------
+ * A line of dx is cleared, and then takes its share from each line of dy whose windows meet it. So
+ * no two threads write one element, and the order of each sum is fixed. */
+
+/* The first window along an axis, from o on, that has a tap on input i; or a->out. */
+static inline ptrdiff_t dnn__next_window(const dnn__pool_axis *a, ptrdiff_t i, ptrdiff_t o) {
+    const ptrdiff_t padded = i + a->pad_begin;
+    if (i < a->first || i >= a->end)
+        return a->out;
+    if (padded - o * a->stride > a->reach)
+        o = (padded - a->reach - 1) / a->stride + 1;
+    for (; o < a->out && o * a->stride <= padded; o++)
+        if (a->dilation == 1 || (padded - o * a->stride) % a->dilation == 0)
+            return o;
+    return a->out;
+}
+
+DNN__INLINE void dnn__add_if_leader(float *dx, const float *dy, const int32_t *indices,
+                                    size_t pixel, size_t count) {
+    DNN__EACH_VECTOR(j, n, count, {
+        dnn__vi other = dnn__vi_mask(
+                    dnn__vi_xor(dnn__vi_load(indices + j, n), dnn__vi_set((int32_t)pixel)),
+                    INT32_MAX),
+                zero = dnn__vi_set(0);
+        dnn__vf share =
+            dnn__vf_from_bits(dnn__vi_if_less(zero, other, zero, dnn__vi_load(dy + j, n)));
+        dnn__vf_store_first(dx + j, dnn__vf_add(dnn__vf_load_first(dx + j, n), share), n);
+    });
+}
+
+/* `counted` is the taps that an average counts along the outer two axes. */
+static inline void dnn__pool_grad_line(const dnn__pooling *p, const dnn__strip *s, size_t dy_line,
+                                       float counted) {
+    const dnn__pool_axis *a = &p->axes[2];
+    const size_t first_pixel = (s->at[0] * (size_t)p->axes[1].in + s->at[1]) * s->pixels,
+                 channels = s->channels;
+    for (size_t o = 0; o < (size_t)a->out; o++) {
+        const dnn__window w = dnn__window_at(p, 2, o);
+        const size_t at = (dy_line * (size_t)a->out + o) * s->source_ld;
+        const float *dy = (const float *)(const void *)s->source + at,
+                    share = s->indices || !w.taps ? 1 : 1 / (counted * (float)w.counted);
+        for (ptrdiff_t k = 0; k < w.taps; k++) {
+            const size_t i = (size_t)(w.start + k * a->dilation);
+            if (s->indices)
+                dnn__add_if_leader(s->target + i * s->target_ld, dy, s->indices + at,
+                                   first_pixel + i, channels);
+            else
+                dnn__add_weighted(s->target + i * s->target_ld, dy, share, channels);
+        }
+    }
+}
+
+static inline void dnn__pool_grad_strip(const dnn__stencil *stencil, const dnn__strip *s) {
+    const dnn__pooling *p = &((const dnn__pool_job *)stencil->op)->pooling;
+    const dnn__pool_axis *a = p->axes;
+    const ptrdiff_t at_d = (ptrdiff_t)s->at[0], at_h = (ptrdiff_t)s->at[1];
+    dnn__clear_strip(s);
+    for (ptrdiff_t d = 0; (d = dnn__next_window(&a[0], at_d, d)) < a[0].out; d++)
+        for (ptrdiff_t h = 0; (h = dnn__next_window(&a[1], at_h, h)) < a[1].out; h++)
+            dnn__pool_grad_line(p, s, (size_t)(d * a[1].out + h),
+                                (float)dnn__window_at(p, 0, (size_t)d).counted *
+                                    (float)dnn__window_at(p, 1, (size_t)h).counted);
+}
+
+DNN__API dnn_status dnn_pool_grad_f32(const dnn_ctx *ctx, const dnn_pool_desc *desc,
+                                      const int32_t *indices, const float *dy, float *dx) {
+    dnn__stencil stencil;
+    dnn__pool_job job;
+    DNN__TRY(dnn__describe_pool(&stencil, &job, &ctx, desc));
+    DNN__TRY(dnn__use_indices(&stencil, desc, indices));
+    if (desc->batch && desc->channels && dx && (void *)stencil.indices == dx)
+        return DNN_ERR_IN_PLACE;
+    return dnn__stencil_backward(ctx, &stencil, dnn__pool_grad_strip, dy, dx);
+}
+
+#endif /* DNN_IMPLEMENTATION */

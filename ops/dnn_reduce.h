@@ -1,5 +1,5 @@
-/* dnn_reduce.h: sums, extremes, products and norms over any axes, and argmax. Needs dnn_tensor.h,
- * whose rules it keeps.
+/* dnn_reduce.h: sums, extremes, products and norms over any axes, and argmax. Needs dnn_eltwise.h
+ * and dnn_tensor.h, whose rules it keeps.
  *
  *     #define DNN_IMPLEMENTATION            // in one file of the program
  *     #include "ops/dnn_reduce.h"
@@ -12,7 +12,7 @@
 #ifndef DNN_REDUCE_H
 #define DNN_REDUCE_H
 
-#include "dnn_tensor.h"
+#include "dnn_eltwise.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -69,3 +69,459 @@ DNN__API dnn_status dnn_argmax_f16(const dnn_ctx *ctx, const dnn_argmax_desc *de
 #endif
 
 #endif /* DNN_REDUCE_H */
+
+/* =================================================================================================
+ * Implementation
+ *
+ * The axes become two loop nests, one over those that are kept and one over those that are reduced.
+ * Vectors run along whichever holds the last axis.
+ * ============================================================================================== */
+#if defined(DNN_IMPLEMENTATION) && !defined(DNN__REDUCE_IMPLEMENTED)
+#define DNN__REDUCE_IMPLEMENTED
+
+#include "dnn_eltwise.h" /* again, in case DNN_IMPLEMENTATION was defined after the first time */
+
+#if defined(__cplusplus) && defined(__GNUC__)
+#pragma GCC system_header /* C's designated initialisers are an extension to C++ */
+#endif
+
+/* ---- Kernels --------------------------------------------------------------------------------- */
+
+typedef enum dnn__fold {
+    DNN__FOLD_SUM,
+    DNN__FOLD_SIZES,
+    DNN__FOLD_SQUARES,
+    DNN__FOLD_PRODUCT,
+    DNN__FOLD_MIN,
+    DNN__FOLD_MAX
+} dnn__fold;
+
+/* The value that changes nothing. */
+DNN__INLINE dnn__vf dnn__vf_neutral(dnn__fold fold) {
+    if (fold >= DNN__FOLD_MIN)
+        return dnn__vf_infinity(fold == DNN__FOLD_MAX);
+    return dnn__vf_set(fold == DNN__FOLD_PRODUCT ? 1 : 0);
+}
+
+/* Joins two partial results. */
+DNN__INLINE dnn__vf dnn__vf_join(dnn__fold fold, dnn__vf a, dnn__vf b) {
+    if (fold >= DNN__FOLD_MIN)
+        return fold == DNN__FOLD_MAX ? dnn__vf_max(a, b) : dnn__vf_min(a, b);
+    return fold == DNN__FOLD_PRODUCT ? dnn__vf_mul(a, b) : dnn__vf_add(a, b);
+}
+
+/* Takes new elements into one. */
+DNN__INLINE dnn__vf dnn__vf_fold(dnn__fold fold, dnn__vf so_far, dnn__vf x) {
+    if (fold == DNN__FOLD_SQUARES)
+        return dnn__vf_fma(x, x, so_far);
+    return dnn__vf_join(fold, so_far, fold == DNN__FOLD_SIZES ? dnn__vf_abs(x) : x);
+}
+
+/* Joins the lanes, of which only the first `used` are not neutral. */
+DNN__INLINE float dnn__join_lanes(dnn__fold fold, dnn__vf v, size_t used) {
+    if (fold < DNN__FOLD_PRODUCT)
+        return dnn__vf_sum(v);
+    if (fold == DNN__FOLD_PRODUCT) {
+        float lanes[DNN__RUN], product = 1;
+        dnn__vf_store_first(lanes, v, used);
+        for (size_t i = 0; i < used; i++)
+            product *= lanes[i];
+        return product;
+    }
+    const float sign = fold == DNN__FOLD_MAX ? 1 : -1;
+    const float nan_or_zero = dnn__vf_sum(dnn__vf_if_equal(v, v, dnn__vf_set(0), v));
+    return sign * dnn__vf_greatest(dnn__vf_scale(v, sign)) - nan_or_zero;
+}
+
+/* Four chains, so that none waits for its last step. */
+DNN__INLINE float dnn__fold_run(dnn__fold fold, const float *x, size_t length) {
+    const size_t lanes = dnn__lanes(), fours = length - length % (4 * lanes);
+    dnn__vf neutral = dnn__vf_neutral(fold), a = neutral, b = a, c = a, d = a;
+    for (size_t j = 0; j < fours; j += 4 * lanes) {
+        a = dnn__vf_fold(fold, a, dnn__vf_load(x + j));
+        b = dnn__vf_fold(fold, b, dnn__vf_load(x + j + lanes));
+        c = dnn__vf_fold(fold, c, dnn__vf_load(x + j + 2 * lanes));
+        d = dnn__vf_fold(fold, d, dnn__vf_load(x + j + 3 * lanes));
+    }
+    if (fours)
+        a = dnn__vf_join(fold, dnn__vf_join(fold, a, b), dnn__vf_join(fold, c, d));
+    DNN__EACH_VECTOR(
+        j, n, length - fours,
+        a = dnn__vf_fold(fold, a, dnn__vf_first(dnn__vf_load_first(x + fours + j, n), n, neutral)));
+    return dnn__join_lanes(fold, a, dnn__min(lanes, length));
+}
+
+/* Folds a matrix into `results`, one for each row or for each column. Its own elements are joined
+ * first, which keeps the rounding of a long sum small. */
+DNN__INLINE void dnn__fold_matrix(dnn__fold fold, bool by_row, float *results, dnn__rows x,
+                                  size_t rows, size_t cols) {
+    float of_rows[DNN__GATHER_FLOATS];
+    if (by_row) {
+        for (size_t i = 0; i < rows; i++)
+            of_rows[i] = dnn__fold_run(fold, x.data + i * x.ld, cols);
+        cols = rows;
+    }
+    DNN__EACH_VECTOR(j, n, cols, {
+        dnn__vf part = by_row ? dnn__vf_load_first(of_rows + j, n) : dnn__vf_neutral(fold);
+        for (size_t i = 0; !by_row && i < rows; i++)
+            part = dnn__vf_fold(fold, part, dnn__vf_load_first(x.data + i * x.ld + j, n));
+        dnn__vf_store_first(results + j,
+                            dnn__vf_join(fold, dnn__vf_load_first(results + j, n), part), n);
+    });
+}
+
+DNN__NOINLINE void dnn__fold_any(dnn__fold fold, bool by_row, float *results, dnn__rows x,
+                                 size_t rows, size_t cols) {
+    switch (fold) {
+    case DNN__FOLD_SUM: dnn__fold_matrix(DNN__FOLD_SUM, by_row, results, x, rows, cols); break;
+    case DNN__FOLD_SIZES: dnn__fold_matrix(DNN__FOLD_SIZES, by_row, results, x, rows, cols); break;
+    case DNN__FOLD_SQUARES:
+        dnn__fold_matrix(DNN__FOLD_SQUARES, by_row, results, x, rows, cols);
+        break;
+    case DNN__FOLD_PRODUCT:
+        dnn__fold_matrix(DNN__FOLD_PRODUCT, by_row, results, x, rows, cols);
+        break;
+    case DNN__FOLD_MIN: dnn__fold_matrix(DNN__FOLD_MIN, by_row, results, x, rows, cols); break;
+    case DNN__FOLD_MAX: dnn__fold_matrix(DNN__FOLD_MAX, by_row, results, x, rows, cols); break;
+    }
+}
+
+/* ---- Reductions ------------------------------------------------------------------------------ */
+
+#define DNN__FOLD_ROWS ((size_t)16) /* read side by side when the last axis is kept */
+
+typedef struct dnn__reduction dnn__reduction;
+
+/* Stages what is folded in place of `count` elements of x. */
+typedef void dnn__terms_fn(const dnn__reduction *r, size_t at, size_t count, float *terms);
+
+struct dnn__reduction {
+    const dnn_reduce_desc *desc;
+    dnn__input x;
+    dnn__output y;
+    dnn__terms_fn *terms; /* NULL: the elements themselves */
+    const float *factors; /* for `terms` */
+    dnn__nest kept, reduced;
+    size_t results, length; /* the turns of each */
+    dnn__fold fold;
+    float p;
+    bool by_row;    /* the last axis is reduced */
+    size_t width;   /* results that are made together */
+    size_t parts;   /* few results are each made in parts, for threads to share */
+    float *partial; /* [parts][results] */
+};
+
+static inline void dnn__power_terms(const dnn__reduction *r, size_t at, size_t count,
+                                    float *terms) {
+    const float *x = dnn__read(r->x, at, count, terms);
+    DNN__EACH_VECTOR(j, n, count,
+                     dnn__vf_store_first(terms + j, dnn__vf_abs(dnn__vf_load_first(x + j, n)), n));
+    dnn__raise(terms, terms, count, 1, r->p);
+}
+
+static inline dnn__rows dnn__reduction_read(const dnn__reduction *r, size_t at, size_t ld,
+                                            size_t rows, size_t cols, float *stage) {
+    const dnn__rows staged = {stage, cols};
+    if (!r->terms)
+        return dnn__read_rows(r->x, at, ld, 1, rows, cols, stage);
+    if (ld == cols)
+        cols *= rows, rows = 1;
+    for (size_t i = 0; i < rows; i++)
+        r->terms(r, at + i * ld, cols, stage + i * cols);
+    return staged;
+}
+
+/* Folds the turns of the reduced nest from `first` to `end`, for `count` results that start at x's
+ * element `at`. */
+static inline void dnn__reduce_span(const dnn__reduction *r, size_t at, size_t count, size_t first,
+                                    size_t end, float *results) {
+    const size_t most = r->by_row ? DNN__RUN : DNN__FOLD_ROWS;
+    const size_t ld = (r->by_row ? &r->kept : &r->reduced)->levels[0].steps[0];
+    float stage[DNN__RUN];
+    dnn__fill(results, count, dnn__vf_neutral(r->fold));
+    while (first < end) {
+        const dnn__patch patch = dnn__patch_at(&r->reduced, first, end - first);
+        for (size_t i = 0; i < patch.rows; i++) {
+            for (size_t j = 0; j < patch.cols; j += most) {
+                const size_t length = dnn__min(most, patch.cols - j);
+                const size_t rows = r->by_row ? count : length, cols = r->by_row ? length : count;
+                const size_t from = at + patch.offsets[0] + i * r->reduced.levels[1].steps[0] +
+                                    j * r->reduced.levels[0].steps[0];
+                dnn__fold_any(r->fold, r->by_row, results,
+                              dnn__reduction_read(r, from, ld, rows, cols, stage), rows, cols);
+            }
+        }
+        first += patch.rows * patch.cols;
+    }
+}
+
+static inline void dnn__reduce_finish(const dnn__reduction *r, size_t at, size_t count,
+                                      float *values) {
+    const dnn_reduce_desc *d = r->desc;
+    if (d->op == DNN_REDUCE_MEAN)
+        DNN__EACH_VECTOR(j, n, count,
+                         dnn__vf_store_first(values + j,
+                                             dnn__vf_div(dnn__vf_load_first(values + j, n),
+                                                         dnn__vf_set((float)r->length)),
+                                             n));
+    if (d->op >= DNN_REDUCE_POWER_SUM)
+        DNN__EACH_VECTOR(j, n, count, {
+            dnn__vf sum = dnn__vf_add(dnn__vf_load_first(values + j, n), dnn__vf_set(d->epsilon));
+            dnn__vf_store_first(values + j, dnn__vf_at_least(sum, dnn__vf_set(d->least)), n);
+        });
+    if (d->op == DNN_REDUCE_NORM)
+        dnn__raise(values, values, count, 1, 1 / r->p);
+    dnn__finish(&r->y, at, count, values);
+}
+
+/* The items are [parts][results]. */
+static inline void dnn__reduce_range(const void *job, size_t thread, size_t first, size_t end) {
+    const dnn__reduction *r = (const dnn__reduction *)job;
+    const size_t each = dnn__divide_up(r->length, r->parts);
+    float stage[DNN__RUN];
+    (void)thread;
+    while (first < end) {
+        const size_t part = first < r->results ? 0 : first / r->results,
+                     at = first - part * r->results;
+        const dnn__patch patch = dnn__patch_at(&r->kept, at, dnn__min(r->width, end - first));
+        float *values = r->parts > 1 ? r->partial + first : dnn__place_of(&r->y, at, stage);
+        dnn__reduce_span(r, patch.offsets[0], patch.cols, part * each,
+                         dnn__min(part * each + each, r->length), values);
+        if (r->parts == 1)
+            dnn__reduce_finish(r, at, patch.cols, values);
+        first += patch.cols;
+    }
+}
+
+/* Nothing here depends on the threads, and so no bit of a result does. */
+static inline void dnn__reduction_plan(dnn__reduction *r, const dnn_shape *shape, uint32_t axes) {
+    dnn__nest_start(&r->kept), dnn__nest_start(&r->reduced);
+    r->results = r->length = 1;
+    for (size_t i = shape->rank, step = 1; i-- > 0; step *= shape->dims[i]) {
+        const dnn__level level = {shape->dims[i], {step}};
+        const bool reduced = axes >> i & 1;
+        dnn__nest_wrap(reduced ? &r->reduced : &r->kept, &level);
+        *(reduced ? &r->length : &r->results) *= level.size;
+    }
+    r->by_row = r->reduced.levels[0].steps[0] == 1;
+    if (r->by_row)
+        r->width = dnn__min(DNN__GATHER_FLOATS,
+                            DNN__RUN / dnn__min(DNN__RUN, dnn__max(r->reduced.levels[0].size, 1)));
+    else
+        r->width = r->terms || r->x.codec->widen ? DNN__RUN / DNN__FOLD_ROWS : DNN__RUN;
+    r->parts = 1;
+    if (r->results && r->length >= 512 && r->results <= DNN__RUN / 2) {
+        const size_t worthwhile = dnn__min(r->length / 256, r->length * r->results / 16384);
+        r->parts = dnn__max(dnn__min(dnn__min(DNN__RUN / r->results, 64), worthwhile), 1);
+    }
+}
+
+static inline void dnn__reduction_run(const dnn_ctx *ctx, dnn__reduction *r) {
+    float partial[DNN__RUN], stage[DNN__RUN];
+    const size_t threads = dnn__threads_for_pass(ctx, r->results * r->length / 2);
+    r->partial = partial;
+    dnn__parallel_ranges(ctx, threads, r->parts * r->results, r->length / r->parts,
+                         dnn__reduce_range, r);
+    r->partial = NULL;
+    if (r->parts == 1)
+        return;
+    const dnn__rows parts = {partial, r->results};
+    float *values = dnn__place_of(&r->y, 0, stage);
+    dnn__fill(values, r->results, dnn__vf_neutral(r->fold));
+    dnn__fold_any(r->fold < DNN__FOLD_PRODUCT ? DNN__FOLD_SUM : r->fold, false, values, parts,
+                  r->parts, r->results);
+    dnn__reduce_finish(r, 0, r->results, values);
+}
+
+static inline dnn_status dnn__choose_fold(dnn__reduction *r) {
+    static const dnn__fold folds[] = {DNN__FOLD_SUM, DNN__FOLD_SUM, DNN__FOLD_MIN, DNN__FOLD_MAX,
+                                      DNN__FOLD_PRODUCT};
+    const dnn_reduce_desc *d = r->desc;
+    if ((unsigned)d->op > DNN_REDUCE_NORM)
+        return DNN_ERR_KIND;
+    r->terms = NULL;
+    if (d->op < DNN_REDUCE_POWER_SUM) {
+        r->fold = folds[d->op];
+        return DNN_OK;
+    }
+    r->p = dnn__float_or(d->p, 2);
+    if (!dnn__is_finite(r->p) || r->p < 1 || !dnn__is_finite(d->epsilon) ||
+        !dnn__is_finite(d->least))
+        return DNN_ERR_PARAMETER;
+    r->fold = r->p == 2 ? DNN__FOLD_SQUARES : DNN__FOLD_SIZES;
+    if (r->p != 1 && r->p != 2)
+        r->terms = dnn__power_terms;
+    return DNN_OK;
+}
+
+static inline dnn_status dnn__reduce(const dnn_ctx *ctx, const dnn_reduce_desc *desc,
+                                     const dnn__codec *own, const void *x, void *y) {
+    dnn__reduction r;
+    size_t count, results;
+    DNN__TRY(dnn__use_ctx(&ctx));
+    if (!desc)
+        return DNN_ERR_NULL_DESC;
+    DNN__TRY(dnn__count_elements(&desc->shape, &count));
+    if (desc->axes >> desc->shape.rank)
+        return DNN_ERR_AXIS;
+    const uint32_t axes = desc->axes ? desc->axes : UINT32_MAX;
+    dnn_shape y_shape = desc->shape;
+    for (size_t i = 0; i < y_shape.rank; i++)
+        y_shape.dims[i] = axes >> i & 1 ? 1 : y_shape.dims[i];
+    DNN__TRY(dnn__count_elements(&y_shape, &results));
+    r.desc = desc, r.x.data = x, r.x.codec = dnn__float_codec(own, desc->x_type);
+    r.y = dnn__output_of(y, dnn__float_codec(own, desc->y_type), &y_shape, desc->post_ops,
+                         desc->post_op_count);
+    DNN__TRY(dnn__choose_fold(&r));
+    DNN__TRY(dnn__check_apart(r.x, count, &r.y, results));
+    if (results) {
+        dnn__reduction_plan(&r, &desc->shape, axes);
+        dnn__reduction_run(ctx, &r);
+    }
+    return DNN_OK;
+}
+
+DNN__API dnn_status dnn_reduce_f32(const dnn_ctx *ctx, const dnn_reduce_desc *desc, const float *x,
+                                   float *y) {
+    return dnn__reduce(ctx, desc, &dnn__f32_codec, x, y);
+}
+
+DNN__API dnn_status dnn_reduce_bf16(const dnn_ctx *ctx, const dnn_reduce_desc *desc, const void *x,
+                                    void *y) {
+    return dnn__reduce(ctx, desc, &dnn__bf16_codec, x, y);
+}
+
+DNN__API dnn_status dnn_reduce_f16(const dnn_ctx *ctx, const dnn_reduce_desc *desc, const void *x,
+                                   void *y) {
+    return dnn__reduce(ctx, desc, &dnn__f16_codec, x, y);
+}
+
+/* ---- Argmax ---------------------------------------------------------------------------------- */
+
+/* Columns that are searched side by side. A line along the last axis is folded into as many. */
+#define DNN__SEARCH_COLS ((size_t)64)
+
+typedef struct dnn__search {
+    dnn__input x;
+    dnn__fibres lines;
+    int32_t *indices;
+    bool smallest, last;
+} dnn__search;
+
+typedef struct dnn__leaders {
+    int32_t keys[DNN__SEARCH_COLS], rows[DNN__SEARCH_COLS];
+} dnn__leaders;
+
+/* Integers in the order of the floats, or the reverse, with NaN on top and -0 as 0. */
+DNN__INLINE dnn__vi dnn__vi_rank(dnn__vf x, dnn__vi flip) {
+    dnn__vi bits = dnn__vi_bits(x), sign = dnn__vi_right(dnn__vi_xor(bits, flip), 31);
+    dnn__vi key = dnn__vi_sub(dnn__vi_xor(dnn__vi_mask(bits, INT32_MAX), sign), sign);
+    return dnn__vi_if_nan(bits, dnn__vi_set(0x7F800001), key);
+}
+
+/* Lets `rows` rows, numbered from `row`, challenge the leader of each column. */
+DNN__NOINLINE void dnn__challenge(const dnn__search *s, dnn__leaders *best, dnn__rows x, size_t row,
+                                  size_t rows, size_t cols) {
+    dnn__vi flip = dnn__vi_set(s->smallest ? INT32_MIN : 0), tie = dnn__vi_set(s->last);
+    DNN__EACH_VECTOR(j, n, cols, {
+        dnn__vi key = dnn__vi_load(best->keys + j, n), where = dnn__vi_load(best->rows + j, n);
+        for (size_t i = 0; i < rows; i++) {
+            dnn__vi next = dnn__vi_rank(dnn__vf_load_first(x.data + i * x.ld + j, n), flip);
+            where = dnn__vi_if_less(key, dnn__vi_add(next, tie), dnn__vi_set((int32_t)(row + i)),
+                                    where);
+            key = dnn__vi_max(key, next);
+        }
+        dnn__vi_store(best->keys + j, key, n), dnn__vi_store(best->rows + j, where, n);
+    });
+}
+
+static inline void dnn__search_columns(const dnn__search *s, dnn__leaders *best, size_t at,
+                                       size_t ld, size_t rows, size_t cols) {
+    const size_t most = DNN__RUN / cols;
+    float stage[DNN__RUN];
+    for (size_t j = 0; j < cols; j++)
+        best->keys[j] = INT32_MIN, best->rows[j] = 0;
+    for (size_t i = 0; i < rows; i += most) {
+        const size_t count = dnn__min(most, rows - i);
+        dnn__challenge(s, best, dnn__read_rows(s->x, at + i * ld, ld, 1, count, cols, stage), i,
+                       count, cols);
+    }
+}
+
+static inline int32_t dnn__search_line(const dnn__search *s, size_t at) {
+    const size_t length = s->lines.length;
+    const size_t cols = dnn__min(dnn__min(dnn__lanes(), DNN__SEARCH_COLS), length),
+                 rows = length / cols, rest = length - rows * cols;
+    float stage[DNN__SEARCH_COLS];
+    dnn__leaders best;
+    dnn__search_columns(s, &best, at, cols, rows, cols);
+    if (rest)
+        dnn__challenge(s, &best, dnn__read_rows(s->x, at + rows * cols, 0, 1, 1, rest, stage), rows,
+                       1, rest);
+    uint64_t winner = 0; /* the key, and below it the index, turned so that the greater wins */
+    const uint32_t turn = s->last ? 0 : UINT32_MAX;
+    for (size_t j = 0; j < cols; j++) {
+        const uint64_t entry = (uint64_t)((uint32_t)best.keys[j] ^ 0x80000000U) << 32 |
+                               ((uint32_t)((size_t)best.rows[j] * cols + j) ^ turn);
+        winner = entry > winner ? entry : winner;
+    }
+    return (int32_t)((uint32_t)winner ^ turn);
+}
+
+static inline void dnn__search_range(const void *job, size_t thread, size_t first, size_t end) {
+    const dnn__search *s = (const dnn__search *)job;
+    const size_t length = s->lines.length, inner = s->lines.inner;
+    (void)thread;
+    for (; inner == 1 && first < end; first++)
+        s->indices[first] = dnn__search_line(s, first * length);
+    while (first < end) {
+        const size_t col = first % inner,
+                     cols = dnn__min(dnn__min(DNN__SEARCH_COLS, inner - col), end - first);
+        dnn__leaders best;
+        dnn__search_columns(s, &best, (first - col) * length + col, inner, length, cols);
+        memcpy(s->indices + first, best.rows, cols * sizeof(int32_t));
+        first += cols;
+    }
+}
+
+static inline dnn_status dnn__argmax(const dnn_ctx *ctx, const dnn_argmax_desc *desc, int axis,
+                                     const dnn__codec *own, const void *x, int32_t *indices) {
+    DNN__TRY(dnn__use_ctx(&ctx));
+    if (!desc)
+        return DNN_ERR_NULL_DESC;
+    dnn__search s = {.x = {x, dnn__float_codec(own, desc->x_type)},
+                     .smallest = desc->smallest,
+                     .last = desc->last};
+    s.indices = indices;
+    DNN__TRY(dnn__fibres_along(&desc->shape, axis, &s.lines));
+    if (!s.lines.length || s.lines.length > INT32_MAX)
+        return DNN_ERR_AXIS_LENGTH;
+    if (!s.x.codec)
+        return DNN_ERR_X_TYPE;
+    if (!s.lines.count)
+        return DNN_OK;
+    if (!x || !indices)
+        return x ? DNN_ERR_NULL_INDICES : DNN_ERR_NULL_X;
+    if (x == indices)
+        return DNN_ERR_IN_PLACE;
+    dnn__parallel_ranges(ctx, dnn__threads_for_pass(ctx, s.lines.count),
+                         s.lines.outer * s.lines.inner, s.lines.length, dnn__search_range, &s);
+    return DNN_OK;
+}
+
+DNN__API dnn_status dnn_argmax_f32(const dnn_ctx *ctx, const dnn_argmax_desc *desc, int axis,
+                                   const float *x, int32_t *indices) {
+    return dnn__argmax(ctx, desc, axis, &dnn__f32_codec, x, indices);
+}
+
+DNN__API dnn_status dnn_argmax_bf16(const dnn_ctx *ctx, const dnn_argmax_desc *desc, int axis,
+                                    const void *x, int32_t *indices) {
+    return dnn__argmax(ctx, desc, axis, &dnn__bf16_codec, x, indices);
+}
+
+DNN__API dnn_status dnn_argmax_f16(const dnn_ctx *ctx, const dnn_argmax_desc *desc, int axis,
+                                   const void *x, int32_t *indices) {
+    return dnn__argmax(ctx, desc, axis, &dnn__f16_codec, x, indices);
+}
+
+#endif /* DNN_IMPLEMENTATION */

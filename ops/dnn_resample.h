@@ -12,7 +12,7 @@
 #ifndef DNN_RESAMPLE_H
 #define DNN_RESAMPLE_H
 
-#include "dnn_tensor.h"
+#include "dnn_image.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -67,3 +67,299 @@ DNN__API dnn_status dnn_resample_workspace_size(const dnn_ctx *ctx, const dnn_re
 #endif
 
 #endif /* DNN_RESAMPLE_H */
+
+/* =================================================================================================
+ * Implementation
+ *
+ * Places are fractions of integers, so no rounding can pick another input than the exact one.
+ * ============================================================================================== */
+#if defined(DNN_IMPLEMENTATION) && !defined(DNN__RESAMPLE_IMPLEMENTED)
+#define DNN__RESAMPLE_IMPLEMENTED
+
+#include "dnn_image.h" /* again, in case DNN_IMPLEMENTATION was defined after the first time */
+
+#if defined(__cplusplus) && defined(__GNUC__)
+#pragma GCC system_header /* C's designated initialisers are an extension to C++ */
+#endif
+
+/* ---- Places ---------------------------------------------------------------------------------- */
+
+/* Output o stands at (start + o * step) / unit - 1. The 1 keeps the fraction positive. */
+typedef struct dnn__resample_axis {
+    uint64_t start, step, unit;
+    size_t in, out;
+} dnn__resample_axis;
+
+typedef struct dnn__resampling {
+    dnn__resample_axis axes[3];
+    bool linear;
+} dnn__resampling;
+
+static inline dnn__resample_axis dnn__resample_axis_of(size_t in, size_t out,
+                                                       dnn_alignment alignment, bool linear) {
+    const bool corners = alignment == DNN_ALIGN_CORNERS;
+    const uint64_t half = corners && out > 1 ? out - 1 : out;
+    dnn__resample_axis a = {2 * half, 2 * (uint64_t)(in - corners), 2 * half, in, out};
+    if (alignment == DNN_ALIGN_CENTRES)
+        a.start = a.start + in - out;
+    if (!linear && alignment != DNN_ALIGN_STARTS)
+        a.start += half;
+    return a;
+}
+
+/* Steps along the outputs without dividing. */
+typedef struct dnn__walker {
+    uint64_t whole, rest, step_whole, step_rest, unit;
+    size_t last;
+    float per_unit;
+} dnn__walker;
+
+static inline dnn__walker dnn__walk_from(const dnn__resample_axis *a, size_t o) {
+    const uint64_t place = a->start + o * a->step;
+    const dnn__walker w = {
+        place / a->unit, place % a->unit, a->step / a->unit,           a->step % a->unit,
+        a->unit,         a->in - 1,       1 / (float)(uint32_t)a->unit};
+    return w;
+}
+
+DNN__INLINE void dnn__walk_on(dnn__walker *w) {
+    w->whole += w->step_whole, w->rest += w->step_rest;
+    if (w->rest >= w->unit)
+        w->whole++, w->rest -= w->unit;
+}
+
+/* The two inputs that an output lies between, and the weight of the higher. */
+typedef struct dnn__between {
+    size_t low, high;
+    float weight;
+} dnn__between;
+
+DNN__INLINE dnn__between dnn__inputs_of(const dnn__walker *w, bool linear) {
+    const size_t low = dnn__min((size_t)w->whole - (w->whole > 0), w->last);
+    const bool between = linear && w->rest && w->whole && low < w->last;
+    const dnn__between inputs = {low, low + between,
+                                 between ? (float)(uint32_t)w->rest * w->per_unit : 0};
+    return inputs;
+}
+
+static inline dnn__between dnn__inputs_at(const dnn__resampling *r, size_t axis, size_t o) {
+    const dnn__between only = {0, 0, 0};
+    if (r->axes[axis].in == 1)
+        return only;
+    const dnn__walker w = dnn__walk_from(&r->axes[axis], o);
+    return dnn__inputs_of(&w, r->linear);
+}
+
+/* ---- The kernel ------------------------------------------------------------------------------ */
+
+/* The lines of x that make one of y: 1, 2 or 4. */
+typedef struct dnn__blend {
+    size_t count;
+    const char *lines[4];
+    float weights[4];
+} dnn__blend;
+
+static inline dnn__blend dnn__blend_for(const dnn__resampling *r, const dnn__strip *s,
+                                        size_t bytes) {
+    const dnn__between d = dnn__inputs_at(r, 0, s->at[0]), h = dnn__inputs_at(r, 1, s->at[1]);
+    dnn__blend blend = {0};
+    for (size_t i = d.low; i <= d.high; i++) {
+        for (size_t j = h.low; j <= h.high; j++) {
+            blend.lines[blend.count] =
+                s->source + (i * r->axes[1].in + j) * r->axes[2].in * s->source_ld * bytes;
+            blend.weights[blend.count++] =
+                (i > d.low ? d.weight : 1 - d.weight) * (j > h.low ? h.weight : 1 - h.weight);
+        }
+    }
+    return blend;
+}
+
+DNN__INLINE dnn__vf dnn__vf_blend(dnn_type type, size_t lines, const dnn__blend *blend,
+                                  size_t offset, size_t n) {
+    dnn__vf sum = dnn__vf_load_as(type, blend->lines[0] + offset, n);
+    if (lines > 1)
+        sum = dnn__vf_scale(sum, blend->weights[0]);
+    DNN__UNROLL
+    for (size_t i = 1; i < lines; i++)
+        sum = dnn__vf_fma_n(blend->weights[i], dnn__vf_load_as(type, blend->lines[i] + offset, n),
+                            sum);
+    return sum;
+}
+
+DNN__INLINE void dnn__resample_line(dnn_type type, size_t lines, bool linear, dnn__walker w,
+                                    dnn__blend blend, dnn__strip s) {
+    const size_t bytes = dnn__type_bytes(type);
+    for (size_t o = 0; o < s.pixels; o++, dnn__walk_on(&w)) {
+        const dnn__between at = dnn__inputs_of(&w, linear);
+        const size_t low = at.low * s.source_ld * bytes, high = at.high * s.source_ld * bytes;
+        float *y = s.target + o * s.target_ld;
+        DNN__EACH_VECTOR(j, n, s.channels, {
+            dnn__vf v = dnn__vf_blend(type, lines, &blend, low + j * bytes, n);
+            if (linear)
+                v = dnn__vf_fma_n(at.weight,
+                                  dnn__vf_blend(type, lines, &blend, high + j * bytes, n),
+                                  dnn__vf_scale(v, 1 - at.weight));
+            dnn__vf_store_first(y + j, v, n);
+        });
+    }
+}
+
+DNN__INLINE void dnn__resample_strip(dnn_type type, const dnn__stencil *stencil,
+                                     const dnn__strip *s) {
+    const dnn__resampling *r = (const dnn__resampling *)stencil->op;
+    const dnn__blend blend = dnn__blend_for(r, s, dnn__type_bytes(type));
+    const dnn__walker w = dnn__walk_from(&r->axes[2], s->at[2]);
+    if (!r->linear)
+        dnn__resample_line(type, 1, false, w, blend, *s);
+    else if (blend.count == 1)
+        dnn__resample_line(type, 1, true, w, blend, *s);
+    else if (blend.count == 2)
+        dnn__resample_line(type, 2, true, w, blend, *s);
+    else
+        dnn__resample_line(type, 4, true, w, blend, *s);
+}
+
+static inline void dnn__resample_strip_f32(const dnn__stencil *stencil, const dnn__strip *strip) {
+    dnn__resample_strip(DNN_F32, stencil, strip);
+}
+
+static inline void dnn__resample_strip_bf16(const dnn__stencil *stencil, const dnn__strip *strip) {
+    dnn__resample_strip(DNN_BF16, stencil, strip);
+}
+
+static inline void dnn__resample_strip_f16(const dnn__stencil *stencil, const dnn__strip *strip) {
+    dnn__resample_strip(DNN_F16, stencil, strip);
+}
+
+/* ---- Entry points ---------------------------------------------------------------------------- */
+
+static inline dnn_status dnn__describe_resampling(dnn__stencil *stencil, dnn__resampling *r,
+                                                  const dnn_ctx **ctx,
+                                                  const dnn_resample_desc *desc) {
+    DNN__TRY(dnn__use_ctx(ctx));
+    if (!desc)
+        return DNN_ERR_NULL_DESC;
+    const size_t rank = dnn__image_rank(desc->in_size);
+    if (!rank || dnn__image_rank(desc->out_size) != rank)
+        return DNN_ERR_IMAGE_SIZE;
+    if ((unsigned)desc->method > DNN_RESAMPLE_LINEAR ||
+        (unsigned)desc->alignment > DNN_ALIGN_STARTS)
+        return DNN_ERR_KIND;
+    r->linear = desc->method == DNN_RESAMPLE_LINEAR;
+    for (size_t i = 0; i < 3; i++) {
+        const size_t in = i + rank < 3 ? 1 : desc->in_size[i + rank - 3],
+                     out = i + rank < 3 ? 1 : desc->out_size[i + rank - 3];
+        if (dnn__max(in, out) > INT32_MAX)
+            return DNN_ERR_AXIS_LIMIT;
+        r->axes[i] = dnn__resample_axis_of(in, out, desc->alignment, r->linear);
+        stencil->from.size[i] = in, stencil->to.size[i] = out;
+    }
+    stencil->op = r, stencil->batch = desc->batch, stencil->channels = desc->channels;
+    stencil->taps = r->linear ? (size_t)1 << rank : 1;
+    stencil->target.epilogue.ops = desc->post_ops,
+    stencil->target.epilogue.count = desc->post_op_count;
+    return dnn__describe_stencil(stencil, desc->format, desc->ldx, desc->ldy);
+}
+
+static inline dnn_status dnn__resample(const dnn_ctx *ctx, const dnn_resample_desc *desc,
+                                       const dnn__codec *own, dnn__strip_fn *kernel, const void *x,
+                                       void *y) {
+    dnn__stencil stencil;
+    dnn__resampling r;
+    DNN__TRY(dnn__describe_resampling(&stencil, &r, &ctx, desc));
+    stencil.source.data = x, stencil.source.codec = dnn__float_codec(own, desc->x_type);
+    stencil.target.data = y, stencil.target.codec = dnn__float_codec(own, desc->y_type);
+    stencil.kernel =
+        stencil.planar || stencil.source.codec != own ? dnn__resample_strip_f32 : kernel;
+    return dnn__stencil_forward(ctx, &stencil);
+}
+
+DNN__API dnn_status dnn_resample_f32(const dnn_ctx *ctx, const dnn_resample_desc *desc,
+                                     const float *x, float *y) {
+    return dnn__resample(ctx, desc, &dnn__f32_codec, dnn__resample_strip_f32, x, y);
+}
+
+DNN__API dnn_status dnn_resample_bf16(const dnn_ctx *ctx, const dnn_resample_desc *desc,
+                                      const void *x, void *y) {
+    return dnn__resample(ctx, desc, &dnn__bf16_codec, dnn__resample_strip_bf16, x, y);
+}
+
+DNN__API dnn_status dnn_resample_f16(const dnn_ctx *ctx, const dnn_resample_desc *desc,
+                                     const void *x, void *y) {
+    return dnn__resample(ctx, desc, &dnn__f16_codec, dnn__resample_strip_f16, x, y);
+}
+
+DNN__API dnn_status dnn_resample_workspace_size(const dnn_ctx *ctx, const dnn_resample_desc *desc,
+                                                size_t *size) {
+    dnn__stencil stencil;
+    dnn__resampling r;
+    DNN__TRY(dnn__describe_resampling(&stencil, &r, &ctx, desc));
+    dnn__plan_stencil(ctx, &stencil, 0);
+    return dnn__room_size(&stencil.room, size);
+}
+
+/* ---- The gradient -------------------------------------------------------------------------------
+ * A line of dx is cleared, and then takes its share from each line of dy that it helped to make. So
+ * no two threads write one element, and the order of each sum is fixed. */
+
+/* The first output that stands at or beyond `whole` - 1, or a->out. */
+static inline size_t dnn__first_output(const dnn__resample_axis *a, size_t whole) {
+    const uint64_t place = whole * a->unit;
+    if (place <= a->start)
+        return 0;
+    const uint64_t o = a->step ? (place - a->start - 1) / a->step + 1 : a->out;
+    return o < a->out ? (size_t)o : a->out;
+}
+
+/* The outputs from range[0] to range[1] are those that may draw on input i. */
+static inline void dnn__outputs_of(const dnn__resampling *r, size_t axis, size_t i,
+                                   size_t range[2]) {
+    const dnn__resample_axis *a = &r->axes[axis];
+    range[0] = i ? dnn__first_output(a, i + !r->linear) : 0;
+    range[1] = i + 1 < a->in ? dnn__first_output(a, i + 2) : a->out;
+}
+
+static inline float dnn__weight_of(dnn__between at, size_t i) {
+    return i == at.low ? 1 - at.weight : i == at.high ? at.weight : 0;
+}
+
+static inline void dnn__resample_grad_line(const dnn__resampling *r, const dnn__strip *s,
+                                           size_t dy_line, float weight) {
+    const size_t out = r->axes[2].out, channels = s->channels;
+    const float *dy = (const float *)(const void *)s->source + dy_line * out * s->source_ld;
+    dnn__walker w = dnn__walk_from(&r->axes[2], 0);
+    for (size_t o = 0; o < out; o++, dnn__walk_on(&w)) {
+        const dnn__between at = dnn__inputs_of(&w, r->linear);
+        dnn__add_weighted(s->target + at.low * s->target_ld, dy + o * s->source_ld,
+                          weight * (1 - at.weight), channels);
+        if (at.high > at.low)
+            dnn__add_weighted(s->target + at.high * s->target_ld, dy + o * s->source_ld,
+                              weight * at.weight, channels);
+    }
+}
+
+static inline void dnn__resample_grad_strip(const dnn__stencil *stencil, const dnn__strip *s) {
+    const dnn__resampling *r = (const dnn__resampling *)stencil->op;
+    size_t depths[2], heights[2];
+    dnn__outputs_of(r, 0, s->at[0], depths), dnn__outputs_of(r, 1, s->at[1], heights);
+    dnn__clear_strip(s);
+    for (size_t d = depths[0]; d < depths[1]; d++) {
+        for (size_t h = heights[0]; h < heights[1]; h++) {
+            const float weight = dnn__weight_of(dnn__inputs_at(r, 0, d), s->at[0]) *
+                                 dnn__weight_of(dnn__inputs_at(r, 1, h), s->at[1]);
+            if (weight > 0)
+                dnn__resample_grad_line(r, s, d * r->axes[1].out + h, weight);
+        }
+    }
+}
+
+DNN__API dnn_status dnn_resample_grad_f32(const dnn_ctx *ctx, const dnn_resample_desc *desc,
+                                          const float *dy, float *dx) {
+    dnn__stencil stencil;
+    dnn__resampling r;
+    DNN__TRY(dnn__describe_resampling(&stencil, &r, &ctx, desc));
+    DNN__TRY(dnn__check_f32(desc->x_type, desc->y_type));
+    return dnn__stencil_backward(ctx, &stencil, dnn__resample_grad_strip, dy, dx);
+}
+
+#endif /* DNN_IMPLEMENTATION */

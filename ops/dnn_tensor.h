@@ -55,3 +55,572 @@ typedef struct dnn_scaling {
 #endif
 
 #endif /* DNN_TENSOR_H */
+
+/* =================================================================================================
+ * Implementation
+ *
+ * These operators do little arithmetic for each byte, so each has one kernel, in f32. Another type
+ * is widened into a stage on the stack, a run at a time, and narrowed from one:
+ *
+ *     x --widen--> stage --kernel--> stage --post-ops--> stage --narrow--> y
+ *
+ * The stages never leave level 1, and for f32 they are the tensors themselves.
+ * ============================================================================================== */
+#if defined(DNN_IMPLEMENTATION) && !defined(DNN__TENSOR_IMPLEMENTED)
+#define DNN__TENSOR_IMPLEMENTED
+
+#include "../dnn_gemm.h" /* again, in case DNN_IMPLEMENTATION was defined after the first time */
+
+#if defined(__cplusplus) && defined(__GNUC__)
+#pragma GCC system_header /* C's designated initialisers are an extension to C++ */
+#endif
+
+/* The floats in a stage. */
+#define DNN__RUN ((size_t)(DNN__SAVE_FLASH ? 64 : 1024))
+
+/* ---- Shapes ---------------------------------------------------------------------------------- */
+
+/* The product of dims[first] to dims[end - 1], which saturates. */
+static inline size_t dnn__dims_product(const size_t *dims, size_t first, size_t end) {
+    size_t product = 1;
+    for (size_t i = first; i < end; i++)
+        product = dnn__size_mul(product, dims[i]);
+    return product;
+}
+
+static inline dnn_status dnn__count_elements(const dnn_shape *shape, size_t *count) {
+    if (shape->rank > DNN_MAX_RANK)
+        return DNN_ERR_RANK;
+    *count = dnn__dims_product(shape->dims, 0, shape->rank);
+    return dnn__addressable(*count, sizeof(float)) ? DNN_OK : DNN_ERR_OVERFLOW_TENSOR;
+}
+
+/* The size of the axis that is i before the last, or 1 if there is none. */
+static inline size_t dnn__dim_from_end(const dnn_shape *shape, size_t i) {
+    return i < shape->rank ? shape->dims[shape->rank - 1 - i] : 1;
+}
+
+static inline dnn_status dnn__resolve_axis(size_t rank, int axis, size_t *resolved) {
+    *resolved = (size_t)axis + (axis < 0 ? rank : 0);
+    return *resolved < rank ? DNN_OK : DNN_ERR_AXIS;
+}
+
+/* A tensor seen from one axis, as [outer][length][inner]. */
+typedef struct dnn__fibres {
+    size_t outer, length, inner, count;
+} dnn__fibres;
+
+static inline dnn_status dnn__fibres_along(const dnn_shape *shape, int axis, dnn__fibres *lines) {
+    size_t at;
+    DNN__TRY(dnn__count_elements(shape, &lines->count));
+    DNN__TRY(dnn__resolve_axis(shape->rank, axis, &at));
+    lines->outer = dnn__dims_product(shape->dims, 0, at);
+    lines->length = shape->dims[at];
+    lines->inner = dnn__dims_product(shape->dims, at + 1, shape->rank);
+    return DNN_OK;
+}
+
+DNN__API dnn_status dnn_broadcast(const dnn_shape *a, const dnn_shape *b, dnn_shape *result) {
+    if (!a || !b || a->rank > DNN_MAX_RANK || b->rank > DNN_MAX_RANK)
+        return DNN_ERR_RANK;
+    if (!result)
+        return DNN_ERR_NULL_RESULT;
+    dnn_shape both = a->rank < b->rank ? *b : *a;
+    for (size_t i = 0; i < dnn__min(a->rank, b->rank); i++) {
+        const size_t of_a = dnn__dim_from_end(a, i), of_b = dnn__dim_from_end(b, i);
+        if (of_a != of_b && of_a != 1 && of_b != 1)
+            return DNN_ERR_BROADCAST;
+        both.dims[both.rank - 1 - i] = of_a == 1 ? of_b : of_a;
+    }
+    *result = both;
+    return DNN_OK;
+}
+
+static inline bool dnn__all_zero(const size_t *values, size_t count) {
+    size_t any = 0;
+    for (size_t i = 0; i < count; i++)
+        any |= values[i];
+    return !any;
+}
+
+/* The given strides, or dense ones if they are NULL or all 0. The shape is checked and not empty.
+ */
+static inline dnn_status dnn__resolve_strides(const dnn_shape *shape, const size_t *given,
+                                              size_t *strides) {
+    const bool dense = !given || dnn__all_zero(given, shape->rank);
+    size_t last = 0;
+    for (size_t i = shape->rank, next = 1; i-- > 0; next *= shape->dims[i]) {
+        strides[i] = dense ? next : given[i];
+        if (!dense)
+            last = dnn__size_add(last, dnn__last_offset(shape->dims[i], given[i]));
+    }
+    return dnn__addressable(last, sizeof(float)) ? DNN_OK : DNN_ERR_OVERFLOW_TENSOR;
+}
+
+static inline bool dnn__is_positive(float x) { return dnn__is_finite(x) && x > 0; }
+
+/* A parameter whose 0 means a default. By its bits, since -ffast-math may take NaN for 0. */
+static inline float dnn__float_or(float x, float fallback) {
+    return dnn__word(&x) & INT32_MAX ? x : fallback;
+}
+
+/* ---- Loop nests ------------------------------------------------------------------------------ */
+
+#define DNN__NEST_TENSORS 4
+
+/* One loop, and how far each turn moves in each tensor. */
+typedef struct dnn__level {
+    size_t size, steps[DNN__NEST_TENSORS];
+} dnn__level;
+
+/* The loops over several strided tensors, innermost first. Those from `depth` on turn once. */
+typedef struct dnn__nest {
+    size_t depth;
+    dnn__level levels[DNN_MAX_RANK];
+} dnn__nest;
+
+static inline void dnn__nest_start(dnn__nest *nest) {
+    const dnn__level once = {1, {0}};
+    nest->depth = 0;
+    nest->levels[0] = nest->levels[1] = once;
+}
+
+/* Wraps the nest in another loop, or lengthens the outermost if this one just continues it. */
+static inline void dnn__nest_wrap(dnn__nest *nest, const dnn__level *level) {
+    if (level->size == 1)
+        return;
+    dnn__level *last = &nest->levels[nest->depth - (nest->depth > 0)];
+    bool continues = nest->depth > 0;
+    for (size_t t = 0; continues && t < DNN__NEST_TENSORS; t++)
+        continues = level->steps[t] == last->steps[t] * last->size;
+    if (continues)
+        last->size *= level->size;
+    else
+        nest->levels[nest->depth++] = *level;
+}
+
+/* Turns of the two innermost loops: a part of one row, or whole rows. */
+typedef struct dnn__patch {
+    size_t rows, cols, offsets[DNN__NEST_TENSORS];
+} dnn__patch;
+
+/* The patch that starts at turn `at` of the whole nest, and has at most `most` turns. */
+static inline dnn__patch dnn__patch_at(const dnn__nest *nest, size_t at, size_t most) {
+    dnn__patch patch = {0};
+    size_t index[2] = {0};
+    for (size_t i = 0; at && i < nest->depth; i++) {
+        const dnn__level *level = &nest->levels[i];
+        const size_t turn = at < level->size ? at : at % level->size;
+        at = at < level->size ? 0 : at / level->size;
+        for (size_t t = 0; t < DNN__NEST_TENSORS; t++)
+            patch.offsets[t] += turn * level->steps[t];
+        if (i < 2)
+            index[i] = turn;
+    }
+    const size_t width = nest->levels[0].size, height = nest->levels[1].size - index[1];
+    patch.cols = dnn__min(width - index[0], most);
+    patch.rows = patch.cols < width ? 1 : most >= width * height ? height : most / width;
+    return patch;
+}
+
+/* ---- Threads and scratch --------------------------------------------------------------------- */
+
+typedef void dnn__range_fn(const void *job, size_t thread, size_t first, size_t end);
+
+/* How many threads repay a pass over so many elements. */
+static inline size_t dnn__threads_for_pass(const dnn_ctx *ctx, size_t elements) {
+    return dnn__threads_for(ctx, dnn__size_mul(elements / dnn__lanes(), 12));
+}
+
+typedef struct dnn__ranges {
+    dnn__range_fn *run;
+    const void *job;
+    size_t total, each;
+} dnn__ranges;
+
+static inline void dnn__range_piece(const void *job, size_t thread, size_t piece) {
+    const dnn__ranges *ranges = (const dnn__ranges *)job;
+    const size_t first = piece * ranges->each;
+    ranges->run(ranges->job, thread, first, dnn__min(first + ranges->each, ranges->total));
+}
+
+/* Shares out the items from 0 to `total`, each of `elements`, in ranges. While a thread's share
+ * fits its level 2 it gets one range, the same in the next operator, which then finds its data
+ * there. Larger shares are cut up, so that a faster core can take more. */
+static inline void dnn__parallel_ranges(const dnn_ctx *ctx, size_t threads, size_t total,
+                                        size_t elements, dnn__range_fn *run, const void *job) {
+    if (threads < 2 || total < 2) {
+        run(job, 0, 0, total);
+        return;
+    }
+    const size_t l2_floats = dnn__or_default(ctx->hardware.l2_bytes / sizeof(float),
+                                             (size_t)DNN__L2_BYTES / sizeof(float));
+    const size_t rounds = dnn__min(dnn__size_mul(total, elements) / threads / l2_floats + 1, 8);
+    const size_t grain = elements == 1 ? DNN__LINE_BYTES : 1; /* no cache line has two writers */
+    const dnn__ranges ranges = {run, job, total,
+                                dnn__round_up(dnn__divide_up(total, threads * rounds), grain)};
+    dnn__parallel(ctx, threads, dnn__divide_up(total, ranges.each), dnn__range_piece, &ranges);
+}
+
+/* Floats of scratch: some for the call, and then some for each thread. Small needs are met from
+ * `local`, on the caller's stack. */
+typedef struct dnn__room {
+    size_t shared, each, threads;
+    float *data;
+    dnn__scratch taken;
+    float local[DNN__RUN];
+} dnn__room;
+
+static inline void dnn__room_plan(dnn__room *room, size_t shared, size_t each, size_t threads) {
+    room->shared = room->each = 0, room->threads = threads;
+    dnn__carve(NULL, &room->shared, shared);
+    dnn__carve(NULL, &room->each, each);
+}
+
+static inline size_t dnn__room_bytes(const dnn__room *room) {
+    const size_t floats = dnn__size_add(room->shared, dnn__size_mul(room->each, room->threads));
+    return floats <= DNN__RUN ? 0 : dnn__size_mul(floats, sizeof(float));
+}
+
+static inline dnn_status dnn__room_size(const dnn__room *room, size_t *size) {
+    const size_t bytes = dnn__room_bytes(room);
+    if (!size)
+        return DNN_ERR_NULL_RESULT;
+    if (bytes > SIZE_MAX / 2)
+        return DNN_ERR_OVERFLOW_TENSOR;
+    *size = bytes ? bytes + DNN__LINE_BYTES : 0;
+    return DNN_OK;
+}
+
+/* Lowers room->threads until the scratch fits. dnn__scratch_return gives room->taken back. */
+static inline dnn_status dnn__room_take(const dnn_ctx *ctx, dnn__room *room) {
+    while (room->threads > 1 && dnn__room_bytes(room) > dnn__scratch_limit(ctx))
+        room->threads--;
+    DNN__TRY(dnn__scratch_take(ctx, dnn__room_bytes(room), &room->taken));
+    room->data = room->taken.data ? (float *)(void *)room->taken.data : room->local;
+    return DNN_OK;
+}
+
+static inline float *dnn__room_of(const dnn__room *room, size_t thread) {
+    return room->data + room->shared + thread * room->each;
+}
+
+/* ---- Types ----------------------------------------------------------------------------------- */
+
+/* How a type passes through f32. f32 itself has no functions. */
+typedef struct dnn__codec {
+    dnn_type type;
+    size_t bytes;
+    void (*widen)(float *to, const void *from, size_t count);
+    void (*narrow)(void *to, const float *from, size_t count);
+} dnn__codec;
+
+DNN__INLINE dnn__vf dnn__vf_load_any(dnn_type type, const char *from, size_t count) {
+    return type == DNN_S32 ? dnn__vf_from_int(dnn__vi_load(from, count))
+                           : dnn__vf_load_number(type, from, count);
+}
+
+/* An integer type takes only what it can hold. */
+DNN__INLINE void dnn__vf_store_any(dnn_type type, char *to, dnn__vf v, size_t count) {
+    if (type == DNN_S32)
+        dnn__vi_store(to, dnn__vi_from_float(v), count);
+    else if (dnn__type_bytes(type) == 1)
+        dnn__vi_store_8(to, dnn__vi_from_float(v), count);
+    else
+        dnn__vf_store_as(type, to, v, count);
+}
+
+#define DNN__CODEC(name, type, bytes)                                                              \
+    static inline void name##_widen(float *to, const void *from, size_t count) {                   \
+        DNN__EACH_VECTOR(j, n, count, {                                                            \
+            dnn__vf_store_first(to + j,                                                            \
+                                dnn__vf_load_any(type, (const char *)from + j * (bytes), n), n);   \
+        });                                                                                        \
+    }                                                                                              \
+    static inline void name##_narrow(void *to, const float *from, size_t count) {                  \
+        DNN__EACH_VECTOR(j, n, count, {                                                            \
+            dnn__vf_store_any(type, (char *)to + j * (bytes), dnn__vf_load_first(from + j, n), n); \
+        });                                                                                        \
+    }                                                                                              \
+    static const dnn__codec name = {type, bytes, name##_widen, name##_narrow}
+
+static const dnn__codec dnn__f32_codec = {DNN_F32, 4, NULL, NULL};
+DNN__CODEC(dnn__bf16_codec, DNN_BF16, 2);
+DNN__CODEC(dnn__f16_codec, DNN_F16, 2);
+DNN__CODEC(dnn__s32_codec, DNN_S32, 4);
+DNN__CODEC(dnn__s8_codec, DNN_S8, 1);
+DNN__CODEC(dnn__u8_codec, DNN_U8, 1);
+
+/* These give NULL for a type that the call does not take. `own` is the one in the call's name. */
+static inline const dnn__codec *dnn__float_codec(const dnn__codec *own, dnn_type type) {
+    if (type == DNN_F32)
+        return &dnn__f32_codec;
+    return !type || type == own->type ? own : NULL;
+}
+
+static inline const dnn__codec *dnn__byte_codec(dnn_type type) {
+    if (type == DNN_U8)
+        return &dnn__u8_codec;
+    return !type || type == DNN_S8 ? &dnn__s8_codec : NULL;
+}
+
+static inline const dnn__codec *dnn__any_codec(dnn_type type) {
+    switch (type) {
+    case DNN_TYPE_DEFAULT:
+    case DNN_F32: return &dnn__f32_codec;
+    case DNN_BF16: return &dnn__bf16_codec;
+    case DNN_F16: return &dnn__f16_codec;
+    case DNN_S32: return &dnn__s32_codec;
+    default: return dnn__byte_codec(type);
+    }
+}
+
+static inline void dnn__widen_bits(float *to, const void *from, size_t count) {
+    DNN__EACH_VECTOR(j, n, count,
+                     dnn__vi_store(to + j, dnn__vi_load_u16((const char *)from + 2 * j, n), n));
+}
+
+static inline void dnn__narrow_bits(void *to, const float *from, size_t count) {
+    DNN__EACH_VECTOR(j, n, count,
+                     dnn__vi_store_16((char *)to + 2 * j, dnn__vi_load(from + j, n), n));
+}
+
+/* For elements that are only moved, and keep their bits: those of a NaN too. */
+static inline const dnn__codec *dnn__bits_codec(dnn_type type) {
+    static const dnn__codec halves = {DNN__S16, 2, dnn__widen_bits, dnn__narrow_bits};
+    const dnn__codec *codec = dnn__any_codec(type);
+    if (!codec || codec->bytes == 1)
+        return codec;
+    return codec->bytes == 2 ? &halves : &dnn__f32_codec;
+}
+
+static inline dnn_status dnn__check_f32(dnn_type x_type, dnn_type y_type) {
+    if (x_type && x_type != DNN_F32)
+        return DNN_ERR_X_TYPE;
+    return y_type && y_type != DNN_F32 ? DNN_ERR_Y_TYPE : DNN_OK;
+}
+
+/* The bounds of an 8-bit result. */
+static inline dnn_status dnn__byte_bounds(dnn_type type, const int32_t *clamp, int32_t bounds[2]) {
+    const int32_t least = dnn__least_of(type);
+    bounds[0] = clamp ? clamp[0] : least, bounds[1] = clamp ? clamp[1] : least + 255;
+    return least <= bounds[0] && bounds[0] <= bounds[1] && bounds[1] <= least + 255 ? DNN_OK
+                                                                                    : DNN_ERR_CLAMP;
+}
+
+/* A positive, finite x is mantissa * 2^(*exponent - 23), where the mantissa has 24 bits. */
+static inline uint32_t dnn__mantissa(float x, int *exponent) {
+    const uint32_t bits = (uint32_t)dnn__word(&x), biased = bits >> 23;
+    uint32_t mantissa = biased ? (bits & 0x7FFFFF) | 0x800000 : bits;
+    *exponent = (biased ? (int)biased : 1) - 127;
+    for (; mantissa && mantissa < 0x800000; mantissa *= 2)
+        --*exponent;
+    return mantissa;
+}
+
+/* ---- Small tools for kernels ----------------------------------------------------------------- */
+
+DNN__INLINE dnn__vf dnn__vf_infinity(bool negative) {
+    return dnn__vf_from_bits(dnn__vi_set(negative ? -0x800000 : 0x7F800000));
+}
+
+/* The first `count` lanes of v, and the rest of `rest`. */
+DNN__INLINE dnn__vf dnn__vf_first(dnn__vf v, size_t count, dnn__vf rest) {
+    if (count == dnn__lanes())
+        return v;
+    return dnn__vf_from_bits(dnn__vi_if_less(dnn__vi_lane_numbers(), dnn__vi_set((int32_t)count),
+                                             dnn__vi_bits(v), dnn__vi_bits(rest)));
+}
+
+DNN__INLINE void dnn__fill(float *to, size_t count, dnn__vf value) {
+    DNN__EACH_VECTOR(j, n, count, dnn__vf_store_first(to + j, value, n));
+}
+
+/* Copies `count` elements of 1, 2 or 4 bytes, which lie the given numbers of elements apart. */
+DNN__NOINLINE void dnn__copy_apart(void *to, size_t to_step, const void *from, size_t from_step,
+                                   size_t count, size_t bytes) {
+    char *out = (char *)to;
+    const char *in = (const char *)from;
+    for (size_t j = 0; bytes == 4 && j < count; j++)
+        memcpy(out + 4 * j * to_step, in + 4 * j * from_step, 4);
+    for (size_t j = 0; bytes == 2 && j < count; j++)
+        memcpy(out + 2 * j * to_step, in + 2 * j * from_step, 2);
+    for (size_t j = 0; bytes == 1 && j < count; j++)
+        out[j * to_step] = in[j * from_step];
+}
+
+/* ---- Inputs ---------------------------------------------------------------------------------- */
+
+typedef struct dnn__input {
+    const void *data;
+    const dnn__codec *codec;
+} dnn__input;
+
+/* `count` elements from `at` on, as f32: where they lie, or else in the stage. */
+DNN__INLINE const float *dnn__read(dnn__input x, size_t at, size_t count, float *stage) {
+    if (!x.codec->widen)
+        return (const float *)x.data + at;
+    x.codec->widen(stage, (const char *)x.data + at * x.codec->bytes, count);
+    return stage;
+}
+
+/* Always copies them, and they lie `step` apart. */
+static inline void dnn__read_into(float *to, dnn__input x, size_t at, size_t step, size_t count) {
+    const size_t bytes = x.codec->bytes;
+    const char *from = (const char *)x.data + at * bytes;
+    if (!x.codec->widen && step == 1)
+        memcpy(to, from, count * sizeof(float));
+    else if (!x.codec->widen)
+        dnn__copy_apart(to, 1, from, step, count, bytes);
+    else if (step == 1)
+        x.codec->widen(to, from, count);
+    for (size_t j = 0; x.codec->widen && step != 1 && j < count; j += DNN__GATHER_FLOATS) {
+        float gathered[DNN__GATHER_FLOATS];
+        const size_t length = dnn__min(DNN__GATHER_FLOATS, count - j);
+        dnn__copy_apart(gathered, 1, from + j * step * bytes, step, length, bytes);
+        x.codec->widen(to + j, gathered, length);
+    }
+}
+
+typedef struct dnn__rows {
+    const float *data;
+    size_t ld;
+} dnn__rows;
+
+/* The matrix whose element (i, j) is x[at + i * ld + j * step], with its columns adjacent. */
+static inline dnn__rows dnn__read_rows(dnn__input x, size_t at, size_t ld, size_t step, size_t rows,
+                                       size_t cols, float *stage) {
+    dnn__rows read = {stage, ld ? cols : 0};
+    if (!x.codec->widen && (step == 1 || cols == 1)) {
+        read.data = (const float *)x.data + at, read.ld = ld;
+    } else if (ld == cols * step && ld) {
+        dnn__read_into(stage, x, at, step, rows * cols);
+    } else {
+        for (size_t i = 0; i < (ld ? rows : 1); i++) {
+            dnn__read_into(stage + i * cols, x, at + i * ld, step, step ? cols : 1);
+            if (!step)
+                dnn__fill(stage + i * cols, cols, dnn__vf_set(stage[i * cols]));
+        }
+    }
+    return read;
+}
+
+/* ---- Outputs --------------------------------------------------------------------------------- */
+
+/* A dense result, with its post-ops. In memory it is [batch][rows][cols]. */
+typedef struct dnn__output {
+    void *data;
+    const dnn__codec *codec;
+    dnn__epilogue epilogue;
+    size_t rows, cols;
+    bool transposed; /* to post-ops, the rows are columns: channels first */
+} dnn__output;
+
+static inline dnn__output dnn__output_of(void *y, const dnn__codec *codec, const dnn_shape *shape,
+                                         const dnn_post_op *post_ops, size_t post_op_count) {
+    const dnn__output output = {y,
+                                codec,
+                                {post_ops, post_op_count},
+                                dnn__dim_from_end(shape, 1),
+                                dnn__dim_from_end(shape, 0),
+                                false};
+    return output;
+}
+
+static inline dnn_status dnn__check_output(const dnn__output *y, size_t count) {
+    if (!y->codec)
+        return DNN_ERR_Y_TYPE;
+    if (count && !y->data)
+        return DNN_ERR_NULL_Y;
+    if (!y->epilogue.count)
+        return DNN_OK;
+    return dnn__epilogue_check(y->epilogue, count ? count / (y->rows * y->cols) : 0,
+                               y->transposed ? y->cols : y->rows, y->transposed ? y->rows : y->cols,
+                               y->data);
+}
+
+/* Checks an x and a y of `count` elements each, which may be the same tensor. */
+static inline dnn_status dnn__check_map(dnn__input x, const dnn__output *y, size_t count) {
+    if (!x.codec)
+        return DNN_ERR_X_TYPE;
+    if (count && !x.data)
+        return y->codec ? DNN_ERR_NULL_X : DNN_ERR_Y_TYPE;
+    DNN__TRY(dnn__check_output(y, count));
+    return count && x.data == y->data && x.codec != y->codec ? DNN_ERR_IN_PLACE : DNN_OK;
+}
+
+/* Checks an x and a y that must not be the same. */
+static inline dnn_status dnn__check_apart(dnn__input x, size_t x_count, const dnn__output *y,
+                                          size_t y_count) {
+    if (!x.codec)
+        return DNN_ERR_X_TYPE;
+    if (x_count && y_count && !x.data)
+        return y->codec ? DNN_ERR_NULL_X : DNN_ERR_Y_TYPE;
+    DNN__TRY(dnn__check_output(y, y_count));
+    return x_count && y_count && x.data == y->data ? DNN_ERR_IN_PLACE : DNN_OK;
+}
+
+/* Whether y must be made a run at a time, to stay in level 1 for what follows. */
+DNN__INLINE bool dnn__in_runs_only(const dnn__output *y) {
+    return y->codec->narrow || y->epilogue.count;
+}
+
+/* Where a kernel should put y's elements from `at` on. */
+DNN__INLINE float *dnn__place_of(const dnn__output *y, size_t at, float *stage) {
+    return y->codec->narrow ? stage : (float *)y->data + at;
+}
+
+/* One post-op on a block as it lies in memory. If `from` is not the block's data, the op is ours.
+ */
+static inline void dnn__post_block(const dnn_post_op *op, bool transposed, const dnn_block *block,
+                                   const float *from) {
+    if (op->def->apply_from_) {
+        dnn_post_op turned = *op;
+        if (transposed)
+            turned.row_stride = op->col_stride, turned.col_stride = op->row_stride;
+        op->def->apply_from_(&turned, block, from, block->ld);
+    } else if (!transposed) {
+        op->def->apply(op, block);
+    } else {
+        for (size_t i = 0; i < block->rows; i++) {
+            const dnn_block column = {block->data + i * block->ld,
+                                      1,
+                                      block->cols,
+                                      1,
+                                      block->batch,
+                                      block->col,
+                                      block->row + i};
+            op->def->apply(op, &column);
+        }
+    }
+}
+
+/* One post-op on y's elements from `at` on, which are cut into blocks if it minds where they lie.
+ */
+static inline void dnn__post_run(const dnn__output *y, const dnn_post_op *op, size_t at,
+                                 size_t count, float *to, const float *from) {
+    if (op->def->apply_from_ && !op->def->has_operand) {
+        const dnn_block run = {to, count, 1, count, 0, 0, 0};
+        op->def->apply_from_(op, &run, from, count);
+        return;
+    }
+    for (size_t done = 0; done < count;) {
+        const size_t row = (at + done) / y->cols, col = (at + done) % y->cols;
+        dnn_block block = {to + done,     y->cols,       1,  dnn__min(y->cols - col, count - done),
+                           row / y->rows, row % y->rows, col};
+        if (block.cols == y->cols)
+            block.rows = dnn__min((count - done) / y->cols, y->rows - block.row);
+        dnn__post_block(op, y->transposed, &block, from + done);
+        done += block.rows * block.cols;
+    }
+}
+
+/* Takes values from dnn__place_of through the post-ops and into y. */
+DNN__INLINE void dnn__finish(const dnn__output *y, size_t at, size_t count, float *values) {
+    for (size_t i = 0; i < y->epilogue.count; i++)
+        dnn__post_run(y, &y->epilogue.ops[i], at, count, values, values);
+    if (y->codec->narrow)
+        y->codec->narrow((char *)y->data + at * y->codec->bytes, values, count);
+}
+
+#endif /* DNN_IMPLEMENTATION */

@@ -28,6 +28,17 @@ Test(primitives, set_fills_every_lane) {
     guarded_free(&out);
 }
 
+Test(primitives, lanes_are_numbered_and_any_can_be_the_greatest) {
+    int32_t numbers[MAX_LANES];
+    float values[MAX_LANES];
+    tier_layer.lane_numbers(numbers);
+    for (size_t i = 0; i < lanes(); i++) {
+        fill_floats(values, MAX_LANES, -3);
+        values[i] = -2;
+        EXPECT(numbers[i] == (int32_t)i && tier_layer.greatest(values) == -2);
+    }
+}
+
 static void check_load_first(size_t count, guard_side side, rng *r) {
     guarded in = random_input(count, side, r);
     float actual[MAX_LANES], expected[MAX_LANES] = {0};

@@ -18,6 +18,8 @@ static lane draw_ordinary(rng *r) {
     return f32((2 + random_float(r)) * scale);
 }
 
+static lane draw_positive(rng *r) { return f32(fabsf(draw_ordinary(r).f32)); }
+
 static lane draw_bound(rng *r) {
     const float sizes[] = {0, FLT_TRUE_MIN, FLT_MIN / 2, FLT_MIN, 0.5f, 1, 3, FLT_MAX, INFINITY};
     float size = RANDOM_ITEM(r, sizes);
@@ -50,7 +52,7 @@ static lane draw_exponent(rng *r) { return f32((float)random_below(r, 255) - 127
 
 static const domain any_bits = {4, draw_bits}, ordinary = {4, draw_ordinary};
 static const domain bound = {4, draw_bound}, special = {4, draw_special};
-static const domain small_integer = {4, draw_small_integer};
+static const domain small_integer = {4, draw_small_integer}, positive = {4, draw_positive};
 static const domain exact_or_nonfinite = {4, draw_exact_or_nonfinite};
 static const domain roundable = {4, draw_roundable}, exponent = {4, draw_exponent};
 
@@ -110,6 +112,7 @@ Test(primitives, arithmetic) {
     CHECK_LANEWISE(mul, .operands = {&ordinary, &ordinary});
     CHECK_LANEWISE(div, .operands = {&ordinary, &ordinary}, .also_right = near_under_fast_math);
     CHECK_LANEWISE(abs, .operands = {&ordinary});
+    CHECK_LANEWISE(sqrt, .operands = {&positive}, .also_right = near_under_fast_math);
 }
 
 Test(primitives, multiply_add) {
@@ -120,7 +123,10 @@ Test(primitives, multiply_add) {
 Test(primitives, comparisons) {
     CHECK_LANEWISE(at_least, .operands = {&ordinary, &ordinary});
     CHECK_LANEWISE(at_most, .operands = {&ordinary, &ordinary});
+    CHECK_LANEWISE(max, .operands = {&ordinary, &ordinary});
+    CHECK_LANEWISE(min, .operands = {&ordinary, &ordinary});
     CHECK_LANEWISE(if_less, .operands = {&ordinary, &ordinary, &ordinary, &ordinary});
+    CHECK_LANEWISE(if_equal, .operands = {&ordinary, &ordinary, &ordinary, &ordinary});
 }
 
 Test(primitives, round) {
@@ -139,7 +145,8 @@ Test(harness, the_portable_reference_gives_known_answers) {
     EXPECT(reference_lane(p->if_less, x).f32 == 5 && reference_lane(p->round, x).f32 == -3);
     EXPECT(reference_lane(p->pow2, three).f32 == 8 && reference_lane(p->pow2, lowest).f32 == 0);
     EXPECT(isnan(reference_lane(p->at_least, nan).f32) && reference_lane(p->if_less, nan).f32 == 7);
-    EXPECT(isnan(reference_lane(p->at_most, nan).f32));
+    EXPECT(isnan(reference_lane(p->at_most, nan).f32) && isnan(reference_lane(p->max, nan).f32));
+    EXPECT(reference_lane(p->max, x).f32 == 2 && reference_lane(p->min, x).f32 == -2.75f);
 }
 
 /* ---- NaN, infinities, signed zeros and denormals --------------------------------------------- */
@@ -169,8 +176,16 @@ Test(nonfinite, bounds_keep_nan) {
                                          .also_right = any_nan_or_zero});
 }
 
-Test(nonfinite, nan_is_not_less) {
+Test(nonfinite, extremes_keep_either_nan) {
+    check_with_denormals((lanewise_case){PRIMITIVE(max), .operands = {&special, &special},
+                                         .also_right = any_nan_or_zero});
+    check_with_denormals((lanewise_case){PRIMITIVE(min), .operands = {&special, &special},
+                                         .also_right = any_nan_or_zero});
+}
+
+Test(nonfinite, nan_is_neither_less_nor_equal) {
     const domain *x = &exact_or_nonfinite;
+    CHECK_LANEWISE(if_equal, .operands = {x, x, &special, &special}, .also_right = any_nan);
     CHECK_LANEWISE(if_less, .operands = {x, x, &special, &special}, .also_right = any_nan);
     check_with_denormals((lanewise_case){PRIMITIVE(if_less),
                                          .operands = {&special, &special, &ordinary, &ordinary},

@@ -14,6 +14,10 @@
     X(mul, STORE_F32, dnn__vf_mul(F32(0), F32(1)))                                                 \
     X(div, STORE_F32, dnn__vf_div(F32(0), F32(1)))                                                 \
     X(abs, STORE_F32, dnn__vf_abs(F32(0)))                                                         \
+    X(sqrt, STORE_F32, dnn__vf_sqrt(F32(0)))                                                       \
+    X(max, STORE_F32, dnn__vf_max(F32(0), F32(1)))                                                 \
+    X(min, STORE_F32, dnn__vf_min(F32(0), F32(1)))                                                 \
+    X(if_equal, STORE_F32, dnn__vf_if_equal(F32(0), F32(1), F32(2), F32(3)))                       \
     X(fma, STORE_F32, dnn__vf_fma(F32(0), F32(1), F32(2)))                                         \
     X(accumulate, STORE_F32, dnn__vf_accumulate(F32(0), F32(1), F32(2)))                           \
     X(at_least, STORE_F32, dnn__vf_at_least(F32(0), F32(1)))                                       \
@@ -69,9 +73,11 @@ typedef struct vector_layer {
     void (*fma_n)(float *out, float a, const float *b, const float *c);
     void (*fma_lane)(float *out, const float *four, size_t i, const float *b, const float *c);
     float (*sum)(const float *p, size_t count); /* whole vectors, then a partial one */
+    float (*greatest)(const float *v);
     void (*transpose_square)(float *to, size_t ld_to, const float *from, size_t ld);
 
     void (*int_set)(int32_t *out, int32_t x);
+    void (*lane_numbers)(int32_t *out);
     int32_t (*int_sum)(const int32_t *v);
     shift_fn *left, *right, *right_unsigned;
     partial_load_fn *load_32, *load_u16, *load_u8, *load_s8, *load_f16;

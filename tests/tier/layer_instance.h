@@ -51,6 +51,8 @@ static float call_sum(const float *p, size_t count) {
     return dnn__vf_sum(dnn__vf_add(sum, dnn__vf_load_first(p, count)));
 }
 
+static float call_greatest(const float *v) { return dnn__vf_greatest(dnn__vf_load(v)); }
+
 static void call_transpose_square(float *to, size_t ld_to, const float *from, size_t ld) {
     dnn__transpose_square(to, ld_to, from, ld);
 }
@@ -58,6 +60,7 @@ static void call_transpose_square(float *to, size_t ld_to, const float *from, si
 /* ---- Integers and narrow types --------------------------------------------------------------- */
 
 static void call_int_set(int32_t *out, int32_t x) { store_ints(out, dnn__vi_set(x)); }
+static void call_lane_numbers(int32_t *out) { store_ints(out, dnn__vi_lane_numbers()); }
 static int32_t call_int_sum(const int32_t *v) { return dnn__vi_sum(load_ints(v)); }
 static void call_left(int32_t *v, int n) { store_ints(v, dnn__vi_left(load_ints(v), n)); }
 static void call_right(int32_t *v, int n) { store_ints(v, dnn__vi_right(load_ints(v), n)); }
@@ -135,6 +138,8 @@ const vector_layer LAYER = {
     .fma_n = call_fma_n,
     .fma_lane = call_fma_lane,
     .sum = call_sum,
+    .greatest = call_greatest,
+    .lane_numbers = call_lane_numbers,
     .transpose_square = call_transpose_square,
     .int_set = call_int_set,
     .int_sum = call_int_sum,

@@ -214,6 +214,19 @@ DNN__API dnn_status dnn_graph_write_dot(const dnn_graph *graph, dnn_write_fn *wr
 #if defined(DNN_IMPLEMENTATION) && !defined(DNN__GRAPH_IMPLEMENTED)
 #define DNN__GRAPH_IMPLEMENTED
 
+/* Again, in case DNN_IMPLEMENTATION was defined after the first time. */
+#include "../dnn_conv.h"
+#include "dnn_attention.h"
+#include "dnn_binary.h"
+#include "dnn_eltwise.h"
+#include "dnn_lrn.h"
+#include "dnn_norm.h"
+#include "dnn_pool.h"
+#include "dnn_reduce.h"
+#include "dnn_reorder.h"
+#include "dnn_resample.h"
+#include "dnn_softmax.h"
+
 #define DNN__NODE_INPUTS 4 /* the most that any node but a concat has */
 #define DNN__TAIL_LENGTH 8 /* the most post-ops in a step: a run copies them to its stack */
 #define DNN__NO_AXIS SIZE_MAX
@@ -529,21 +542,13 @@ static inline void dnn__keep_constant(dnn_tensor *x) {
 
 /* ---- Steps ----------------------------------------------------------------------------------- */
 
-static inline size_t dnn__dims_product(const dnn_shape *shape, size_t first, size_t end) {
-    size_t product = 1;
-    for (size_t i = first; i < end; i++)
-        product *= shape->dims[i];
-    return product;
-}
-
 static inline void dnn__step_init(dnn__graph_step *step, dnn_tensor *node) {
     const dnn_shape *shape = &node->shape;
     memset(step, 0, sizeof *step);
     step->node = step->result = node;
     step->input_count = node->input_count, step->type = node->kernel_type;
-    step->cols = shape->rank > 0 ? shape->dims[shape->rank - 1] : 1;
-    step->rows = shape->rank > 1 ? shape->dims[shape->rank - 2] : 1;
-    step->batch = shape->rank > 2 ? dnn__dims_product(shape, 0, shape->rank - 2) : 1;
+    step->cols = dnn__dim_from_end(shape, 0), step->rows = dnn__dim_from_end(shape, 1);
+    step->batch = shape->rank > 2 ? dnn__dims_product(shape->dims, 0, shape->rank - 2) : 1;
     step->x_axis = step->y_axis = DNN__NO_AXIS, step->index = DNN_NO_STEP;
 }
 
@@ -603,7 +608,7 @@ static inline dnn_status dnn__step_run(const dnn_ctx *ctx, const dnn__graph_step
 /* ---- Nodes ----------------------------------------------------------------------------------- */
 
 /* Sizes of 0 count as 1, so that no product of some of the axes can overflow either. */
-static inline dnn_status dnn__count_elements(dnn_tensor *node) {
+static inline dnn_status dnn__node_count_elements(dnn_tensor *node) {
     if (node->shape.rank > DNN_MAX_RANK)
         return DNN_ERR_RANK;
     if (node->type < DNN_F32 || node->type > DNN_U8)
@@ -613,7 +618,7 @@ static inline dnn_status dnn__count_elements(dnn_tensor *node) {
         bound = dnn__size_mul(bound, dnn__max(node->shape.dims[i], 1));
     if (!dnn__addressable(bound, sizeof(float)))
         return DNN_ERR_OVERFLOW_TENSOR;
-    node->elements = dnn__dims_product(&node->shape, 0, node->shape.rank);
+    node->elements = dnn__dims_product(node->shape.dims, 0, node->shape.rank);
     return DNN_OK;
 }
 
@@ -624,7 +629,7 @@ static inline dnn_status dnn__node_infer(dnn_tensor *node) {
         node->shape = node->inputs[0]->shape, node->type = node->inputs[0]->type;
     if (node->def.infer)
         DNN__TRY(node->def.infer(node));
-    DNN__TRY(dnn__count_elements(node));
+    DNN__TRY(dnn__node_count_elements(node));
     if (node->def.run) {
         dnn__graph_step step;
         dnn__step_init(&step, node);

@@ -210,7 +210,7 @@ static inline bool dnn__can_be_slice(const dnn_tensor *x, size_t axis) {
 static inline bool dnn__place_inputs(const dnn__graph_step *step) {
     const dnn_tensor *node = step->node;
     const dnn__tensor_home *whole = &step->result->home;
-    const size_t axis = (size_t)node->axis, outer = dnn__dims_product(&node->shape, 0, axis);
+    const size_t axis = (size_t)node->axis, outer = dnn__dims_product(node->shape.dims, 0, axis);
     size_t offset = whole->offset;
     bool copies = false;
     DNN__ASSUME(outer); /* an empty result has no step */

@@ -39,15 +39,15 @@ static inline dnn_tensor *dnn__node_add(dnn_graph *graph, const dnn__node_def *d
 
 /* DNN__NO_AXIS if the shape lacks it. */
 static inline size_t dnn__axis_within(const dnn_shape *shape, int axis) {
-    const size_t index = axis < 0 ? shape->rank - (0 - (size_t)axis) : (size_t)axis;
-    return index < shape->rank ? index : DNN__NO_AXIS;
+    size_t index;
+    return dnn__resolve_axis(shape->rank, axis, &index) == DNN_OK ? index : DNN__NO_AXIS;
 }
 
 /* The strides of a dense tensor as the last axes of `rank`, with 0 wherever it would stretch. */
 static inline void dnn__stretched_strides(const dnn_shape *shape, size_t rank, size_t *strides) {
     size_t stride = 1;
     for (size_t i = 1; i <= rank; i++) {
-        const size_t length = i <= shape->rank ? shape->dims[shape->rank - i] : 1;
+        const size_t length = dnn__dim_from_end(shape, i - 1);
         strides[rank - i] = length == 1 ? 0 : stride;
         stride *= length;
     }
@@ -257,8 +257,8 @@ static inline dnn_status dnn__concat_node_run(const dnn__node_call *call) {
     const dnn_tensor *node = call->step->node;
     if (!call->io)
         return DNN_OK;
-    const size_t axis = (size_t)node->axis, outer = dnn__dims_product(&node->shape, 0, axis);
-    const size_t inner = dnn__dims_product(&node->shape, axis + 1, node->shape.rank);
+    const size_t axis = (size_t)node->axis, outer = dnn__dims_product(node->shape.dims, 0, axis);
+    const size_t inner = dnn__dims_product(node->shape.dims, axis + 1, node->shape.rank);
     dnn_reorder_desc desc;
     memset(&desc, 0, sizeof desc);
     desc.shape.rank = 2, desc.shape.dims[0] = outer;
@@ -436,7 +436,7 @@ DNN__API dnn_tensor *dnn_graph_shuffle(dnn_graph *graph, const dnn_shuffle_desc 
 static inline float dnn__scale_at(const dnn_scaling *scaling, size_t index) {
     if (scaling->scales)
         return scaling->scales[index];
-    return scaling->scale != 0 ? scaling->scale : 1;
+    return dnn__float_or(scaling->scale, 1);
 }
 
 static inline bool dnn__is_per_tensor(const dnn_scaling *scaling) {
@@ -945,7 +945,7 @@ typedef struct dnn__matmul_node {
 } dnn__matmul_node;
 
 static inline bool dnn__is_one_matrix(const dnn_tensor *x) {
-    return dnn__dims_product(&x->shape, 0, x->shape.rank - 2) == 1;
+    return dnn__dims_product(x->shape.dims, 0, x->shape.rank - 2) == 1;
 }
 
 static inline dnn_status dnn__matmul_node_infer(dnn_tensor *node) {
@@ -1013,7 +1013,7 @@ static inline dnn_status dnn__matmul_node_start(dnn__graph_step *step) {
         matmul->desc.m *= step->batch, matmul->outer_axes = 0;
     else if (!packs)
         dnn__matmul_gather_batch(matmul, &node->shape);
-    matmul->calls = dnn__dims_product(&node->shape, 0, matmul->outer_axes);
+    matmul->calls = dnn__dims_product(node->shape.dims, 0, matmul->outer_axes);
     step->batch = matmul->batch.count, step->rows = matmul->desc.m;
     step->y_axis = node->shape.rank - 1;
     return dnn__product_start(step, packs);
@@ -1243,7 +1243,7 @@ static inline bool dnn__attention_writes_transposed(dnn_tensor *consumer) {
     dnn__heads_view out = {consumer, {1, 1, 1, desc->v_size}, {0}};
     for (size_t i = 0; i < rank; i++)
         out.strides[4 - rank + dnn__order_of(consumer)[i]] =
-            dnn__dims_product(&consumer->shape, i + 1, rank);
+            dnn__dims_product(consumer->shape.dims, i + 1, rank);
     desc->out_strides = dnn__strides_of_view(&out);
     consumer->def = attention->def, consumer->op = attention->op, consumer->desc = desc;
     consumer->kernel_type = attention->kernel_type, consumer->input_count = attention->input_count;
@@ -1409,7 +1409,7 @@ static inline bool dnn__softmax_finds_attention(dnn_tensor *consumer) {
         dnn__axis_within(&softmax->shape, softmax->axis) != softmax->shape.rank - 1)
         return false;
     for (size_t side = 0; side < 2; side++) {
-        dnn__score_path path = {softmax, NULL, desc->scale != 0 ? desc->scale : 1};
+        dnn__score_path path = {softmax, NULL, dnn__float_or(desc->scale, 1)};
         if (dnn__climb(&path, 0) && dnn__climb_mask(&path, side) && dnn__climb_scale(&path) &&
             dnn__become_attention(consumer, &path))
             return true;
@@ -1559,7 +1559,7 @@ static inline bool dnn__norm_node_join(dnn_tensor *node) {
     if (!dnn__fit_operand(step, &node->shape, &per_channel, &op))
         return false;
     const dnn_batch_norm norm = {desc->mean, desc->variance, desc->gamma, desc->beta,
-                                 desc->epsilon != 0 ? desc->epsilon : 1e-5F};
+                                 dnn__float_or(desc->epsilon, 1e-5F)};
     const bool by_column = channels == step->cols && !op.batch_stride && !op.row_stride;
     if (!by_column || !dnn__fold_norm(step, &norm))
         dnn__append_norm(step, &norm, channels, op);

@@ -123,13 +123,16 @@ DNN__INLINE dnn__vi dnn__vi_saturate(dnn_type type, dnn__vf x, dnn__vi zero_poin
         x = dnn__vf_at_most(dnn__vf_at_least(x, low), dnn__vf_add(low, dnn__vf_set(255)));
         return dnn__vi_add(dnn__vi_from_float(x), zero_point);
     }
-    const float top = 2147483520.0F; /* the last float below 2^31 */
-    dnn__vi whole =
-        dnn__vi_if_less(dnn__vi_bits(dnn__vf_set(top)), dnn__vi_bits(x), dnn__vi_set(INT32_MAX),
-                        dnn__vi_from_float(dnn__vf_within(x, -2147483648.0F, top)));
-    whole = dnn__vi_max(whole, dnn__vi_sub(dnn__vi_set(INT32_MIN), dnn__vi_min(zero_point, zero)));
-    whole = dnn__vi_min(whole, dnn__vi_sub(dnn__vi_set(INT32_MAX), dnn__vi_max(zero_point, zero)));
-    return dnn__vi_add(whole, zero_point);
+    /* A zero point can bring back an x of up to 2^32, so it is added in parts that fit. */
+    dnn__vi sum = zero_point;
+    for (int i = 0; i < 3; i++) {
+        dnn__vf part = dnn__vf_within(x, -2147483648.0F, 2147483520.0F);
+        dnn__vi whole = dnn__vi_from_float(part);
+        sum = dnn__vi_max(sum, dnn__vi_sub(dnn__vi_set(INT32_MIN), dnn__vi_min(whole, zero)));
+        sum = dnn__vi_min(sum, dnn__vi_sub(dnn__vi_set(INT32_MAX), dnn__vi_max(whole, zero)));
+        sum = dnn__vi_add(sum, whole), x = dnn__vf_sub(x, part);
+    }
+    return sum;
 }
 
 typedef struct dnn__row_scaling {

@@ -288,7 +288,8 @@ static inline dnn_status dnn__room_size(const dnn__room *room, size_t *size) {
         return DNN_ERR_NULL_RESULT;
     if (bytes > SIZE_MAX / 2)
         return DNN_ERR_OVERFLOW_TENSOR;
-    *size = bytes ? bytes + DNN__LINE_BYTES : 0;
+    /* Not 0 just because the stack will do: with no workspace, more threads would use the heap. */
+    *size = room->shared || room->each ? bytes + DNN__LINE_BYTES : 0;
     return DNN_OK;
 }
 

@@ -72,7 +72,7 @@ for option in --frobnicate=1 --mb=2 --dir=FWD_B --attr-dropout=0.5 --engine=gpu 
     --engine=cpu:1 --mode=X --dt=f64 --dt=f32:f32 --stag=aBx16b --wtag=aa --bia_dt=f8_e5m2 \
     --bia_mask=-1 --strides=1x1 --threads=1025 --threads=two --cold-cache=custom --vs=blis \
     --call=jit --perf-template=%speed% --perf-template=%time --repeats-per-prb=0 --canonical=yes \
-    --attr-post-ops=elu --attr-post-ops=swish --attr-post-ops=sum:1:2 --attr-post-ops=add \
+    --attr-post-ops=selu --attr-post-ops=soft_relu --attr-post-ops=sum:1:2 --attr-post-ops=add \
     --attr-post-ops=add:f64 --attr-post-ops=relu:x --attr-post-ops=clip:1:0 --wtag=ab,zz -x \
     --attr-scales=src --attr-scales=bia:common:2 --attr-scales=src:common --attr-scales=src:per_oc \
     --attr-scales=dst:common:0 --attr-scales=wei:per_oc:s8 --attr-scales=wei:per_oc:f16:32x1 \
@@ -135,7 +135,10 @@ expect 1 'NUL byte' --matmul --batch=lists/utf16
 expect 1 'cannot read' --matmul --batch=lists
 for list in "$bench"/shapes/*; do
     name=${list##*/}
-    case $name in ip_* | *conv_* | rnn_* | sdpa_*) driver=--${name%%_*} ;; *) driver=--matmul ;; esac
+    case $name in
+    ip_* | *conv_* | rnn_* | sdpa_* | *_cache | *_memory | *_tiny) driver=--${name%%_*} ;;
+    *) driver=--matmul ;;
+    esac
     expect 0 'listed:[1-9]' --mode=L $driver --batch="$list"
 done
 
@@ -191,7 +194,7 @@ lacks 'zero point is outside' --dt=u8:s8:u8 --attr-zero-points=src:common:-1
 lacks 'need integer tensors' --dt=bf16 --attr-zero-points=src:common:1
 lacks 'no sum' --dt=s8 --attr-post-ops=sum
 lacks 'no int8' --dt=s8 --call=tiny
-lacks 'add and mul are f32' --attr-post-ops=add:s8
+lacks 'binary post-ops are f32' --attr-post-ops=add:s8
 lacks 'per_ocic needs' --dt=s8 --attr-scales=$groups
 lacks 'src and dst are f32' --dt=bf16:u4:bf16
 lacks 'wtag=any' --dt=f32:u4:f32 --wtag=ba
@@ -254,6 +257,59 @@ passes 3 --conv --wtag=oihw,ohwi,hwio $layer
 passes 3 --conv --wtag=goihw,gohwi,hwigo g2ic4oc6ih5kh3
 passes 3 --conv --mode=B --dir=FWD_B,BWD_D,BWD_WB $layer
 
+# The operators on whole tensors: errors
+for case in eltwise=2x eltwise=2x3:2x3 binary=2x3 binary=2x3:2x4 reduction=2x1:2x3 gnorm=g3ic4 \
+    bnorm=g2ic4 bnorm=ic4eps0 bnorm=ic4id2ih2 pool=ic4oc4ih4kh2 resampling=ic4ih4 resampling=ic4; do
+    expect 1 "'${case#*=}'" --"${case%=*}" "${case#*=}"
+done
+for case in eltwise=--alg=add eltwise=--alg=abs_dst binary=--alg=relu softmax=--dir=BWD_DW \
+    lnorm=--flags=R reduction=--p=0.5 pool=--alg=linear reorder=--attr-scales=src:per_oc; do
+    expect 2 "'${case#*=}'" --"${case%%=*}" "${case#*=}"
+done
+lists 'g2mb3ic4ih5iw5eps0.5nsteps' --gnorm --mb=3 ic4g2_eps0.5_ih5nsteps
+expect 1 'beyond the last' --softmax --axis=2 2x3
+expect 0 '^0:SKIPPED' --eltwise --alg=soft_relu 2x3
+expect 1 'a gradient is f32' --lnorm --dir=BWD_D --dt=bf16 2x3
+also '^0:UNIMPLEMENTED'
+expect 1 'need one layout' --softmax --dtag=axb 2x3x4
+expect 1 'three strides' --eltwise --attr-post-ops=add:f32:10 2x3x4x5
+expect 1 'only add' --binary --sdt=s8 --ddt=s8 --alg=mul 2x3:2x3
+
+# The operators on whole tensors: every form gives right results.
+unary=relu,clip,clip_v2,linear,logistic,tanh,swish,gelu_erf,gelu_tanh,elu,exp,log,sqrt,square,abs
+unary=$unary,round,pow,soft_relu,mish,hardsigmoid,hardswish
+binary=add,mul,sub,div,min,max,eq,ne,lt,le,gt,ge
+fused=--attr-post-ops=,sum:0.5+sub:f32:per_oc+elu:1
+passes 56 --eltwise --dir=FWD_D,BWD_D --alpha=0.25 --beta=1.5 \
+    --alg=$unary,relu_dst,elu_dst,tanh_dst,logistic_dst,exp_dst,sqrt_dst,clip_v2_dst 3x5x19
+passes 14 --eltwise --dt=f32,bf16,f16:f32 --tag=abx,any $fused 2x5x3x7 --reset --inplace=true \
+    --dir=FWD_I,BWD_D 70
+passes 33 --matmul --attr-post-ops="$(echo $unary, | sed 's/,/:0.5:2,/g')$(echo $binary: | sed 's/,/:f32:2,/g')f32" \
+    9x20:20x19
+passes 48 --binary --alg=$binary --stag=abx,axb:abx 2x5x19:2x5x19 2x1x19:1x5
+passes 6 --binary --sdt=f32,bf16:f32 $fused 2x5x3x7:1x5 --reset --sdt=s8:u8 --ddt=s8,u8 \
+    --attr-scales=src0:common:0.5+src1:common:0.25+dst:common:0.75 2x35:1x35
+passes 29 --softmax --dir=FWD_D,BWD_D --alg=SOFTMAX,LOGSOFTMAX --stag=abx,axb --axis=0,1,2 3x19x35 \
+    --reset --sdt=f32,bf16 $fused 2x5x3x7 \
+    --reset --sdt=s8 --ddt=u8 --attr-scales=dst:common:0.00390625 3x20
+passes 112 --reduction --stag=abx,axb --p=1,2.5 --eps=0.5 \
+    --alg=sum,mean,min,max,mul,norm_lp_max,norm_lp_sum,norm_lp_power_p_max,norm_lp_power_p_sum \
+    3x19x35:3x1x35 3x19x35:1x19x1 3x19x35:1 --reset --sdt=f32,f16 $fused 2x5x3x7:2x5
+passes 58 --reorder --sdt=f32,bf16,f16,s32,u8 --ddt=f32,bf16,f16,s32,s8 --dtag=abx,cab 3x19x35 \
+    --sdt=u8 --ddt=s8 --attr-scales=src:per_dim_1+dst:common:2,dst:per_dim_2 \
+    --attr-zero-points=src:common:3,src:per_dim_1+dst:per_dim_2 3x19x35
+directions=--dir=FWD_D,FWD_I,BWD_D,BWD_DW
+passes 32 --lnorm $directions --tag=abx,bac --flags=,CH,GC,CM 3x5x35
+passes 24 --gnorm $directions --tag=abx,axb --flags=,CH,GH g3mb2ic18ih5iw7
+passes 52 --bnorm $directions --tag=abx,axb --flags=,CH,GC mb3ic19ih5iw7 mb9ic5 \
+    --dir=FWD_I --flags=CHR,GA mb3ic19iw7
+passes 4 --gnorm --dt=f32,bf16 --flags=CH $fused g3mb2ic18ih5
+windows='ic19iw9kw3sw2pw1dw1 mb1ic5ih6oh7kh3ph3 ic3id4kd2sd2'
+passes 117 --pool --tag=abx,axb --alg=max,avg_np,avg_p --dir=FWD_D,BWD_D $windows \
+    --dir=FWD_I --dt=bf16,f16:f32,s8,u8 $windows --dt=f32 --tag=any --attr-post-ops=mul:f32:per_oc $windows
+passes 28 --resampling --dir=FWD_D,BWD_D --tag=abx,axb --alg=nearest,linear ic19iw5ow12 ic3ih7oh3 \
+    ic2id2od3 --reset --sdt=f32,bf16 $fused ic5ih3oh6
+
 # Timing
 real='[0-9][0-9.e+-]*'
 expect 0 "^perf,cpu,packed:[a-z0-9]+,x,--mode=F --threads=1 --matmul 8x8:8x8_nx(,$real){6}$" \
@@ -290,6 +346,9 @@ expect 0 '^tests:36 passed:36 ' --sdpa --dt=f32,bf16,f32:f16:f32 --causal=none,t
 # 3 queries see 3, 4 and 5 keys, at 2 operations for each of 2 + 6 values.
 expect 0 '^192$' --mode=P --fix-times-per-prb=1 --perf-template=%ops% --sdpa --causal=bottom_right \
     h1sq3sk5d2dv6
+expect 0 '^48 24$' --mode=P --fix-times-per-prb=1 --vs=serial --perf-template='%ibytes% %obytes%' \
+    --binary 2x3:2x3
+also "^vs serial: ratio:.* GB/s "
 expect 1 'hkv must divide h' --sdpa h3hkv2sq1d1
 expect 1 'not a convolution' --mode=F --vs=direct --matmul $small
 expect 0 '^threadpool round-trip: threads:2 median' --mode=F --threads=2 --threadpool

@@ -2,6 +2,7 @@
 
 #include "reference.h"
 #include "rnn.h"
+#include "tensor_op.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -12,9 +13,10 @@ static interval input_range(const problem *p, size_t arg) {
     data_type type = p->tensors[arg].type;
     if (arg >= ARG_SCALES && arg < ARG_OPERAND)
         return quantisation_range(p, arg);
-    if (type == TYPE_S32)
-        return finite_range(TYPE_S8);
-    return is_integer(type) ? finite_range(type) : (interval){-1, 1};
+    interval usual = type == TYPE_S32   ? finite_range(TYPE_S8)
+                     : is_integer(type) ? finite_range(type)
+                                        : (interval){-1, 1};
+    return is_tensor_op(p) ? tensor_op_range(p, arg, usual) : usual;
 }
 
 static void fill(const problem *p, size_t arg, void *data) {
@@ -40,6 +42,8 @@ dataset make_dataset(const problem *p) {
         if (is_output(p, arg))
             d.outputs[arg] = allocate_buffer(tensor_bytes(t));
     }
+    if (is_tensor_op(p))
+        relate_inputs(p, d.inputs);
     return d;
 }
 

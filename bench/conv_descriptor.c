@@ -1,4 +1,4 @@
-/* benchdnn's descriptor of a convolution, such as g2mb8ic16ih9oc32kh3sh2ph1nNAME. */
+/* benchdnn's descriptor of a convolution or a pooling, such as g2mb8ic16ih9oc32kh3sh2ph1nNAME. */
 #include "conv.h"
 #include "keys.h"
 
@@ -109,7 +109,8 @@ static void normalise(job *j) {
         append(&j->descriptor, "mb%zu", v->batch);
     append(&j->descriptor, "ic%zu", v->in_channels);
     append_field(j, IN);
-    append(&j->descriptor, "oc%zu", v->out_channels);
+    if (convolves(&j->problem))
+        append(&j->descriptor, "oc%zu", v->out_channels);
     append_field(j, OUT);
     append_field(j, KERNEL);
     if (canonical || !is_everywhere(v, STRIDE, 1))
@@ -129,6 +130,11 @@ bool parse_conv_descriptor(const char *descriptor, job *j) {
     }
     if (!scan_keys(descriptor, keys, KEY_COUNT, values, j))
         return false;
+    if (!convolves(&j->problem)) {
+        if (!values[IC] || values[OC] || values[GROUPS] != unset)
+            return refuse(&j->why, "a pooling needs ic, and has neither oc nor g");
+        values[OC] = values[IC];
+    }
     conv_view *v = &j->problem.conv;
     *v = (conv_view){.batch = j->settings->minibatch ? j->settings->minibatch : values[MB],
                      .groups = values[GROUPS] == unset ? 1 : values[GROUPS],

@@ -40,6 +40,7 @@ typedef struct comparison {
 typedef struct driver {
     const char *name;
     const option *const *options; /* outermost in a cross product first; ends with NULL */
+    operation operation;          /* for drivers that share their functions */
     const char *default_problems; /* run when the command line gives none; may be NULL */
 
     /* Fills in the job's problem, name and normalised descriptor. Returns false, with job->why, for
@@ -53,7 +54,8 @@ typedef struct driver {
 } driver;
 
 extern const driver matmul_driver, ip_driver, conv_driver, deconv_driver, rnn_driver, sdpa_driver,
-    threadpool_driver;
+    threadpool_driver, eltwise_driver, binary_driver, softmax_driver, lnorm_driver, gnorm_driver,
+    bnorm_driver, pool_driver, reduction_driver, resampling_driver, reorder_driver;
 extern const driver *const drivers[]; /* ends with NULL */
 
 /* Gives src, wei and dst, which have their dimensions, the types and layouts of the options, and
@@ -64,7 +66,7 @@ bool apply_settings(job *j, const layout_tag *tags, size_t bias_mask);
 bool take_name(const char *rest, job *j);
 
 /* For a driver's compare: checks one element of an output. `expected` is from before it was
- * rounded to the output's type. */
+ * rounded to the output's type. Anything passes where it has no bound. */
 void compare_element(comparison *c, size_t arg, size_t offset, expectation expected);
 
 #endif

@@ -3,8 +3,12 @@
 
 #include <string.h>
 
-const driver *const drivers[] = {&matmul_driver, &ip_driver,   &conv_driver,       &deconv_driver,
-                                 &rnn_driver,    &sdpa_driver, &threadpool_driver, NULL};
+const driver *const drivers[] = {&matmul_driver,  &ip_driver,         &conv_driver,
+                                 &deconv_driver,  &rnn_driver,        &sdpa_driver,
+                                 &eltwise_driver, &binary_driver,     &softmax_driver,
+                                 &lnorm_driver,   &gnorm_driver,      &bnorm_driver,
+                                 &pool_driver,    &reduction_driver,  &resampling_driver,
+                                 &reorder_driver, &threadpool_driver, NULL};
 
 static bool lay_out(tensor *t, const layout_tag *tag, const shape *strides, text *why) {
     if (strides->rank == 0)
@@ -40,7 +44,8 @@ bool take_name(const char *rest, job *j) {
 
 void compare_element(comparison *c, size_t arg, size_t offset, expectation expected) {
     static const char *const names[] = {
-        [ARG_SRC] = "diff_src", [ARG_WEI] = "diff_wei", [ARG_BIAS] = "diff_bia", [ARG_DST] = "dst"};
+        [ARG_SRC] = "diff_src", [ARG_WEI] = "diff_wei", [ARG_BIAS] = "diff_bia",
+        [ARG_DST] = "dst",      [ARG_MEAN] = "mean",    [ARG_VARIANCE] = "variance"};
     const data_type type = c->problem->tensors[arg].type;
     double got = load_element(type, c->outputs[arg], offset);
     double low = expected.value - expected.tolerance, high = expected.value + expected.tolerance;
@@ -48,7 +53,7 @@ void compare_element(comparison *c, size_t arg, size_t offset, expectation expec
         low = round_to_type(type, low);
         high = round_to_type(type, high);
     }
-    bool close = got >= low && got <= high; /* false for NaN */
+    bool close = (got >= low && got <= high) /* false for NaN */ || is_unbounded(expected);
     c->total++;
     if (!close && c->errors++ == 0)
         append(&c->first_error, "%s[%zu] is %.10g, not from %.10g to %.10g", names[arg], offset,

@@ -1,6 +1,18 @@
 #include "epilogue.h"
 
+#include "../ops/dnn_eltwise.h"
 #include "gemm.h"
+
+dnn_binary_op library_binary_op(post_kind kind) {
+    static const dnn_binary_op ops[] = {
+        [POST_ADD] = DNN_BINARY_ADD,    [POST_MUL] = DNN_BINARY_MUL,
+        [POST_SUB] = DNN_BINARY_SUB,    [POST_DIV] = DNN_BINARY_DIV,
+        [POST_MIN] = DNN_BINARY_MIN,    [POST_MAX] = DNN_BINARY_MAX,
+        [POST_EQ] = DNN_BINARY_EQUAL,   [POST_NE] = DNN_BINARY_NOT_EQUAL,
+        [POST_LT] = DNN_BINARY_LESS,    [POST_LE] = DNN_BINARY_LESS_EQUAL,
+        [POST_GT] = DNN_BINARY_GREATER, [POST_GE] = DNN_BINARY_GREATER_EQUAL};
+    return ops[kind];
+}
 
 static void add_step(epilogue *e, dnn_post_op step) { e->steps[e->step_count++] = step; }
 
@@ -11,6 +23,8 @@ static void add_operand_step(epilogue *e, post_kind kind, size_t arg) {
     e->step_args[e->step_count] = arg;
     if (kind == POST_MUL)
         add_step(e, dnn_post_mul(NULL, batch, row, col));
+    else if (kind != POST_ADD)
+        add_step(e, dnn_post_binary(library_binary_op(kind), NULL, batch, row, col));
     else if (batch == 0 && row == 0 && col == 1)
         add_step(e, dnn_post_bias(NULL));
     else
@@ -25,29 +39,52 @@ static void add_residual_step(epilogue *e, float scale, size_t arg) {
                                   inner_batch_stride(&p->gemm, arg), x->row_stride, x->col_stride));
 }
 
-static void add_post_op(epilogue *e, const post_op *op, size_t arg) {
+/* The two clips differ only in their gradients. */
+static dnn_post_op unary_step(const post_op *op, direction way) {
+    const float alpha = op->alpha, beta = op->beta;
     switch (op->kind) {
-    case POST_SUM:
-        if (e->problem->tensors[arg].rank) /* or else it is beta */
-            add_residual_step(e, op->alpha, arg);
-        break;
-    case POST_RELU:
-        add_step(e, op->alpha == 0 ? dnn_post_relu() : dnn_post_leaky_relu(op->alpha));
-        break;
-    case POST_CLIP: add_step(e, dnn_post_clamp(op->alpha, op->beta)); break;
-    case POST_LINEAR:
-        add_step(e, dnn_post_scale(op->alpha));
-        if (op->beta != 0)
-            add_step(e, dnn_post_add(&op->beta, 0, 0, 0));
-        break;
-    case POST_LOGISTIC: add_step(e, dnn_post_sigmoid()); break;
-    case POST_TANH: add_step(e, dnn_post_tanh()); break;
-    case POST_SWISH: add_step(e, dnn_post_silu()); break;
-    case POST_GELU_ERF: add_step(e, dnn_post_gelu_erf()); break;
-    case POST_GELU_TANH: add_step(e, dnn_post_gelu_tanh()); break;
-    case POST_ADD:
-    case POST_MUL: add_operand_step(e, op->kind, arg); break;
+    case POST_RELU: return alpha == 0 ? dnn_post_relu() : dnn_post_leaky_relu(alpha);
+    case POST_CLIP: return (way == FORWARD ? dnn_post_clamp : dnn_post_clip)(alpha, beta);
+    case POST_CLIP_V2: return dnn_post_clamp(alpha, beta);
+    case POST_LINEAR: return beta == 0 ? dnn_post_scale(alpha) : dnn_post_linear(alpha, beta);
+    case POST_LOGISTIC: return dnn_post_sigmoid();
+    case POST_TANH: return dnn_post_tanh();
+    case POST_SWISH: return alpha == 1 ? dnn_post_silu() : dnn_post_swish(alpha);
+    case POST_GELU_ERF: return dnn_post_gelu_erf();
+    case POST_GELU_TANH: return dnn_post_gelu_tanh();
+    case POST_ELU: return dnn_post_elu(alpha);
+    case POST_EXP: return dnn_post_exp();
+    case POST_LOG: return dnn_post_log();
+    case POST_SQRT: return dnn_post_sqrt();
+    case POST_SQUARE: return dnn_post_square();
+    case POST_ABS: return dnn_post_abs();
+    case POST_ROUND: return dnn_post_round();
+    case POST_POW: return dnn_post_pow(alpha, beta);
+    case POST_SOFT_RELU: return dnn_post_softplus(alpha);
+    case POST_MISH: return dnn_post_mish();
+    case POST_HARDSIGMOID: return dnn_post_hardsigmoid(alpha, beta);
+    case POST_HARDSWISH: return dnn_post_hardswish(alpha, beta);
+    default: return (dnn_post_op){0};
     }
+}
+
+const char *plan_post_ops(epilogue *e) {
+    const problem *p = e->problem;
+    if (p->operation == OP_ELTWISE)
+        add_step(e, unary_step(&p->op.function, p->direction));
+    for (size_t i = 0; i < p->post_op_count; i++) {
+        const post_op *op = &p->post_ops[i];
+        const size_t arg = ARG_OPERAND + i;
+        if (is_binary(op->kind) && p->tensors[arg].type != TYPE_F32)
+            return "the operands of binary post-ops are f32";
+        if (is_binary(op->kind))
+            add_operand_step(e, op->kind, arg);
+        else if (op->kind != POST_SUM)
+            add_step(e, unary_step(op, FORWARD));
+        else if (p->tensors[arg].rank) /* or else it is beta */
+            add_residual_step(e, op->alpha, arg);
+    }
+    return NULL;
 }
 
 static bool is_int8(const epilogue *e) { return is_integer(e->problem->tensors[ARG_SRC].type); }
@@ -132,11 +169,9 @@ const char *plan_epilogue(epilogue *e, const problem *p, kernel *out) {
         return refusal;
     if (p->tensors[ARG_BIAS].rank)
         plan_bias(e, out);
-    for (size_t i = 0; i < p->post_op_count; i++) {
-        if (p->post_ops[i].kind != POST_SUM && p->tensors[ARG_OPERAND + i].type != TYPE_F32)
-            return "the operands of add and mul are f32";
-        add_post_op(e, &p->post_ops[i], ARG_OPERAND + i);
-    }
+    refusal = plan_post_ops(e);
+    if (refusal)
+        return refusal;
     float dst_scale = p->coverages[ARG_SCALES + ARG_DST].value;
     if (!p->tensors[ARG_BIAS].rank && !p->post_op_count)
         e->alpha /= dst_scale;

@@ -4,10 +4,10 @@
 #ifndef BENCH_EPILOGUE_H
 #define BENCH_EPILOGUE_H
 
-#include "../dnn_gemm.h"
+#include "../ops/dnn_binary.h"
 #include "library.h"
 
-enum { MAX_STEPS = 3 + 2 * MAX_POST_OPS }; /* two scales and a bias, and linear takes two */
+enum { MAX_STEPS = 3 + MAX_POST_OPS }; /* with two scales and a bias */
 
 typedef struct epilogue {
     const problem *problem;
@@ -23,6 +23,11 @@ typedef struct epilogue {
  * constants among them that convert_constants must first convert. */
 const char *plan_epilogue(epilogue *e, const problem *p, kernel *out);
 void convert_constants(const epilogue *e, size_t arg, const void *plain, void *converted);
+
+/* The part of that which adds the steps of the post-ops, after that of an eltwise operation. */
+const char *plan_post_ops(epilogue *e);
+
+dnn_binary_op library_binary_op(post_kind kind);
 
 /* Points quant and the steps at their tensors, anew for each run, since a cold cache moves them. */
 void bind_operands(epilogue *e, void *const *args, size_t product);

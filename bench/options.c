@@ -216,11 +216,11 @@ static bool parse_attr_post_ops(char *value, settings *s, text *why) {
 }
 
 static bool parse_attr_scales(char *value, settings *s, text *why) {
-    return parse_scales(value, s->coverages + ARG_SCALES, why);
+    return parse_scales(value, false, s->coverages + ARG_SCALES, why);
 }
 
 static bool parse_attr_zero_points(char *value, settings *s, text *why) {
-    return parse_zero_points(value, s->coverages + ARG_ZERO_POINTS, why);
+    return parse_zero_points(value, false, s->coverages + ARG_ZERO_POINTS, why);
 }
 
 /* MODE[:APPLY_TO_INT]. The types alone tell that weights are decompressed, so that flag is idle. */

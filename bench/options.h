@@ -59,6 +59,10 @@ typedef struct settings {
         size_t cell, activation, direction, pass, config, layers, steps;
         bool peephole, projection;
     } rnn;
+    tensor_op op;
+    struct {
+        bool gamma, beta, gradients, add, relu;
+    } norm;
 } settings;
 
 typedef struct option {

@@ -7,14 +7,18 @@
 
 enum { MAX_RANK = 12, MAX_POST_OPS = 16 };
 
-/* The tensors of a problem. One of the first four, x, may have ARG_SCALES + x and
+/* The tensors of a problem. One of the main ones, x, may have ARG_SCALES + x and
  * ARG_ZERO_POINTS + x. The operand of post-op i is ARG_OPERAND + i. In a backward pass, a gradient
  * takes the place of its tensor. */
 enum {
     ARG_SRC,
-    ARG_WEI,
-    ARG_BIAS,
+    ARG_WEI,  /* also a norm's gamma, and the second input of a binary operation */
+    ARG_BIAS, /* also a norm's beta */
     ARG_DST,
+    ARG_KEPT,     /* the src or dst of the forward pass, where a backward one reads that */
+    ARG_KEPT_WEI, /* likewise */
+    ARG_MEAN,
+    ARG_VARIANCE,
     MAIN_ARGS,
     ARG_SCALES = MAIN_ARGS,
     ARG_ZERO_POINTS = ARG_SCALES + MAIN_ARGS,
@@ -66,21 +70,47 @@ typedef enum post_kind {
     POST_SWISH,
     POST_GELU_ERF,
     POST_GELU_TANH,
+    POST_CLIP_V2,
+    POST_ELU,
+    POST_EXP,
+    POST_LOG,
+    POST_SQRT,
+    POST_SQUARE,
+    POST_ABS,
+    POST_ROUND,
+    POST_POW,
+    POST_SOFT_RELU,
+    POST_MISH,
+    POST_HARDSIGMOID,
+    POST_HARDSWISH,
     POST_ADD,
-    POST_MUL
+    POST_MUL,
+    POST_SUB,
+    POST_DIV,
+    POST_MIN,
+    POST_MAX,
+    POST_EQ,
+    POST_NE,
+    POST_LT,
+    POST_LE,
+    POST_GT,
+    POST_GE
 } post_kind;
+
+static inline bool is_binary(post_kind kind) { return kind >= POST_ADD; }
 
 typedef struct post_op {
     post_kind kind;
     float alpha, beta; /* alpha is the scale of a sum */
 } post_op;
 
-typedef enum policy { POLICY_COMMON, POLICY_PER_COLUMN, POLICY_PER_GROUP } policy;
+typedef enum policy { POLICY_COMMON, POLICY_PER_COLUMN, POLICY_PER_GROUP, POLICY_PER_AXIS } policy;
 
 /* How scales or zero points cover their tensor. They are stored as groups x N. */
 typedef struct coverage {
     policy policy;
     size_t group; /* values along K that share one, under POLICY_PER_GROUP */
+    size_t axis;  /* under POLICY_PER_AXIS, which is for a reorder */
     float value;  /* under POLICY_COMMON; otherwise, or if there are none, 1 or 0 as suits */
 } coverage;
 
@@ -115,7 +145,7 @@ typedef struct conv_axis {
 enum { AXES = 3 };
 
 /* src and dst are batch x channels x space, and wei is [groups x] outputs x inputs x taps. An inner
- * product has one too, whose kernel covers src. */
+ * product has one too, whose kernel covers src, and so has every other operator on images. */
 typedef struct conv_view {
     size_t batch, groups, in_channels, out_channels; /* channels of all groups together */
     bool has_groups;                                 /* wei has that dimension */
@@ -186,6 +216,38 @@ typedef struct rnn_view {
     piece values[RNN_TENSORS], gradients[RNN_TENSORS];
 } rnn_view;
 
+typedef enum algorithm {
+    ALG_SOFTMAX,
+    ALG_LOG_SOFTMAX,
+    ALG_POOL_MAX,
+    ALG_POOL_WITHOUT_PADDING,
+    ALG_POOL_WITH_PADDING,
+    ALG_NEAREST,
+    ALG_LINEAR,
+    ALG_SUM,
+    ALG_MEAN,
+    ALG_MIN,
+    ALG_MAX,
+    ALG_PRODUCT,
+    ALG_NORM_MAX, /* the p-th root of ALG_POWER_MAX */
+    ALG_NORM_SUM,
+    ALG_POWER_MAX, /* max(sum(|x|^p), epsilon) */
+    ALG_POWER_SUM  /* sum(|x|^p) + epsilon */
+} algorithm;
+
+/* An operator on whole tensors. These all have one rank, and a size of 1 broadcasts. */
+typedef struct tensor_op {
+    post_op function; /* of an eltwise or binary operation */
+    algorithm algorithm;
+    size_t axis; /* of a softmax or a layer norm; otherwise MAX_RANK */
+    float p, epsilon;
+    bool training;    /* a forward pass saves statistics or indices */
+    bool from_result; /* ARG_KEPT is dst, not src */
+    bool in_place, given_statistics, rms;
+    size_t src_order[MAX_RANK], dst_order[MAX_RANK]; /* dimensions, outermost in memory first */
+    size_t parts[MAX_RANK]; /* how many independent parts each dimension splits into */
+} tensor_op;
+
 typedef enum operation {
     OP_NONE,
     OP_MATMUL,
@@ -193,7 +255,17 @@ typedef enum operation {
     OP_CONVOLUTION,
     OP_DECONVOLUTION,
     OP_ATTENTION,
-    OP_RNN
+    OP_RNN,
+    OP_ELTWISE,
+    OP_BINARY,
+    OP_SOFTMAX,
+    OP_REDUCTION,
+    OP_REORDER,
+    OP_LAYER_NORM,
+    OP_GROUP_NORM,
+    OP_BATCH_NORM,
+    OP_POOLING,
+    OP_RESAMPLING
 } operation;
 
 typedef enum direction { FORWARD, BACKWARD_DATA, BACKWARD_WEIGHTS } direction;
@@ -214,7 +286,20 @@ typedef struct problem {
     conv_view conv;
     attention_view attention;
     rnn_view rnn;
+    tensor_op op;
+    bool extra_outputs[MAIN_ARGS];
 } problem;
+
+static inline bool is_tensor_op(const problem *p) { return p->operation >= OP_ELTWISE; }
+static inline bool takes_images(const problem *p) { return p->operation >= OP_GROUP_NORM; }
+
+static inline bool normalises(const problem *p) {
+    return p->operation >= OP_LAYER_NORM && p->operation <= OP_BATCH_NORM;
+}
+
+static inline bool pools_maxima(const problem *p) {
+    return p->operation == OP_POOLING && p->op.algorithm == ALG_POOL_MAX;
+}
 
 static inline void *piece_at(const problem *p, void *const *args, const piece *x) {
     return x->rank ? element_at(p->tensors[x->arg].type, args[x->arg], x->offset) : NULL;
@@ -224,7 +309,7 @@ static inline bool convolves(const problem *p) {
     return p->operation == OP_CONVOLUTION || p->operation == OP_DECONVOLUTION;
 }
 
-/* The tensor that a problem writes, besides any gradient of the bias. */
+/* The tensor that a problem writes, besides any statistics or gradients of parameters. */
 static inline size_t main_output(const problem *p) {
     const size_t args[] = {
         [FORWARD] = ARG_DST, [BACKWARD_DATA] = ARG_SRC, [BACKWARD_WEIGHTS] = ARG_WEI};
@@ -232,11 +317,21 @@ static inline size_t main_output(const problem *p) {
 }
 
 static inline bool is_output(const problem *p, size_t arg) {
-    return arg == main_output(p) ||
+    return arg == main_output(p) || (arg < MAIN_ARGS && p->extra_outputs[arg]) ||
            (arg == ARG_BIAS && p->direction == BACKWARD_WEIGHTS && p->tensors[arg].rank);
 }
 
-/* A sum adds what dst held before. For a convolution, its operand is a copy of that. */
+/* Of a tensor_op. */
+static inline size_t main_input(const problem *p) {
+    return p->direction == FORWARD ? ARG_SRC : ARG_DST;
+}
+
+/* The argument whose buffer holds a tensor. In place, the output starts as a copy of the input. */
+static inline size_t buffer_of(const problem *p, size_t arg) {
+    return p->op.in_place && arg == main_input(p) ? main_output(p) : arg;
+}
+
+/* A sum adds what dst held before. Except in a product, its operand is a copy of that. */
 static inline bool has_sum(const problem *p) {
     return p->post_op_count > 0 && p->post_ops[0].kind == POST_SUM;
 }

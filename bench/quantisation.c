@@ -16,15 +16,18 @@ static bool parse_group(const char *string, coverage *c, text *why) {
 }
 
 /* POLICY[:VALUE][:TYPE[:GROUPS]], with a value under `common` alone. */
-static bool parse_coverage(char *rest, coverage_choice *choice, text *why) {
+static bool parse_coverage(char *rest, bool by_axis, coverage_choice *choice, text *why) {
     static const char *const policies[] = {"common", "per_oc", "per_ocic", NULL};
+    static const char *const axes[] = {"common",    "per_dim_0", "per_dim_1",
+                                       "per_dim_2", "per_dim_3", NULL};
     coverage *c = &choice->coverage;
     size_t index;
     if (!rest)
         return refuse(why, "expected a policy, as in src:common:2 or wei:per_oc");
-    if (!choose(next_field(&rest, ':'), policies, &index, why))
+    if (!choose(next_field(&rest, ':'), by_axis ? axes : policies, &index, why))
         return false;
-    c->policy = (policy)index;
+    c->policy = by_axis && index ? POLICY_PER_AXIS : (policy)index;
+    c->axis = c->policy == POLICY_PER_AXIS ? index - 1 : 0;
     c->group = 1;
     if (c->policy == POLICY_COMMON && !rest)
         return refuse(why, "common needs a value, as in src:common:2");
@@ -34,9 +37,10 @@ static bool parse_coverage(char *rest, coverage_choice *choice, text *why) {
 }
 
 /* ARG:COVERAGE[+...] */
-static bool parse_choices(char *string, coverage_choice none, coverage_choice *choices, text *why) {
-    static const char *const names[] = {"src", "wei", "dst", "src0", NULL};
-    static const size_t args[] = {ARG_SRC, ARG_WEI, ARG_DST, ARG_SRC};
+static bool parse_choices(char *string, bool by_axis, coverage_choice none,
+                          coverage_choice *choices, text *why) {
+    static const char *const names[] = {"src", "wei", "dst", "src0", "src1", NULL};
+    static const size_t args[] = {ARG_SRC, ARG_WEI, ARG_DST, ARG_SRC, ARG_WEI};
     for (size_t arg = 0; arg < MAIN_ARGS; arg++)
         choices[arg] = none;
     for (char *entries = *string ? string : NULL; entries;) {
@@ -48,17 +52,17 @@ static bool parse_choices(char *string, coverage_choice none, coverage_choice *c
         if (choice->given)
             return refuse(why, "%s is named twice", names[index]);
         choice->given = true;
-        if (!parse_coverage(rest, choice, why))
+        if (!parse_coverage(rest, by_axis, choice, why))
             return false;
-        if (args[index] != ARG_WEI && choice->coverage.policy != POLICY_COMMON)
+        if (!by_axis && args[index] != ARG_WEI && choice->coverage.policy != POLICY_COMMON)
             return refuse(why, "%s supports only the policy common", names[index]);
     }
     return true;
 }
 
-bool parse_scales(char *string, coverage_choice *choices, text *why) {
+bool parse_scales(char *string, bool by_axis, coverage_choice *choices, text *why) {
     const coverage_choice none = {.type = TYPE_F32, .coverage.value = 1};
-    if (!parse_choices(string, none, choices, why))
+    if (!parse_choices(string, by_axis, none, choices, why))
         return false;
     for (coverage_choice *c = choices; c < choices + MAIN_ARGS; c++) {
         if (is_integer(c->type))
@@ -70,8 +74,8 @@ bool parse_scales(char *string, coverage_choice *choices, text *why) {
     return true;
 }
 
-bool parse_zero_points(char *string, coverage_choice *choices, text *why) {
-    if (!parse_choices(string, (coverage_choice){.type = TYPE_S32}, choices, why))
+bool parse_zero_points(char *string, bool by_axis, coverage_choice *choices, text *why) {
+    if (!parse_choices(string, by_axis, (coverage_choice){.type = TYPE_S32}, choices, why))
         return false;
     for (const coverage_choice *c = choices; c < choices + MAIN_ARGS; c++)
         if (!is_integer(c->type) || round_to_type(c->type, c->coverage.value) != c->coverage.value)
@@ -116,6 +120,8 @@ interval quantisation_range(const problem *p, size_t arg) {
     const coverage *c = &p->coverages[arg];
     if (c->policy == POLICY_COMMON)
         return (interval){c->value, c->value};
+    if (c->policy == POLICY_PER_AXIS)
+        return arg < ARG_ZERO_POINTS ? (interval){0.5, 2} : (interval){0, 7};
     if (arg < ARG_ZERO_POINTS)
         return (interval){fitting_weight_scale(p) / 2, fitting_weight_scale(p)};
     interval own = finite_range(p->tensors[arg].type);

@@ -11,9 +11,9 @@ typedef struct coverage_choice {
     coverage coverage;
 } coverage_choice;
 
-/* Each fills in MAIN_ARGS choices. */
-bool parse_scales(char *string, coverage_choice *choices, text *why);
-bool parse_zero_points(char *string, coverage_choice *choices, text *why);
+/* Each fills in MAIN_ARGS choices. With `by_axis`, the policies are those of a reorder. */
+bool parse_scales(char *string, bool by_axis, coverage_choice *choices, text *why);
+bool parse_zero_points(char *string, bool by_axis, coverage_choice *choices, text *why);
 
 /* Gives them to a product that has its dst and a depth of k. `choices` is indexed by ARG_*. */
 void attach_quantisation(problem *p, const coverage_choice *choices, size_t k);

@@ -29,9 +29,7 @@ expectation expect_product(const problem *p, double sum, double magnitude) {
     return (expectation){sum, 4 * FLT_EPSILON * fabs(sum) + 1e-12 * magnitude};
 }
 
-static expectation expect_quantised_dst(const problem *p, expectation x) {
-    double scale = p->coverages[ARG_SCALES + ARG_DST].value;
-    double zero_point = p->coverages[ARG_ZERO_POINTS + ARG_DST].value;
+expectation expect_quantised(expectation x, double scale, double zero_point) {
     x = (expectation){x.value / scale, x.tolerance / fabs(scale)};
     if (x.tolerance > 0 && (scale != 1 || zero_point != 0))
         x.tolerance += 2 * FLT_EPSILON * (fabs(x.value) + fabs(zero_point));
@@ -54,5 +52,6 @@ void compare_after_epilogue(comparison *c, const size_t *starts, size_t row, siz
         x = expect_post_op(op, x, operand);
     }
     compare_element(c, ARG_DST, offset_of(c, starts, ARG_DST, row, col),
-                    expect_quantised_dst(p, x));
+                    expect_quantised(x, p->coverages[ARG_SCALES + ARG_DST].value,
+                                     p->coverages[ARG_ZERO_POINTS + ARG_DST].value));
 }

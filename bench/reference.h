@@ -9,9 +9,9 @@ static inline bool starts_as_nan(const problem *p, size_t arg) {
 }
 
 /* Rounding in a longer f32 sum would hide a lost term. Such a convolution gets floats of -1, 0 and
- * 1, whose sums are exact in any order. */
+ * 1, whose sums are exact in any order. So does a comparison, which needs equal inputs. */
 static inline bool has_whole_inputs(const problem *p) {
-    return convolves(p) && p->gemm.k > (size_t)1 << 18;
+    return (convolves(p) && p->gemm.k > (size_t)1 << 18) || p->op.function.kind >= POST_EQ;
 }
 
 /* An element of a tensor in problem.gemm's terms, or 0 if there is no such tensor. `starts` holds
@@ -21,6 +21,9 @@ double matrix_element(const comparison *c, const size_t *starts, size_t arg, siz
 
 /* `magnitude` is the sum of the sizes of the terms. */
 expectation expect_product(const problem *p, double sum, double magnitude);
+
+/* x / scale + zero_point */
+expectation expect_quantised(expectation x, double scale, double zero_point);
 
 /* Checks the element of dst whose scaled product is x. */
 void compare_after_epilogue(comparison *c, const size_t *starts, size_t row, size_t col,

@@ -23,7 +23,14 @@ static void print_summary(const char *title, const char *name, const ratio_summa
                s->inexact ? " (inexact)" : "");
 }
 
-static double gflops(const job *j, double seconds) { return 1e-9 * j->problem.flops / seconds; }
+/* Memory, not arithmetic, bounds the operators on whole tensors. */
+static const char *speed_unit(const job *j) {
+    return is_tensor_op(&j->problem) ? "GB/s" : "GFLOP/s";
+}
+
+static double speed(const job *j, const outcome *o, double seconds) {
+    return 1e-9 * (is_tensor_op(&j->problem) ? o->bytes : j->problem.flops) / seconds;
+}
 
 static void print_verdict(const job *j, const outcome *o) {
     printf("%zu:%s ", o->index, verdict_names[j->verdict]);
@@ -59,8 +66,16 @@ static void print_perf_line(report *r, const job *j, const outcome *o) {
 }
 
 static void print_roofline(const job *j, const outcome *o) {
+    if (is_tensor_op(&j->problem)) {
+        printf("roofline: GB/s:%.2f", speed(j, o, o->typical_seconds));
+        if (o->bandwidth > 0)
+            printf(" reading:%.1f of_roofline:%.1f%%", 1e-9 * o->bandwidth,
+                   100 * o->roofline_share);
+        putchar('\n');
+        return;
+    }
     printf("roofline: GFLOP/s:%.2f peak:%.1f of_peak:%.1f%% of_roofline:%.1f%%",
-           gflops(j, o->typical_seconds), 1e-9 * o->peak, 100 * o->peak_share,
+           speed(j, o, o->typical_seconds), 1e-9 * o->peak, 100 * o->peak_share,
            100 * o->roofline_share);
     if (o->bandwidth > 0)
         printf(" GB/s:%.1f", 1e-9 * o->bandwidth);
@@ -70,9 +85,10 @@ static void print_roofline(const job *j, const outcome *o) {
 static void print_race(const job *j, const outcome *o, size_t rival) {
     const race *r = &o->races[rival];
     if (r->ran)
-        printf("vs %s: ratio:%.3f ours:%.2f peer:%.2f GFLOP/s ours:%.4g peer:%.4g us impl:%s %s\n",
-               rival_names[rival], r->ratio, gflops(j, o->typical_seconds), gflops(j, r->seconds),
-               1e6 * o->typical_seconds, 1e6 * r->seconds, r->note.chars, j->descriptor.chars);
+        printf("vs %s: ratio:%.3f ours:%.2f peer:%.2f %s ours:%.4g peer:%.4g us impl:%s %s\n",
+               rival_names[rival], r->ratio, speed(j, o, o->typical_seconds),
+               speed(j, o, r->seconds), speed_unit(j), 1e6 * o->typical_seconds, 1e6 * r->seconds,
+               r->note.chars, j->descriptor.chars);
     else
         printf("vs %s: not compared (%s) %s\n", rival_names[rival], r->note.chars,
                j->descriptor.chars);
@@ -83,12 +99,12 @@ static void print_race(const job *j, const outcome *o, size_t rival) {
 static void print_table_row(const report *r, const job *j, const outcome *o) {
     if (!r->heading_printed)
         printf("%-44s %-18s %-7s %10s %8s %7s %8s\n", "problem", "call", "result", "time(us)",
-               "GFLOP/s", "of peak", "roofline");
+               speed_unit(j), "of peak", "roofline");
     if (!o->timed)
         return;
     printf("%-44s %-18s %-7s %10.3f %8.1f %6.0f%% %7.0f%%", j->descriptor.chars, o->impl,
            j->settings->mode & MODE_CHECK ? "right" : "-", 1e6 * o->typical_seconds,
-           gflops(j, o->typical_seconds), 100 * o->peak_share, 100 * o->roofline_share);
+           speed(j, o, o->typical_seconds), 100 * o->peak_share, 100 * o->roofline_share);
     for (size_t rival = 0; rival < RIVAL_COUNT; rival++)
         if (o->races[rival].ran)
             printf("  %.3fx %s%s", o->races[rival].ratio, rival_names[rival],
@@ -109,10 +125,10 @@ static void print_lines(report *r, const job *j, const outcome *o) {
 static void add_to_totals(report *r, const job *j, const outcome *o) {
     for (size_t kind = 0; kind < TIME_KINDS; kind++)
         r->perf_seconds[kind] += o->seconds[kind];
-    if (j->problem.flops > 0) {
+    if (j->problem.flops > 0)
         add_ratio(&r->of_peak, o->peak_share, o->typical_seconds);
+    if (j->problem.flops > 0 || (is_tensor_op(&j->problem) && o->bandwidth > 0))
         add_ratio(&r->of_roofline, o->roofline_share, o->typical_seconds);
-    }
     double against_best = INFINITY;
     for (size_t rival = 0; rival < RIVAL_COUNT; rival++) {
         r->rivals[rival] |= j->settings->rivals[rival];

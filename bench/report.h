@@ -19,6 +19,7 @@ typedef struct outcome {
     bool timed;
     double create_seconds, seconds[TIME_KINDS], typical_seconds;
     double peak, peak_share;
+    double bytes;                     /* that a call reads and writes */
     double bandwidth, roofline_share; /* bandwidth is 0 unless it is the lower roof */
     race races[RIVAL_COUNT];
 } outcome;

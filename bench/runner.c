@@ -239,8 +239,11 @@ static void find_roofline(trial *t) {
     size_t bytes = cold_bytes(p, cold == COLD_NONE ? COLD_ALL : cold);
     if (decompresses_weights(p)) /* as the blob holds them, which may not be as the options say */
         bytes = bytes - cold_bytes(p, COLD_WEI) + t->ours.kernel.packed_bytes[ARG_WEI];
+    if (t->ours.kernel.packed_bytes[ARG_KEPT] && cold != COLD_WEI) /* indices, not src */
+        bytes = bytes - dense_bytes(&p->tensors[ARG_KEPT]) + t->ours.kernel.packed_bytes[ARG_KEPT];
     size_t far = bytes_beyond_cache(&r->ctx),
            cycled = cold == COLD_NONE ? min_size(bytes, far) : far;
+    o->bytes = (double)bytes;
     o->roofline_share = o->peak_share;
     bool compute_bound = p->flops / o->peak > 2 * (double)bytes / r->memory_bandwidth;
     if (compute_bound || cycled <= r->ctx.hardware.l1_bytes)

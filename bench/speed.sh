@@ -22,7 +22,7 @@ row() {
         esac
     printf '== %s, threads: %s\n%s\n' "$title" "$threads" "$output" >>"$log"
     summary=$(echo "$output" | grep -E "^($lines)" | paste -sd '|' - | sed 's/|/ | /g')
-    printf '%-20s threads:%s  %s\n' "$title" "$threads" "$summary"
+    printf '%-26s threads:%s  %s\n' "$title" "$threads" "$summary"
 }
 
 # precision_rows THREADS
@@ -101,6 +101,42 @@ sequence_rows() {
     row rnn-backward "$@" --mb=64 --prop=BWD_DW "$large"
 }
 
+# family_rows DRIVER OPTIONS NCHW_OPTIONS BACKWARD_OPTIONS BF16_OPTIONS: the rows for each
+# size in f32, then for the larger two in other forms. Options of - leave a form out.
+family_rows() {
+    family=$1 usual=$2
+    for size in cache memory tiny; do
+        for form in "=" "-nchw=$3" "-backward=$4" "-bf16=$5"; do
+            case $size$form in *=- | tiny-*) continue ;; esac
+            # shellcheck disable=SC2086 # each holds several options
+            row "$family${form%%=*}-$size" "$t" "$memory" --vs=onednn --"$family" $usual ${form#*=} \
+                --batch="$shapes/${family}_$size"
+        done
+    done
+}
+
+# tensor_rows THREADS
+tensor_rows() {
+    t=$1
+    both='--sdt=bf16 --ddt=bf16'
+    family_rows eltwise --dir=FWD_I - --dir=BWD_D --dt=bf16
+    family_rows binary '' - - "$both"
+    family_rows softmax --dir=FWD_I - --dir=BWD_D "$both"
+    family_rows lnorm --dir=FWD_I - --dir=BWD_DW --dt=bf16
+    family_rows gnorm '--dir=FWD_I --tag=any' --tag=abx --dir=BWD_DW --dt=bf16
+    family_rows bnorm '--dir=FWD_I --flags=GCH --tag=any' --tag=abx '--dir=BWD_DW --flags=CH' --dt=bf16
+    family_rows pool '--dir=FWD_I --tag=any' --tag=abx --dir=BWD_D --dt=bf16
+    family_rows reduction '' - - "$both"
+    family_rows resampling '--dir=FWD_I --tag=any' --tag=abx --dir=BWD_D "$both"
+    family_rows reorder '' - - --ddt=bf16
+    for size in cache memory; do
+        set -- "$t" 'ratio vs' --vs=onednn
+        row bnorm-training-$size "$@" --bnorm --flags=CH --tag=any --batch="$shapes/bnorm_$size"
+        row reorder-int8-$size "$@" --reorder --ddt=s8 --attr-scales=dst:common:0.02 \
+            --batch="$shapes/reorder_$size"
+    done
+}
+
 memory='ratio vs|share of roofline'
 for t in 1 2; do
     row unpacked $t 'ratio vs best' --vs=onednn,openblas --matmul --batch="$shapes/unpacked"
@@ -116,10 +152,11 @@ for t in 1 2; do
     precision_rows $t
     conv_rows $t
     sequence_rows $t
+    tensor_rows $t
 done
 # These two forms never leave the calling thread.
 row tiny-resolved 1 'ratio vs' --vs=libxsmm --matmul --call=tiny --batch="$shapes/tiny"
 row tiny-inline 1 'ratio vs' --vs=libxsmm --matmul --call=inline --batch="$shapes/tiny"
 row second-thread 2 'ratio vs' --vs=serial --matmul --batch="$shapes/ladder"
-row pool 2 threadpool --threadpool
+row threads 2 threadpool --threadpool
 exit $status

@@ -69,14 +69,19 @@ bool parse_real(const char *string, float *value, text *why) {
            refuse(why, "'%s' is not a finite number", string);
 }
 
-bool choose(const char *value, const char *const *names, size_t *index, text *why) {
-    for (*index = 0; names[*index]; ++*index)
+bool choose_between(const char *value, const char *const *names, size_t first, size_t last,
+                    size_t *index, text *why) {
+    for (*index = first; *index <= last && names[*index]; ++*index)
         if (strcasecmp(value, names[*index]) == 0)
             return true;
     refuse(why, "unsupported value '%s'; the values are", value);
-    for (; *names; names++)
-        append(why, " %s", *names);
+    for (size_t i = first; i < *index; i++)
+        append(why, " %s", names[i]);
     return false;
+}
+
+bool choose(const char *value, const char *const *names, size_t *index, text *why) {
+    return choose_between(value, names, 0, INT_MAX, index, why);
 }
 
 bool parse_switch(const char *value, bool *on, text *why) {

@@ -37,6 +37,10 @@ bool parse_switch(const char *value, bool *on, text *why);
 /* Finds a value, in either case, in a list that ends with NULL. */
 bool choose(const char *value, const char *const *names, size_t *index, text *why);
 
+/* The same among names[first] to names[last]. */
+bool choose_between(const char *value, const char *const *names, size_t first, size_t last,
+                    size_t *index, text *why);
+
 /* These three end the program when there is no memory. Release their blocks with free. */
 void *allocate_zeroed(size_t bytes);
 void *allocate_buffer(size_t bytes); /* aligned to 2 MiB, as benchdnn's tensors are */

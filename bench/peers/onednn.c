@@ -4,22 +4,26 @@
 #include "onednn_attention.h"
 #include "onednn_operations.h"
 #include "onednn_rnn.h"
+#include "onednn_tensor_ops.h"
 
 #include <dnnl.h>
 #include <dnnl_debug.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 typedef struct session {
     const problem *problem;
     device device;
-    dnnl_primitive_desc_t desc;
+    dnnl_format_tag_t open_layout; /* of the tensors whose tag is `any` */
+    dnnl_primitive_desc_t desc, hint;
     dnnl_primitive_t primitive;
     dnnl_memory_desc_t plain[ARG_COUNT];
-    dnnl_memory_t memories[ARG_COUNT], scratchpad;
+    dnnl_memory_t memories[ARG_COUNT], scratchpad, unchecked;
     void *bound[ARG_COUNT];
-    dnnl_exec_arg_t exec_args[ARG_COUNT + 1];
+    dnnl_exec_arg_t exec_args[ARG_COUNT + 2];
     int exec_arg_count;
 } session;
 
@@ -28,24 +32,6 @@ static const dnnl_fpmath_mode_t math_modes[] = {
     [MATH_STRICT] = dnnl_fpmath_mode_strict, [MATH_BF16] = dnnl_fpmath_mode_bf16,
     [MATH_F16] = dnnl_fpmath_mode_f16,       [MATH_TF32] = dnnl_fpmath_mode_tf32,
     [MATH_ANY] = dnnl_fpmath_mode_any,       [MATH_S8] = dnnl_fpmath_mode_any,
-};
-
-static const int main_ids[MAIN_ARGS] = {[ARG_SRC] = DNNL_ARG_SRC,
-                                        [ARG_WEI] = DNNL_ARG_WEIGHTS,
-                                        [ARG_BIAS] = DNNL_ARG_BIAS,
-                                        [ARG_DST] = DNNL_ARG_DST};
-
-static const dnnl_alg_kind_t algorithms[] = {
-    [POST_RELU] = dnnl_eltwise_relu,
-    [POST_CLIP] = dnnl_eltwise_clip,
-    [POST_LINEAR] = dnnl_eltwise_linear,
-    [POST_LOGISTIC] = dnnl_eltwise_logistic,
-    [POST_TANH] = dnnl_eltwise_tanh,
-    [POST_SWISH] = dnnl_eltwise_swish,
-    [POST_GELU_ERF] = dnnl_eltwise_gelu_erf,
-    [POST_GELU_TANH] = dnnl_eltwise_gelu_tanh,
-    [POST_ADD] = dnnl_binary_add,
-    [POST_MUL] = dnnl_binary_mul,
 };
 
 static const char *run_sgemm(void *state, void *const *args, size_t calls) {
@@ -61,9 +47,10 @@ static const char *run_sgemm(void *state, void *const *args, size_t calls) {
 static const char *run_primitive(void *state, void *const *args, size_t calls) {
     session *s = state;
     for (size_t arg = 0; arg < ARG_COUNT; arg++) {
-        if (s->memories[arg] && s->bound[arg] != args[arg]) {
-            s->bound[arg] = args[arg];
-            note(&s->device, dnnl_memory_set_data_handle(s->memories[arg], args[arg]));
+        void *data = args[buffer_of(s->problem, arg)];
+        if (s->memories[arg] && s->bound[arg] != data) {
+            s->bound[arg] = data;
+            note(&s->device, dnnl_memory_set_data_handle(s->memories[arg], data));
         }
     }
     while (calls--)
@@ -73,33 +60,63 @@ static const char *run_primitive(void *state, void *const *args, size_t calls) {
     return reason(s->device.status);
 }
 
+static int main_id(const problem *p, size_t arg) {
+    static const int ids[MAIN_ARGS][2] = {[ARG_SRC] = {DNNL_ARG_SRC, DNNL_ARG_DIFF_SRC},
+                                          [ARG_WEI] = {DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_WEIGHTS},
+                                          [ARG_BIAS] = {DNNL_ARG_BIAS, DNNL_ARG_DIFF_BIAS},
+                                          [ARG_DST] = {DNNL_ARG_DST, DNNL_ARG_DIFF_DST}};
+    bool is_gradient = p->direction != FORWARD && (arg == ARG_DST || is_output(p, arg));
+    return is_tensor_op(p) ? tensor_op_id(p, arg) : ids[arg][is_gradient];
+}
+
 static int id_of(const problem *p, size_t arg) {
-    static const int gradient_ids[MAIN_ARGS] = {[ARG_SRC] = DNNL_ARG_DIFF_SRC,
-                                                [ARG_WEI] = DNNL_ARG_DIFF_WEIGHTS,
-                                                [ARG_BIAS] = DNNL_ARG_DIFF_BIAS,
-                                                [ARG_DST] = DNNL_ARG_DIFF_DST};
     if (arg >= ARG_OPERAND)
         return DNNL_ARG_ATTR_MULTIPLE_POST_OP((int)arg - ARG_OPERAND) | DNNL_ARG_SRC_1;
     if (arg >= ARG_ZERO_POINTS)
-        return DNNL_ARG_ATTR_ZERO_POINTS | main_ids[arg - ARG_ZERO_POINTS];
+        return DNNL_ARG_ATTR_ZERO_POINTS | main_id(p, arg - ARG_ZERO_POINTS);
     if (arg >= ARG_SCALES)
-        return DNNL_ARG_ATTR_SCALES | main_ids[arg - ARG_SCALES];
-    bool is_gradient = p->direction != FORWARD && (arg == ARG_DST || is_output(p, arg));
-    return is_gradient ? gradient_ids[arg] : main_ids[arg];
+        return DNNL_ARG_ATTR_SCALES | main_id(p, arg - ARG_SCALES);
+    return main_id(p, arg);
 }
 
-static bool may_choose_layout(const problem *p, size_t arg) {
+static bool may_choose_layout(const session *s, size_t arg) {
+    const problem *p = s->problem;
+    if (is_tensor_op(p))
+        return p->tensors[arg].any && s->open_layout != dnnl_format_tag_any;
     return p->tensors[arg].any && (arg <= ARG_WEI || (arg == ARG_DST && convolves(p)));
 }
 
+static bool is_workspace(const problem *p, size_t arg) {
+    return arg == ARG_KEPT && pools_maxima(p);
+}
+
 static const_dnnl_memory_desc_t chosen_layout(const session *s, size_t arg) {
-    if (!may_choose_layout(s->problem, arg))
+    if (!may_choose_layout(s, arg) && !is_workspace(s->problem, arg))
         return s->plain[arg];
     return dnnl_primitive_desc_query_md(s->desc, dnnl_query_exec_arg_md, id_of(s->problem, arg));
 }
 
+/* The gradient of a maximum reads the workspace that the forward pass makes of src. */
+static const char *make_workspace(session *s, void *src, void *workspace) {
+    device *d = &s->device;
+    step forward = {0};
+    if (finish_step(d, &forward, dnnl_primitive_desc_clone(&forward.desc, s->hint)) &&
+        add_argument(d, &forward, DNNL_ARG_SRC) && add_argument(d, &forward, DNNL_ARG_DST) &&
+        add_argument(d, &forward, DNNL_ARG_WORKSPACE)) {
+        reorder(d, s->plain[ARG_KEPT], src, layout_in(&forward, DNNL_ARG_SRC),
+                data_of(d, &forward, DNNL_ARG_SRC));
+        point_at(d, &forward, DNNL_ARG_WORKSPACE, workspace);
+        run_step(d, &forward);
+        note(d, dnnl_stream_wait(d->stream));
+    }
+    free_step(&forward);
+    return reason(d->status);
+}
+
 static const char *pack(void *state, size_t arg, void *const *plain, void *packed) {
     session *s = state;
+    if (is_workspace(s->problem, arg))
+        return make_workspace(s, plain[arg], packed);
     return reorder(&s->device, s->plain[arg], plain[arg], chosen_layout(s, arg), packed);
 }
 
@@ -115,7 +132,9 @@ static void destroy(void *state) {
         dnnl_memory_desc_destroy(s->plain[arg]);
     }
     dnnl_memory_destroy(s->scratchpad);
+    dnnl_memory_destroy(s->unchecked);
     dnnl_primitive_destroy(s->primitive);
+    dnnl_primitive_desc_destroy(s->hint);
     dnnl_primitive_desc_destroy(s->desc);
     close_device(&s->device);
     free(s);
@@ -140,9 +159,15 @@ static dnnl_memory_desc_t describe(session *s, size_t arg, bool any) {
     }
     dnnl_memory_desc_t desc = NULL;
     int rank = (int)(end - first);
+    if (is_tensor_op(p) && (covers || (normalises(p) && arg != ARG_SRC && arg != ARG_DST &&
+                                       arg != ARG_KEPT && arg < MAIN_ARGS))) {
+        rank = 1, dims[0] = strides[0] = 1; /* it takes these as flat arrays */
+        for (size_t d = 0; d < t->rank; d++)
+            dims[0] *= (dnnl_dim_t)t->dims[d];
+    }
     if (any)
-        note(&s->device, dnnl_memory_desc_create_with_tag(&desc, rank, dims, types[t->type],
-                                                          dnnl_format_tag_any));
+        note(&s->device,
+             dnnl_memory_desc_create_with_tag(&desc, rank, dims, types[t->type], s->open_layout));
     else
         note(&s->device,
              dnnl_memory_desc_create_with_strides(&desc, rank, dims, types[t->type], strides));
@@ -155,13 +180,15 @@ static void set_coverage(session *s, dnnl_primitive_attr_t attributes, size_t ar
     const int outputs = p->conv.has_groups ? 3 : 1;
     const int column = p->operation == OP_MATMUL ? 1 << (p->tensors[ARG_WEI].rank - 1) : outputs;
     const int depth = p->operation == OP_MATMUL ? column / 2 : 2;
-    const int masks[] = {
-        [POLICY_COMMON] = 0, [POLICY_PER_COLUMN] = column, [POLICY_PER_GROUP] = column | depth};
+    const int masks[] = {[POLICY_COMMON] = 0,
+                         [POLICY_PER_COLUMN] = column,
+                         [POLICY_PER_GROUP] = column | depth,
+                         [POLICY_PER_AXIS] = 1 << c->axis};
     const dnnl_dims_t groups = {(dnnl_dim_t)c->group, 1};
     note(&s->device,
          (arg < ARG_ZERO_POINTS ? dnnl_primitive_attr_set_scales
                                 : dnnl_primitive_attr_set_zero_points)(
-             attributes, main_ids[arg % MAIN_ARGS], masks[c->policy],
+             attributes, main_id(p, arg % MAIN_ARGS), masks[c->policy],
              c->policy == POLICY_PER_GROUP ? 2 : 0, groups, types[p->tensors[arg].type]));
 }
 
@@ -176,10 +203,10 @@ static dnnl_primitive_attr_t make_attributes(session *s) {
         if (op->kind == POST_SUM)
             note(&s->device, dnnl_post_ops_append_sum(chain, op->alpha, 0, dnnl_data_type_undef));
         else if (operand)
-            note(&s->device, dnnl_post_ops_append_binary(chain, algorithms[op->kind], operand));
+            note(&s->device, dnnl_post_ops_append_binary(chain, functions[op->kind], operand));
         else
             note(&s->device,
-                 dnnl_post_ops_append_eltwise(chain, algorithms[op->kind], op->alpha, op->beta));
+                 dnnl_post_ops_append_eltwise(chain, functions[op->kind], op->alpha, op->beta));
     }
     note(&s->device, dnnl_primitive_attr_create(&attributes));
     note(&s->device, dnnl_primitive_attr_set_post_ops(attributes, chain));
@@ -201,12 +228,25 @@ static bool create_primitive(session *s) {
         s->plain[arg] = describe(s, arg, false);
     request r = {.problem = p, .engine = s->device.engine, .attributes = make_attributes(s)};
     for (size_t arg = 0; arg < MAIN_ARGS; arg++)
-        r.layouts[arg] = describe(s, arg, may_choose_layout(p, arg));
-    note(&s->device, describe_operation(&r, &s->desc));
+        r.layouts[arg] = describe(s, arg, may_choose_layout(s, arg));
+    note(&s->device, is_tensor_op(p) ? describe_tensor_op(&r, &s->hint, &s->desc)
+                                     : describe_operation(&r, &s->desc));
     dnnl_primitive_attr_destroy(r.attributes);
     for (size_t arg = 0; arg < MAIN_ARGS; arg++)
         dnnl_memory_desc_destroy(r.layouts[arg]);
     return note(&s->device, dnnl_primitive_create(&s->primitive, s->desc));
+}
+
+/* A training pass saves a workspace, and some gradients of a norm write gamma's even unasked. */
+static void add_unchecked_output(session *s) {
+    const problem *p = s->problem;
+    if (!p->op.training && (!s->plain[ARG_KEPT_WEI] || s->plain[ARG_WEI]))
+        return;
+    const int id = p->op.training ? DNNL_ARG_WORKSPACE : DNNL_ARG_DIFF_SCALE;
+    s->unchecked = new_memory(&s->device, p->op.training ? dnnl_primitive_desc_query_md(
+                                                               s->desc, dnnl_query_workspace_md, 0)
+                                                         : s->plain[ARG_KEPT_WEI]);
+    s->exec_args[s->exec_arg_count++] = (dnnl_exec_arg_t){id, s->unchecked};
 }
 
 static void create_memories(session *s, kernel *out) {
@@ -226,16 +266,95 @@ static void create_memories(session *s, kernel *out) {
     note(&s->device,
          dnnl_memory_create(&s->scratchpad, scratch, s->device.engine, DNNL_MEMORY_ALLOCATE));
     s->exec_args[s->exec_arg_count++] = (dnnl_exec_arg_t){DNNL_ARG_SCRATCHPAD, s->scratchpad};
+    add_unchecked_output(s);
 }
 
 static const char *inexactness(const problem *p) {
     dnnl_cpu_isa_t isa = dnnl_get_effective_cpu_isa();
     bool lacks_vnni = isa == dnnl_cpu_isa_sse41 || isa == dnnl_cpu_isa_avx ||
                       isa == dnnl_cpu_isa_avx2 || isa == dnnl_cpu_isa_avx512_core;
+    if (is_tensor_op(p))
+        return tensor_op_inexactness(p);
     if (is_integer(p->tensors[ARG_SRC].type))
         return lacks_vnni ? "without VNNI its int8 saturates at 16 bits, or halves the weights"
                           : NULL;
     return p->math == MATH_STRICT ? NULL : "--attr-fpmath lets it narrow its inputs";
+}
+
+static const char *create_session(const problem *p, dnnl_format_tag_t open_layout, kernel *out) {
+    session *s = calloc(1, sizeof *s);
+    if (!s)
+        return "out of memory";
+    *out = (kernel){
+        .run = run_primitive, .pack = pack, .unpack = unpack, .destroy = destroy, .state = s};
+    s->problem = p, s->open_layout = open_layout;
+    const char *impl = "";
+    if (open_device(&s->device) && create_primitive(s)) {
+        create_memories(s, out);
+        note(&s->device,
+             dnnl_primitive_desc_query(s->desc, dnnl_query_impl_info_str, 0, (void *)&impl));
+    }
+    snprintf(out->impl, sizeof out->impl, "%s", impl);
+    out->inexact = inexactness(p);
+    bool is_reference = strncmp(impl, "ref", 3) == 0 || strstr(impl, "+ref");
+    return is_reference ? "it has only a reference loop for this" : reason(s->device.status);
+}
+
+static double seconds_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+/* The least time of a call on tensors of zeros, or infinity if there is no memory for them. */
+static double time_session(session *s) {
+    enum { PAGE = 4096, LEAST_SAMPLES = 4 };
+    void *args[ARG_COUNT] = {0};
+    bool allocated = true;
+    for (size_t arg = 0; arg < ARG_COUNT; arg++) {
+        if (!s->memories[arg])
+            continue;
+        const size_t bytes = (dnnl_memory_desc_get_size(chosen_layout(s, arg)) / PAGE + 1) * PAGE;
+        args[arg] = aligned_alloc(PAGE, bytes);
+        allocated &= args[arg] && memset(args[arg], 0, bytes);
+    }
+    double least = INFINITY, start = seconds_now();
+    for (size_t done = 0; allocated && (done < LEAST_SAMPLES || seconds_now() < start + 0.01);
+         done++) {
+        const double before = seconds_now();
+        run_primitive(s, args, 1);
+        const double seconds = seconds_now() - before;
+        least = seconds < least ? seconds : least;
+    }
+    for (size_t arg = 0; arg < ARG_COUNT; arg++)
+        free(args[arg]);
+    return least;
+}
+
+/* These primitives take whatever layout src has, so the layouts that oneDNN's convolutions give
+ * are raced against one another. */
+static const char *create_in_best_layout(const problem *p, kernel *out) {
+    static const dnnl_format_tag_t layouts[][AXES] = {{dnnl_nwc, dnnl_nhwc, dnnl_ndhwc},
+                                                      {dnnl_nCw16c, dnnl_nChw16c, dnnl_nCdhw16c},
+                                                      {dnnl_nCw8c, dnnl_nChw8c, dnnl_nCdhw8c}};
+    const char *refusal = "out of memory";
+    double least = INFINITY;
+    for (size_t i = 0; i < sizeof layouts / sizeof *layouts; i++) {
+        const dnnl_format_tag_t layout = layouts[i][p->tensors[ARG_SRC].rank - 3];
+        kernel entry = {0};
+        const char *failure = create_session(p, layout, &entry);
+        const double seconds = failure ? INFINITY : time_session(entry.state);
+        refusal = failure ? failure : refusal;
+        if (seconds < least) {
+            const kernel beaten = *out;
+            *out = entry, entry = beaten, least = seconds;
+            const size_t used = strlen(out->impl);
+            snprintf(out->impl + used, sizeof out->impl - used, ":%s", dnnl_fmt_tag2str(layout));
+        }
+        if (entry.state)
+            destroy(entry.state);
+    }
+    return out->state ? NULL : refusal;
 }
 
 static const char *create(const problem *p, int threads, kernel *out) {
@@ -248,22 +367,11 @@ static const char *create(const problem *p, int threads, kernel *out) {
         *out = (kernel){.run = run_sgemm, .state = (void *)&p->gemm, .impl = "dnnl_sgemm"};
         return NULL;
     }
-    session *s = calloc(1, sizeof *s);
-    if (!s)
-        return "out of memory";
-    *out = (kernel){
-        .run = run_primitive, .pack = pack, .unpack = unpack, .destroy = destroy, .state = s};
-    s->problem = p;
-    const char *impl = "";
-    if (open_device(&s->device) && create_primitive(s)) {
-        create_memories(s, out);
-        note(&s->device,
-             dnnl_primitive_desc_query(s->desc, dnnl_query_impl_info_str, 0, (void *)&impl));
-    }
-    snprintf(out->impl, sizeof out->impl, "%s", impl);
-    out->inexact = inexactness(p);
-    bool is_reference = strncmp(impl, "ref", 3) == 0 || strstr(impl, "+ref");
-    return is_reference ? "it has only a reference loop for this" : reason(s->device.status);
+    const tensor *src = &p->tensors[ARG_SRC];
+    *out = (kernel){0};
+    if (is_tensor_op(p) && src->any && src->rank >= 3 && src->rank <= 2 + AXES)
+        return create_in_best_layout(p, out);
+    return create_session(p, dnnl_format_tag_any, out);
 }
 
 const peer dnnbench_peer = {PEER_INTERFACE_SIZE, version, create};

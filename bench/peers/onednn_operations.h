@@ -36,35 +36,44 @@ static dnnl_alg_kind_t convolution_algorithm(const problem *p) {
     return p->conv.automatic ? dnnl_convolution_auto : dnnl_convolution_direct;
 }
 
+typedef struct window {
+    dnnl_dims_t strides, taps, gaps, begin, end;
+} window;
+
+static window window_of(const conv_view *v) {
+    window w = {0};
+    for (size_t i = 0; v->first_axis + i < AXES; i++) {
+        const conv_axis *axis = &v->axes[v->first_axis + i];
+        w.strides[i] = (dnnl_dim_t)axis->stride;
+        w.taps[i] = (dnnl_dim_t)axis->kernel;
+        w.gaps[i] = (dnnl_dim_t)axis->dilation - 1;
+        w.begin[i] = axis->pad_begin;
+        w.end[i] = axis->pad_end;
+    }
+    return w;
+}
+
 static dnnl_status_t describe_convolution(const request *r, direction way, dnnl_prop_kind_t kind,
                                           const_dnnl_primitive_desc_t hint,
                                           dnnl_primitive_desc_t *out) {
-    const conv_view *v = &r->problem->conv;
-    dnnl_dims_t strides = {0}, gaps = {0}, begin = {0}, end = {0};
-    for (size_t i = 0; v->first_axis + i < AXES; i++) {
-        const conv_axis *axis = &v->axes[v->first_axis + i];
-        strides[i] = (dnnl_dim_t)axis->stride;
-        gaps[i] = (dnnl_dim_t)axis->dilation - 1;
-        begin[i] = axis->pad_begin;
-        end[i] = axis->pad_end;
-    }
+    const window w = window_of(&r->problem->conv);
     const_dnnl_memory_desc_t src = r->layouts[ARG_SRC], wei = r->layouts[ARG_WEI],
                              bias = r->layouts[ARG_BIAS], dst = r->layouts[ARG_DST];
     const bool transposed = r->problem->operation == OP_DECONVOLUTION;
-    const dnnl_alg_kind_t algorithm = convolution_algorithm(r->problem);
+    const dnnl_alg_kind_t alg = convolution_algorithm(r->problem);
     if (way == FORWARD)
         return (transposed ? dnnl_deconvolution_forward_primitive_desc_create
                            : dnnl_convolution_forward_primitive_desc_create)(
-            out, r->engine, kind, algorithm, src, wei, bias, dst, strides, gaps, begin, end,
+            out, r->engine, kind, alg, src, wei, bias, dst, w.strides, w.gaps, w.begin, w.end,
             r->attributes);
     if (way == BACKWARD_DATA)
         return (transposed ? dnnl_deconvolution_backward_data_primitive_desc_create
                            : dnnl_convolution_backward_data_primitive_desc_create)(
-            out, r->engine, algorithm, src, wei, dst, strides, gaps, begin, end, hint,
+            out, r->engine, alg, src, wei, dst, w.strides, w.gaps, w.begin, w.end, hint,
             r->attributes);
     return (transposed ? dnnl_deconvolution_backward_weights_primitive_desc_create
                        : dnnl_convolution_backward_weights_primitive_desc_create)(
-        out, r->engine, algorithm, src, wei, bias, dst, strides, gaps, begin, end, hint,
+        out, r->engine, alg, src, wei, bias, dst, w.strides, w.gaps, w.begin, w.end, hint,
         r->attributes);
 }
 

@@ -92,7 +92,12 @@ static operand *adopt(tensor_case *c, operand x) {
 }
 
 operand *case_input(tensor_case *c, dnn_type type, size_t count, double scale) {
-    return adopt(c, operand_random(&c->r, type, count, scale));
+    if (type != DNN_S32)
+        return adopt(c, operand_random(&c->r, type, count, scale));
+    operand *x = adopt(c, operand_new(type, count));
+    for (size_t i = 0; i < count; i++)
+        operand_set(x, i, random_float(&c->r) * 128 * scale);
+    return x;
 }
 
 operand *case_output(tensor_case *c, dnn_type type, size_t count, operand *input) {

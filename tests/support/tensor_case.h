@@ -75,7 +75,7 @@ dnn_type case_type(tensor_case *c, dnn_type family, dnn_type *in_desc);
 #define CALL_FAMILY(family, name, ...)                                                             \
     OF_FAMILY(family, name##_f32(__VA_ARGS__), name##_bf16(__VA_ARGS__), name##_f16(__VA_ARGS__))
 
-/* As operand_random. It is read-only from the first call on. */
+/* As operand_random, and for s32 within 128 * scale. It is read-only from the first call on. */
 operand *case_input(tensor_case *c, dnn_type type, size_t count, double scale);
 
 /* All NaN; or sometimes `input` itself, if that is not NULL and has this type and count. An input

@@ -115,7 +115,7 @@ Test(norm, refusals) {
     REFUSES(norm, a.norm.shape.rank = DNN_MAX_RANK + 1, RANK);
     REFUSES(norm, a.norm.shape.rank = 1, RANK);
     REFUSES(norm, (a.norm.kind = DNN_NORM_LAYER, a.norm.shape.rank = 0), RANK);
-    REFUSES(norm, a.norm.shape.dims[0] = SIZE_MAX / 4 + 2, OVERFLOW_X);
+    REFUSES(norm, a.norm.shape.dims[0] = SIZE_MAX / 4 + 2, OVERFLOW_TENSOR);
     REFUSES(norm, a.norm.groups = 3, AXIS_GROUPS);
     REFUSES(norm, a.norm.epsilon = -1, PARAMETER);
     REFUSES(norm, a.norm.mean = OTHER, STATISTICS);
@@ -133,7 +133,7 @@ Test(lrn, refusals) {
     REFUSES_BAD_TENSORS(lrn);
     REFUSES(lrn, a.lrn.shape.rank = DNN_MAX_RANK + 1, RANK);
     REFUSES(lrn, a.lrn.shape.rank = 1, RANK);
-    REFUSES(lrn, a.lrn.shape.dims[0] = SIZE_MAX / 4 + 2, OVERFLOW_X);
+    REFUSES(lrn, a.lrn.shape.dims[0] = SIZE_MAX / 4 + 2, OVERFLOW_TENSOR);
     REFUSES(lrn, a.lrn.size = 0, PARAMETER);
     REFUSES(lrn, a.lrn.alpha = -1, PARAMETER);
     REFUSES(lrn, a.lrn.k = -1, PARAMETER);

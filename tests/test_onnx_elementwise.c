@@ -153,7 +153,7 @@ Test(onnx, elementwise) {
         {"Where", run_where, 0, true},
         {0},
     };
-    onnx_run_family(&(onnx_family){"element-wise", "test_*", 154, operators, OMISSIONS});
+    onnx_run_family(&(onnx_family){"element-wise", "test_*", 153, operators, OMISSIONS});
 }
 
 /* These have cases with negative inputs, and so NaN among their results. */

@@ -6,12 +6,17 @@ static size_t draw_channels(tensor_case *c) {
     return one_in(c, c->large ? 2 : 5) ? RANDOM_ITEM(&c->r, many) : RANDOM_ITEM(&c->r, few);
 }
 
+/* The library shares work by its count of vectors. Longer ones than these are emulated. */
+static size_t large_count(void) {
+    return full_or_short(8400, 3000) * (vector_lanes() < 16 ? vector_lanes() : 16);
+}
+
 images case_images(tensor_case *c, size_t least_axes) {
     images t = {.format = one_in(c, 2) ? DNN_CHANNELS_FIRST : DNN_CHANNELS_LAST};
     t.axes = least_axes + random_below(&c->r, 4 - least_axes);
     t.channels = draw_channels(c);
     t.batch = !c->large && one_in(c, 40) ? 0 : 1 + random_below(&c->r, 3);
-    const size_t elements = c->large ? 70000 : 100 << random_below(&c->r, 5);
+    const size_t elements = c->large ? large_count() : (size_t)100 << random_below(&c->r, 5);
     size_t pixels = elements / t.channels / (t.batch ? t.batch : 1) + (c->large ? 1 : 3);
     for (size_t i = 0; i < t.axes; i++) {
         const size_t most = (size_t)(1.3 * pow((double)pixels, 1 / (double)(t.axes - i)));
@@ -89,7 +94,7 @@ static void add_operand(const dnn_post_op *op, const dnn_block *block) {
 }
 
 void case_use_own_post_ops(tensor_case *c) {
-    static const dnn_post_def own = {add_operand, true};
+    static const dnn_post_def own = {.apply = add_operand, .has_operand = true};
     for (size_t i = 0; i < c->post_op_count; i++)
         if (c->steps[i].kind <= STEP_ADD && one_in(c, 2))
             c->post_ops[i].def = &own, case_note(c, " own");

@@ -281,7 +281,7 @@ typedef struct dnn__tensor_home {
     size_t dense_reads;           /* by steps that could not take a slice */
     size_t last_read;             /* of a root: the step */
     size_t arena_offset;
-    struct dnn__arena_block *block; /* while planning, and alive */
+    struct dnn__arena_buffer *buffer; /* while planning */
 } dnn__tensor_home;
 
 /* A node and its result are one thing. */
@@ -344,6 +344,7 @@ struct dnn__graph_step {
     void *packed;
     size_t packed_size;
     size_t workspace_offset, workspace_size;
+    struct dnn__arena_buffer *workspace; /* while planning */
     dnn__step_quant *quant;
     dnn__step_norm *norm;
 
@@ -516,7 +517,7 @@ static inline void dnn__heap_release(dnn_graph *graph, dnn__graph_heap *heap) {
 static inline void *dnn__graph_new(dnn_graph *graph, const void *from, size_t count, size_t size) {
     const size_t bytes = dnn__size_mul(count, size);
     void *to = dnn__heap_take(graph, graph->heap, bytes);
-    if (!to)
+    if (!to || !dnn__addressable(bytes, 1)) /* the latter only convinces gcc */
         return NULL;
     return from ? memcpy(to, from, bytes) : memset(to, 0, bytes);
 }

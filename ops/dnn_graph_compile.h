@@ -8,7 +8,8 @@
  *     prepare     weights are packed, and constants copied
  *     plan        every other result, and each workspace, gets a part of the arena
  *
- * Each is a walk or two along the nodes, at a bounded cost for each edge.
+ * Each is a walk or two along the nodes, at a bounded cost for each edge. Only a small graph gets
+ * a second, quadratic plan.
  *
  * MIT licence; see LICENSE. */
 #include "dnn_tensor.h"
@@ -265,7 +266,69 @@ static inline dnn_status dnn__prepare_steps(const dnn__compiler *c) {
     return DNN_OK;
 }
 
-/* ---- Plan ------------------------------------------------------------------------------------
+/* ---- Plan: the buffers and their lifetimes --------------------------------------------------- */
+
+typedef struct dnn__arena_buffer {
+    size_t size, first, last; /* it is alive from the one step to the other */
+    size_t offset, trial_offset;
+    struct dnn__arena_buffer *next; /* in a list of a planner's */
+    struct dnn__arena_block *block;
+} dnn__arena_buffer;
+
+typedef struct dnn__arena_plan {
+    dnn__arena_buffer *buffers; /* in order of their first steps */
+    size_t count, size;
+} dnn__arena_plan;
+
+static inline dnn__tensor_home *dnn__root_read(const dnn__graph_step *step, size_t i) {
+    const dnn_tensor *x = dnn__read_at(step, i);
+    return x ? &x->storage->home.root->home : NULL;
+}
+
+/* An input that fills a buffer, which this step is the last to read, and reads in no other way. */
+static inline dnn_tensor *dnn__input_to_overwrite(const dnn__graph_step *step) {
+    const dnn_tensor *y = step->result;
+    for (size_t i = 0; y->home.root == y && step->node->def.in_place >> i; i++) {
+        dnn_tensor *x = step->node->inputs[i]->storage;
+        if (!(step->node->def.in_place >> i & 1) || !x->home.buffer ||
+            x->home.last_read != step->index || x->type != y->type || x->elements != y->elements)
+            continue;
+        size_t reads = 0;
+        for (size_t j = 0; j < dnn__read_count(step); j++)
+            reads += dnn__root_read(step, j) == &x->home;
+        if (reads == 1)
+            return x;
+    }
+    return NULL;
+}
+
+static inline dnn__arena_buffer *dnn__add_buffer(dnn__arena_plan *plan, size_t bytes, size_t step) {
+    dnn__arena_buffer *buffer = &plan->buffers[plan->count++];
+    buffer->size = dnn__size_add(bytes, (0 - bytes) % DNN__LINE_BYTES);
+    buffer->first = buffer->last = step;
+    return buffer;
+}
+
+static inline void dnn__list_buffers(const dnn_graph *graph, dnn__arena_plan *plan) {
+    for (size_t n = 0; n < graph->step_count; n++)
+        for (size_t i = 0; i < dnn__read_count(graph->steps[n]); i++)
+            if (dnn__read_at(graph->steps[n], i))
+                dnn__root_read(graph->steps[n], i)->last_read = n;
+    for (size_t n = 0; n < graph->step_count; n++) {
+        dnn__graph_step *step = graph->steps[n];
+        dnn_tensor *root = step->result->home.root;
+        if (!root->home.buffer && root->def.role != DNN__ROLE_OUTPUT) {
+            const dnn_tensor *overwritten = dnn__input_to_overwrite(step);
+            root->home.buffer = overwritten ? overwritten->home.buffer
+                                            : dnn__add_buffer(plan, dnn__bytes_of(root), n);
+            root->home.buffer->last = root->home.last_read;
+        }
+        if (step->workspace_size)
+            step->workspace = dnn__add_buffer(plan, step->workspace_size, n);
+    }
+}
+
+/* ---- Plan in order of time -------------------------------------------------------------------
  *
  * The steps are played through against an allocator of offsets. Its gaps merge with their
  * neighbours and are listed by their power of two, so a request costs the same however many
@@ -329,8 +392,7 @@ static inline dnn__arena_block *dnn__arena_insert(dnn__arena *arena, dnn__arena_
     return below->above = block;
 }
 
-static inline dnn__arena_block *dnn__arena_take(dnn__arena *arena, size_t bytes) {
-    const size_t size = dnn__size_add(bytes, (0 - bytes) % DNN__LINE_BYTES);
+static inline dnn__arena_block *dnn__arena_take(dnn__arena *arena, size_t size) {
     dnn__arena_block *block = dnn__tightest_gap(arena, size);
     if (!block)
         return dnn__arena_insert(arena, arena->top, size);
@@ -363,69 +425,91 @@ static inline void dnn__arena_give_back(dnn__arena *arena, dnn__arena_block *blo
         dnn__arena_remove(arena, block);
 }
 
-static inline dnn__tensor_home *dnn__root_read(const dnn__graph_step *step, size_t i) {
-    const dnn_tensor *x = dnn__read_at(step, i);
-    return x ? &x->storage->home.root->home : NULL;
+static inline dnn_status dnn__plan_by_time(dnn_graph *graph, dnn__arena_plan *plan) {
+    dnn__arena arena;
+    memset(&arena, 0, sizeof arena);
+    arena.top = (dnn__arena_block *)dnn__graph_new(graph, NULL, plan->count + 1, sizeof *arena.top);
+    dnn__arena_buffer **dying = /* a list for each step */
+        (dnn__arena_buffer **)dnn__graph_new(graph, NULL, graph->step_count, sizeof(void *));
+    if (!arena.top || !dying)
+        return DNN_ERR_NO_MEMORY;
+    arena.fresh = arena.top + 1;
+    for (size_t i = 0, step = 0; i < plan->count; i++) {
+        dnn__arena_buffer *buffer = &plan->buffers[i];
+        for (; step < buffer->first; step++)
+            for (const dnn__arena_buffer *dead = dying[step]; dead; dead = dead->next)
+                dnn__arena_give_back(&arena, dead->block);
+        buffer->block = dnn__arena_take(&arena, buffer->size);
+        buffer->offset = buffer->block->offset;
+        buffer->next = dying[buffer->last], dying[buffer->last] = buffer;
+        if (!dnn__addressable(dnn__size_add(arena.peak, DNN__LINE_BYTES), 1))
+            return dnn__node_fails(graph->steps[step]->node, DNN_ERR_OVERFLOW_TENSOR,
+                                   "the arena overflows the address space");
+    }
+    plan->size = arena.peak;
+    return DNN_OK;
 }
 
-/* An input that fills a buffer, which this step is the last to read, and reads in no other way. */
-static inline dnn_tensor *dnn__input_to_overwrite(const dnn__graph_step *step) {
-    const dnn_tensor *y = step->result;
-    for (size_t i = 0; y->home.root == y && step->node->def.in_place >> i; i++) {
-        dnn_tensor *x = step->node->inputs[i]->storage;
-        if (!(step->node->def.in_place >> i & 1) || !x->home.block ||
-            x->home.last_read != step->index || x->type != y->type || x->elements != y->elements)
-            continue;
-        size_t reads = 0;
-        for (size_t j = 0; j < dnn__read_count(step); j++)
-            reads += dnn__root_read(step, j) == &x->home;
-        if (reads == 1)
-            return x;
-    }
-    return NULL;
+/* ---- Plan in order of size -------------------------------------------------------------------
+ *
+ * Each buffer goes as low as the larger ones that it meets in time allow, so small ones cannot
+ * split the space that a large one needs. That is usually tighter, but its cost is quadratic. */
+
+#define DNN__MOST_BUFFERS_BY_SIZE 1024
+
+static inline dnn__arena_buffer *dnn__largest_untried(const dnn__arena_plan *plan) {
+    dnn__arena_buffer *largest = NULL;
+    for (dnn__arena_buffer *b = plan->buffers; b < plan->buffers + plan->count; b++)
+        if (b->trial_offset == SIZE_MAX && (!largest || b->size > largest->size))
+            largest = b;
+    return largest;
 }
 
-static inline void dnn__plan_step(dnn__arena *arena, dnn__graph_step *step) {
-    dnn_tensor *root = step->result->home.root, *overwritten = dnn__input_to_overwrite(step);
-    if (overwritten)
-        root->home.block = overwritten->home.block, overwritten->home.block = NULL;
-    else if (!root->home.block && root->def.role != DNN__ROLE_OUTPUT)
-        root->home.block = dnn__arena_take(arena, dnn__bytes_of(root));
-    if (root->home.block)
-        root->home.arena_offset = root->home.block->offset;
-    if (step->workspace_size) {
-        dnn__arena_block *workspace = dnn__arena_take(arena, step->workspace_size);
-        step->workspace_offset = workspace->offset;
-        dnn__arena_give_back(arena, workspace);
+/* Replaces the plan, if it can better it. */
+static inline void dnn__plan_by_size(dnn__arena_plan *plan) {
+    dnn__arena_buffer *placed = NULL; /* by ascending offset */
+    size_t peak = 0;
+    for (size_t i = 0; i < plan->count; i++)
+        plan->buffers[i].trial_offset = SIZE_MAX;
+    for (dnn__arena_buffer *buffer; (buffer = dnn__largest_untried(plan));) {
+        size_t offset = 0;
+        for (const dnn__arena_buffer *b = placed; b && b->trial_offset < offset + buffer->size;
+             b = b->next)
+            if (b->first <= buffer->last && buffer->first <= b->last)
+                offset = dnn__max(offset, b->trial_offset + b->size);
+        peak = dnn__max(peak, offset + buffer->size);
+        if (peak >= plan->size)
+            return;
+        dnn__arena_buffer **link = &placed;
+        while (*link && (*link)->trial_offset < offset)
+            link = &(*link)->next;
+        buffer->trial_offset = offset, buffer->next = *link, *link = buffer;
     }
-    for (size_t i = 0; i < dnn__read_count(step); i++) {
-        dnn__tensor_home *read = dnn__root_read(step, i);
-        if (read && read->block && read->last_read == step->index)
-            dnn__arena_give_back(arena, read->block), read->block = NULL;
-    }
+    for (size_t i = 0; i < plan->count; i++)
+        plan->buffers[i].offset = plan->buffers[i].trial_offset;
+    plan->size = peak;
 }
 
 static inline dnn_status dnn__plan_arena(dnn_graph *graph) {
-    dnn__arena arena;
-    memset(&arena, 0, sizeof arena);
-    arena.top = (dnn__arena_block *)dnn__heap_take(graph, &graph->passing,
-                                                   (2 * graph->step_count + 1) * sizeof *arena.top);
-    if (!arena.top)
-        return DNN_ERR_NO_MEMORY;
-    memset(arena.top, 0, sizeof *arena.top);
-    arena.fresh = arena.top + 1;
-    for (size_t n = 0; n < graph->step_count; n++)
-        for (size_t i = 0; i < dnn__read_count(graph->steps[n]); i++)
-            if (dnn__read_at(graph->steps[n], i))
-                dnn__root_read(graph->steps[n], i)->last_read = n;
-    graph->arena_size = DNN__LINE_BYTES; /* to align it */
-    for (size_t n = 0; n < graph->step_count; n++) {
-        dnn__plan_step(&arena, graph->steps[n]);
-        graph->arena_size = dnn__size_add(arena.peak, DNN__LINE_BYTES);
-        if (!dnn__addressable(graph->arena_size, 1))
-            return dnn__node_fails(graph->steps[n]->node, DNN_ERR_OVERFLOW_TENSOR,
-                                   "the arena overflows the address space");
+    dnn__arena_plan plan = {NULL, 0, 0};
+    graph->heap = &graph->passing;
+    plan.buffers = (dnn__arena_buffer *)dnn__graph_new(graph, NULL, 2 * graph->step_count,
+                                                       sizeof *plan.buffers);
+    if (plan.buffers) {
+        dnn__list_buffers(graph, &plan);
+        dnn__plan_by_time(graph, &plan);
     }
+    graph->heap = &graph->lasting;
+    DNN__TRY(graph->status);
+    if (plan.count <= DNN__MOST_BUFFERS_BY_SIZE)
+        dnn__plan_by_size(&plan);
+    for (size_t n = 0; n < graph->step_count; n++) {
+        dnn__graph_step *step = graph->steps[n];
+        dnn__tensor_home *home = &step->result->home.root->home;
+        home->arena_offset = home->buffer ? home->buffer->offset : 0;
+        step->workspace_offset = step->workspace ? step->workspace->offset : 0;
+    }
+    graph->arena_size = plan.size + DNN__LINE_BYTES; /* to align it */
     return DNN_OK;
 }
 

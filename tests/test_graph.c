@@ -446,6 +446,27 @@ Test(graph, a_deep_graph_needs_no_deep_stack) {
     EXPECT(all_equal(results, 2, 2000));
 }
 
+/* Too many to plan by size. Tensor i is full of i, and each is summed at some later time. */
+Test(graph, many_live_tensors_never_share_memory) {
+    enum { TENSORS = 500, ALIVE = 50 };
+    require_threads(); /* without a system, there is no room for the nodes */
+    const dnn_reduce_desc largest = {.op = DNN_REDUCE_MAX}, least = {.op = DNN_REDUCE_MIN};
+    dnn_graph *g = new_graph();
+    dnn_tensor *count = dnn_graph_input(g, DNN_F32, SHAPE(3, 1, 1, 1)), *sum = count;
+    dnn_tensor *alive[ALIVE] = {NULL};
+    rng r = {2};
+    for (size_t i = 0; i < TENSORS + ALIVE; i++) {
+        dnn_tensor **slot = &alive[i < TENSORS ? random_below(&r, ALIVE) : i - TENSORS];
+        for (size_t end = 0; *slot && end < 2; end++)
+            sum = dnn_graph_binary(g, DNN_BINARY_ADD, sum,
+                                   dnn_graph_reduce(g, end ? &largest : &least, *slot));
+        count = dnn_graph_eltwise(g, dnn_post_linear(1, 1), count);
+        *slot = dnn_graph_resample(g, &(dnn_resample_desc){.out_size = {1 + random_below(&r, 200)}},
+                                   count);
+    }
+    expect_result(g, sum, &(float){0}, &(float){TENSORS * (TENSORS + 1)}, sizeof(float));
+}
+
 Test(graph, too_many_nodes_are_refused) {
     if (short_sweeps)
         return;
@@ -484,8 +505,8 @@ static dnn_tensor *bottleneck(dnn_graph *g, const float *zeros, size_t width, si
                               bool projects, dnn_tensor *x) {
     dnn_tensor *y = relu(g, resnet_conv(g, zeros, width, 1, 1, x));
     y = relu(g, resnet_conv(g, zeros, width, 3, stride, y));
-    y = resnet_conv(g, zeros, 4 * width, 1, 1, y);
     x = projects ? resnet_conv(g, zeros, 4 * width, 1, stride, x) : x;
+    y = resnet_conv(g, zeros, 4 * width, 1, 1, y);
     return relu(g, dnn_graph_binary(g, DNN_BINARY_ADD, y, x));
 }
 

@@ -1,0 +1,2 @@
+#define DNN_IMPLEMENTATION
+#include "ops/dnn_graph.h"

@@ -404,6 +404,7 @@ DNN__API dnn_status dnn_parallel_for(const dnn_ctx *ctx, size_t count, dnn_task_
  *   dnn__isa_identify(&features)        whether the CPU can run this build; compiled DNN__ANY_CPU
  *
  * Optional, each announced by its macro:
+ *   DNN__ISA_FUSES           dnn__vf_fma rounds once
  *   DNN__ISA_HAS_ACCUMULATE  dnn__vf_accumulate(a, b, sum): fma, as the body of a kernel wants it
  *   DNN__ISA_HAS_FMA_LANE    dnn__vf_fma_lane(four, i, b, c): fma_n of four[i], by one vector load
  *   DNN__F16_KERNEL          dnn__vf_load_f16(p, count), dnn__vf_store_f16(p, v, count), natively

@@ -841,12 +841,27 @@ DNN__INLINE dnn__vf dnn__vf_scale(dnn__vf x, float factor) {
     return dnn__vf_mul(x, dnn__vf_set(factor));
 }
 
+/* Rounds x * factor to an integer n, and returns -n. Adding `shift` does that, and leaves the
+ * exponent of 2^n in the low bits of *biased. Taking it off as an integer is beyond -ffast-math to
+ * cancel. */
+DNN__INLINE dnn__vf dnn__vf_octaves(dnn__vf x, float factor, dnn__vi *biased) {
+    dnn__vf shift = dnn__vf_set(0xC00000 + 127);
+    *biased = dnn__vi_bits(dnn__vf_fma_n(factor, x, shift));
+    return dnn__vf_from_int(dnn__vi_sub(dnn__vi_bits(shift), *biased));
+}
+
+/* 2^n for n up to 127, and 0 for -127. */
+DNN__INLINE dnn__vf dnn__vf_power_of(dnn__vi biased) {
+    return dnn__vf_from_bits(dnn__vi_left(biased, 23));
+}
+
 /* Splits exp(x) into 2^n * exp(r) with |r| <= ln(2) / 2, and returns r. */
-DNN__INLINE dnn__vf dnn__vf_exp_split(dnn__vf x, dnn__vf *n) {
+DNN__INLINE dnn__vf dnn__vf_exp_split(dnn__vf x, dnn__vi *biased) {
     x = dnn__vf_at_least(x, dnn__vf_set(-88));
-    *n = dnn__vf_round(dnn__vf_scale(x, 1.44269504F));
-    dnn__vf r = dnn__vf_fma_n(-0.693145752F, *n, x); /* ln(2) in two parts; the first is exact */
-    return dnn__vf_fma_n(-1.42860682e-6F, *n, r);
+    dnn__vf minus_n = dnn__vf_octaves(x, 1.44269504F, biased);
+    dnn__vf r =
+        dnn__vf_fma_n(0.693145752F, minus_n, x); /* ln(2) in two parts; the first is exact */
+    return dnn__vf_fma_n(1.42860682e-6F, minus_n, r);
 }
 
 /* (exp(r) - 1) / r, for such an r. */
@@ -858,8 +873,17 @@ DNN__INLINE dnn__vf dnn__vf_exp_slope(dnn__vf r) {
 
 /* exp(x) for x <= 88; 0 from about -87.7 down. Activations keep to x <= 0, so none can overflow. */
 DNN__INLINE dnn__vf dnn__vf_exp_bounded(dnn__vf x) {
-    dnn__vf n, r = dnn__vf_exp_split(x, &n);
-    return dnn__vf_mul(dnn__vf_fma(dnn__vf_exp_slope(r), r, dnn__vf_set(1)), dnn__vf_pow2(n));
+    dnn__vi n;
+    dnn__vf r = dnn__vf_exp_split(x, &n);
+    return dnn__vf_mul(dnn__vf_fma(dnn__vf_exp_slope(r), r, dnn__vf_set(1)), dnn__vf_power_of(n));
+}
+
+/* exp(x) - 1 for x <= 0, as 2^n * (exp(r) - 1) + (2^n - 1), in which nothing cancels near 0. */
+DNN__INLINE dnn__vf dnn__vf_exp_less_one(dnn__vf x) {
+    dnn__vi n;
+    dnn__vf r = dnn__vf_exp_split(x, &n), power = dnn__vf_power_of(n);
+    return dnn__vf_fma(dnn__vf_mul(r, dnn__vf_exp_slope(r)), power,
+                       dnn__vf_sub(power, dnn__vf_set(1)));
 }
 
 /* What dnn__vf_softmax_weight needs of a scale. */
@@ -873,17 +897,14 @@ DNN__INLINE dnn__softmax_rate dnn__softmax_rate_of(float scale) {
 }
 
 /* exp(scale * gap) for gap <= 0, which is 0 from -88 down. It has fewer steps than the exp above,
- * as a small weight needs few digits. Adding `shift` leaves the exponent of 2^n in a float's low
- * bits. */
+ * as a small weight needs few digits. */
 DNN__INLINE dnn__vf dnn__vf_softmax_weight(dnn__vf gap, dnn__softmax_rate rate) {
     static const float exp2_r[] = {0.00132647273F, 0.00967151299F, 0.0555073358F,
                                    0.240222424F,   0.693147004F,   1};
-    dnn__vf shift = dnn__vf_set(0xC00000 + 127);
+    dnn__vi n;
     gap = dnn__vf_at_least(gap, dnn__vf_set(rate.least_gap));
-    dnn__vi shifted = dnn__vi_bits(dnn__vf_fma_n(rate.octaves, gap, shift));
-    dnn__vf minus_n = dnn__vf_from_int(dnn__vi_sub(dnn__vi_bits(shift), shifted));
-    return dnn__vf_mul(dnn__vf_polynomial(dnn__vf_fma_n(rate.octaves, gap, minus_n), exp2_r, 6),
-                       dnn__vf_from_bits(dnn__vi_left(shifted, 23)));
+    dnn__vf r = dnn__vf_fma_n(rate.octaves, gap, dnn__vf_octaves(gap, rate.octaves, &n));
+    return dnn__vf_mul(dnn__vf_polynomial(r, exp2_r, 6), dnn__vf_power_of(n));
 }
 
 DNN__INLINE dnn__vf dnn__vf_sigmoid(dnn__vf x) {
@@ -891,16 +912,11 @@ DNN__INLINE dnn__vf dnn__vf_sigmoid(dnn__vf x) {
     return dnn__vf_div(dnn__vf_if_less(x, dnn__vf_set(0), e, one), dnn__vf_add(one, e));
 }
 
+/* With e = exp(-2 |x|) - 1, its size is |e| / (e + 2). */
 DNN__INLINE dnn__vf dnn__vf_tanh(dnn__vf x) {
-    static const float odd_terms[] = {-0.00628247298F, 0.0210777577F, -0.0538538583F,
-                                      0.133326024F,    -0.333333194F, 1};
-    dnn__vf one = dnn__vf_set(1), size = dnn__vf_abs(x);
-    dnn__vf e = dnn__vf_exp_bounded(dnn__vf_scale(size, -2));
-    dnn__vf far = dnn__vf_div(dnn__vf_sub(one, e), dnn__vf_add(one, e));
-    far = dnn__vf_if_less(x, dnn__vf_set(0), dnn__vf_scale(far, -1), far);
-    /* Near 0, 1 - e would cancel. */
-    dnn__vf near = dnn__vf_mul(x, dnn__vf_polynomial(dnn__vf_mul(x, x), odd_terms, 6));
-    return dnn__vf_if_less(size, dnn__vf_set(0.55F), near, far);
+    dnn__vf e = dnn__vf_exp_less_one(dnn__vf_scale(dnn__vf_abs(x), -2));
+    dnn__vi size = dnn__vi_bits(dnn__vf_abs(dnn__vf_div(e, dnn__vf_add(e, dnn__vf_set(2)))));
+    return dnn__vf_from_bits(dnn__vi_or(size, dnn__vi_mask(dnn__vi_bits(x), INT32_MIN)));
 }
 
 /* x * gate, where the gate falls to 0 as x falls to minus infinity, and so must the product. */
@@ -922,22 +938,19 @@ DNN__INLINE dnn__vf dnn__vf_gelu_tanh(dnn__vf x) {
     return dnn__vf_gated(x, dnn__vf_sigmoid(dnn__vf_mul(y, slope)));
 }
 
-/* The share of the normal distribution below x. Its tail beyond |x| is *bell = exp(-x^2 / 2) times
- * a smooth function of t = 1 / (1 + 0.28 |x|). */
-DNN__INLINE dnn__vf dnn__vf_normal_below(dnn__vf x, dnn__vf *bell) {
-    static const float smooth[] = {0.022371253F,  -0.0812903494F, 0.0654182509F,
-                                   0.0259254929F, 0.0496774204F,  0.0936394706F,
-                                   0.100521013F,  0.112053767F,   0.111683704F};
-    dnn__vf one = dnn__vf_set(1), size = dnn__vf_at_most(dnn__vf_abs(x), dnn__vf_set(20));
-    dnn__vf t = dnn__vf_div(one, dnn__vf_fma_n(0.28F, size, one));
-    *bell = dnn__vf_exp_bounded(dnn__vf_mul(size, dnn__vf_scale(size, -0.5F)));
-    dnn__vf tail = dnn__vf_mul(*bell, dnn__vf_mul(t, dnn__vf_polynomial(t, smooth, 9)));
-    return dnn__vf_if_less(x, dnn__vf_set(0), tail, dnn__vf_sub(one, tail));
+/* The share of the normal distribution beyond a size from 0 to 20, from a fit of its logarithm. */
+DNN__INLINE dnn__vf dnn__vf_normal_tail(dnn__vf size) {
+    static const float octaves[] = {-1.11067061e-06F, 1.93463602e-05F, -9.45953871e-05F,
+                                    -0.000347363239F, 0.00732028205F,  -0.0526574962F,
+                                    -0.459162384F,    -1.15110934F,    -1};
+    const dnn__softmax_rate base_2 = {1, -127};
+    return dnn__vf_softmax_weight(dnn__vf_polynomial(size, octaves, 9), base_2);
 }
 
 DNN__INLINE dnn__vf dnn__vf_gelu_erf(dnn__vf x) {
-    dnn__vf bell;
-    return dnn__vf_gated(x, dnn__vf_normal_below(x, &bell));
+    dnn__vf size = dnn__vf_at_most(dnn__vf_abs(x), dnn__vf_set(20));
+    return dnn__vf_sub(dnn__vf_at_least(x, dnn__vf_set(0)),
+                       dnn__vf_mul(size, dnn__vf_normal_tail(size)));
 }
 
 DNN__INLINE dnn__vf dnn__vf_leaky_relu(dnn__vf x, float slope) {

@@ -236,6 +236,10 @@ DNN__INLINE dnn__vf dnn__vf_fma(dnn__vf a, dnn__vf b, dnn__vf c) {
 #endif
 #endif
 
+#ifdef __aarch64__
+#define DNN__ISA_FUSES
+#endif
+
 /* ARM's instructions pass on a NaN from either side. */
 DNN__INLINE dnn__vf dnn__vf_max(dnn__vf a, dnn__vf b) { return dnn__vf_at_least(a, b); }
 DNN__INLINE dnn__vf dnn__vf_min(dnn__vf a, dnn__vf b) { return dnn__vf_at_most(a, b); }

@@ -51,6 +51,7 @@ DNN__INLINE void dnn__vf_store_first(float *p, dnn__vf v, size_t count) {
     __riscv_vse32_v_f32m2(p, v, count);
 }
 
+#define DNN__ISA_FUSES
 DNN__INLINE dnn__vf dnn__vf_fma(dnn__vf a, dnn__vf b, dnn__vf c) {
     return DNN__RVV(vfmacc_vv_f32m2, c, a, b);
 }

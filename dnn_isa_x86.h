@@ -197,8 +197,20 @@ DNN__INLINE void dnn__vf_store(float *p, dnn__vf v) { DNN__X86(storeu_ps)(p, v);
 DNN__INLINE dnn__vf dnn__vf_add(dnn__vf a, dnn__vf b) { return DNN__X86(add_ps)(a, b); }
 DNN__INLINE dnn__vf dnn__vf_sub(dnn__vf a, dnn__vf b) { return DNN__X86(sub_ps)(a, b); }
 DNN__INLINE dnn__vf dnn__vf_mul(dnn__vf a, dnn__vf b) { return DNN__X86(mul_ps)(a, b); }
-DNN__INLINE dnn__vf dnn__vf_div(dnn__vf a, dnn__vf b) { return DNN__X86(div_ps)(a, b); }
 DNN__INLINE dnn__vf dnn__vf_sqrt(dnn__vf x) { return DNN__X86(sqrt_ps)(x); }
+
+/* -ffast-math would refine a reciprocal instead, and so round 3 / 2 down on the way to an integer.
+ */
+DNN__INLINE dnn__vf dnn__vf_div(dnn__vf a, dnn__vf b) {
+#if defined(__FAST_MATH__) && defined(__AVX__)
+    __asm__("vdivps {%1, %0, %0|%0, %0, %1}" : "+v"(a) : "v"(b));
+#elif defined(__FAST_MATH__)
+    __asm__("divps {%1, %0|%0, %1}" : "+x"(a) : "x"(b));
+#else
+    a = DNN__X86(div_ps)(a, b);
+#endif
+    return a;
+}
 
 /* These two instructions return their second operand when it is NaN. */
 DNN__INLINE dnn__vf dnn__vf_at_least(dnn__vf x, dnn__vf low) { return DNN__X86(max_ps)(low, x); }
@@ -213,6 +225,7 @@ DNN__INLINE dnn__vf dnn__vf_min(dnn__vf a, dnn__vf b) {
 
 DNN__INLINE dnn__vf dnn__vf_fma(dnn__vf a, dnn__vf b, dnn__vf c) {
 #if defined(__AVX512F__) || defined(__FMA__)
+#define DNN__ISA_FUSES
     return DNN__X86(fmadd_ps)(a, b, c);
 #else
     return dnn__vf_add(dnn__vf_mul(a, b), c);

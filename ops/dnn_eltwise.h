@@ -89,11 +89,11 @@ DNN__INLINE dnn__vf dnn__vf_nan(void) { return dnn__vf_from_bits(dnn__vi_set(0x7
 
 /* 2^128 is no float, so the last doubling is made apart. */
 DNN__INLINE dnn__vf dnn__vf_exp(dnn__vf x) {
-    dnn__vf n, r = dnn__vf_exp_split(dnn__vf_at_most(x, dnn__vf_set(89)), &n),
-               top = dnn__vf_set(127);
+    dnn__vi n, top = dnn__vi_bits(dnn__vf_set(0xC00000 + 2 * 127));
+    dnn__vf r = dnn__vf_exp_split(dnn__vf_at_most(x, dnn__vf_set(89)), &n);
     dnn__vf y = dnn__vf_mul(dnn__vf_fma(dnn__vf_exp_slope(r), r, dnn__vf_set(1)),
-                            dnn__vf_pow2(dnn__vf_at_most(n, top)));
-    return dnn__vf_if_less(top, n, dnn__vf_add(y, y), y);
+                            dnn__vf_power_of(dnn__vi_min(n, top)));
+    return dnn__vf_if_less(dnn__vf_from_bits(top), dnn__vf_from_bits(n), dnn__vf_add(y, y), y);
 }
 
 /* log(x) for a finite x > 0, as n * ln(2) + log(1 + f) with 1 + f from sqrt(1/2) to sqrt(2). */
@@ -128,12 +128,8 @@ DNN__INLINE dnn__vf dnn__vf_round_to_even(dnn__vf x) {
                            x);
 }
 
-/* exp(x) - 1 is 2^n * (exp(r) - 1) + (2^n - 1), in which nothing cancels near 0. */
 DNN__INLINE dnn__vf dnn__vf_elu(dnn__vf x, float alpha) {
-    dnn__vf zero = dnn__vf_set(0), n, r = dnn__vf_exp_split(dnn__vf_at_most(x, zero), &n);
-    dnn__vf power = dnn__vf_pow2(n);
-    dnn__vf below = dnn__vf_fma(dnn__vf_mul(r, power), dnn__vf_exp_slope(r),
-                                dnn__vf_sub(power, dnn__vf_set(1)));
+    dnn__vf zero = dnn__vf_set(0), below = dnn__vf_exp_less_one(dnn__vf_at_most(x, zero));
     return dnn__vf_if_less(zero, x, x, dnn__vf_scale(below, alpha));
 }
 
@@ -381,9 +377,13 @@ DNN__INLINE dnn__vf dnn__vf_gelu_tanh_slope(dnn__vf x) {
         dnn__vf_mul(y, dnn__vf_linear(square, 3 * 0.0713548163F, 1.59576912F)));
 }
 
+/* It is as far above 1 at x as it is below 0 at -x. */
 DNN__INLINE dnn__vf dnn__vf_gelu_erf_slope(dnn__vf x) {
-    dnn__vf bell, below = dnn__vf_normal_below(x, &bell);
-    return dnn__vf_fma(dnn__vf_scale(dnn__vf_within(x, -20, 20), 0.39894228F), bell, below);
+    dnn__vf size = dnn__vf_at_most(dnn__vf_abs(x), dnn__vf_set(20));
+    dnn__vf bell = dnn__vf_softmax_weight(dnn__vf_mul(size, dnn__vf_scale(size, -0.5F)),
+                                          dnn__softmax_rate_of(1));
+    dnn__vf left = dnn__vf_fma(dnn__vf_scale(size, -0.39894228F), bell, dnn__vf_normal_tail(size));
+    return dnn__vf_if_less(x, dnn__vf_set(0), left, dnn__vf_sub(dnn__vf_set(1), left));
 }
 
 /* u / (u + 2) + 4 * x * e * (e + 1) / (u + 2)^2, in the terms of dnn__vf_mish. */

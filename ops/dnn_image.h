@@ -138,7 +138,7 @@ static inline void dnn__interleave(float *to, dnn__input x, size_t at, size_t ch
     for (size_t p = 0; p < pixels; p += run) {
         const size_t count = dnn__min(run, pixels - p);
         const dnn__rows planes = dnn__read_rows(x, at + p, pixels, 1, channels, count, stage);
-        dnn__transpose(to + p * channels, channels, planes.data, planes.ld, channels, count);
+        dnn__transpose_tile(to + p * channels, channels, planes.data, planes.ld, channels, count);
     }
 }
 
@@ -149,8 +149,8 @@ static inline void dnn__separate(const dnn__output *y, size_t at, const float *f
     float stage[DNN__RUN];
     for (size_t p = 0; p < pixels; p += run) {
         const size_t count = dnn__min(run, pixels - p);
-        dnn__transpose(dnn__place_of(y, at + p, stage), y->codec->narrow ? count : pixels,
-                       from + p * channels, channels, count, channels);
+        dnn__transpose_tile(dnn__place_of(y, at + p, stage), y->codec->narrow ? count : pixels,
+                            from + p * channels, channels, count, channels);
         for (size_t c = 0; y->codec->narrow && c < channels; c++)
             y->codec->narrow((char *)y->data + (at + c * pixels + p) * y->codec->bytes,
                              stage + c * count, count);

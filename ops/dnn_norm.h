@@ -112,6 +112,7 @@ typedef struct dnn__norm_job {
     size_t pixels; /* that lie together in a channel; 1 with channels last */
     size_t width;  /* of a unit of work: whole groups of one domain */
     size_t parts;  /* of the positions, each with sums of its own */
+    size_t joined; /* with channels last, short rows are taken so many at a time, to fill vectors */
     dnn__room room;
 } dnn__norm_job;
 
@@ -373,8 +374,9 @@ static inline void dnn__add_up_rows(float *to, const float *rows, size_t ld, siz
 typedef struct dnn__norm_unit {
     const dnn__norm_job *job;
     size_t domain, channel, width;
-    float *centres, *scales, *slopes, *shifts; /* for each channel */
-    float *sums;                               /* [parts][2][width] */
+    size_t row;                                /* width * joined */
+    float *centres, *scales, *slopes, *shifts; /* for each channel, repeated along a row */
+    float *sums;                               /* [parts][2][row]; in the end [2][width] */
 } dnn__norm_unit;
 
 /* Rows that are summed side by side, with channels last. */
@@ -383,7 +385,7 @@ typedef struct dnn__norm_unit {
 DNN__INLINE void dnn__norm_columns(bool backward, const dnn__norm_unit *u, const float *x,
                                    const float *dy, size_t rows, size_t col, size_t cols,
                                    float *sums) {
-    const size_t ld = u->width;
+    const size_t ld = u->row;
     const float *centres = u->centres + col;
     float *firsts = sums + col, *seconds = firsts + ld;
     DNN__EACH_VECTOR(j, n, cols, {
@@ -399,30 +401,29 @@ DNN__INLINE void dnn__norm_columns(bool backward, const dnn__norm_unit *u, const
     });
 }
 
-/* With channels last: as many whole rows as a stage holds, or else a run of one. */
-static inline void dnn__norm_tile(const dnn__norm_job *job, bool staged, size_t *rows,
-                                  size_t *cols) {
-    *cols = staged ? dnn__min(job->channels, DNN__RUN) : job->channels;
-    *rows = staged ? DNN__RUN / *cols : dnn__max(DNN__RUN / *cols, DNN__SUM_ROWS);
+/* With channels last: the next whole rows, of up to `most` elements, or else a run of one. Returns
+ * its first column. */
+static inline size_t dnn__norm_tile(const dnn__norm_unit *u, size_t done, size_t left, size_t most,
+                                    size_t *rows, size_t *cols) {
+    const size_t col = u->row > most ? done % u->row : 0;
+    *cols = dnn__min(dnn__min(u->row - col, most), left);
+    *rows = *cols < u->row ? 1 : dnn__min(most, left) / u->row;
+    return col;
 }
 
-static inline void dnn__sum_rows(const dnn__norm_unit *u, size_t row, size_t end, float *sums) {
+static inline void dnn__sum_rows(const dnn__norm_unit *u, size_t position, size_t end,
+                                 float *sums) {
     const dnn__norm_job *job = u->job;
+    const size_t first = position * u->width, count = (end - position) * u->width;
+    const size_t most = dnn__min(DNN__SUM_ROWS * u->row, job->x.codec->widen ? DNN__RUN : SIZE_MAX);
     float stage[DNN__RUN];
-    size_t height, width;
-    dnn__norm_tile(job, job->x.codec->widen, &height, &width);
-    height = dnn__min(height, 2 * DNN__SUM_ROWS);
-    for (; row < end; row += height) {
-        for (size_t col = 0; col < job->channels; col += width) {
-            const size_t rows = dnn__min(height, end - row),
-                         cols = dnn__min(width, job->channels - col),
-                         at = row * job->channels + col;
-            const float *x = dnn__read(job->x, at, rows * cols, stage);
-            if (job->backward)
-                dnn__norm_columns(true, u, x, job->dy + at, rows, col, cols, sums);
-            else
-                dnn__norm_columns(false, u, x, NULL, rows, col, cols, sums);
-        }
+    for (size_t done = 0, rows, cols; done < count; done += rows * cols) {
+        const size_t col = dnn__norm_tile(u, done, count - done, most, &rows, &cols);
+        const float *x = dnn__read(job->x, first + done, rows * cols, stage);
+        if (job->backward)
+            dnn__norm_columns(true, u, x, job->dy + first + done, rows, col, cols, sums);
+        else
+            dnn__norm_columns(false, u, x, NULL, rows, col, cols, sums);
     }
 }
 
@@ -460,8 +461,8 @@ static inline void dnn__sum_parts(const void *arg, size_t thread, size_t first, 
     const dnn__norm_unit *u = (const dnn__norm_unit *)arg;
     (void)thread;
     for (; first < end; first++) {
-        float *sums = u->sums + first * 2 * u->width;
-        dnn__fill(sums, 2 * u->width, dnn__vf_set(0));
+        float *sums = u->sums + first * 2 * u->row;
+        dnn__fill(sums, 2 * u->row, dnn__vf_set(0));
         (u->job->pixels > 1 ? dnn__sum_planes : dnn__sum_rows)(u, dnn__part_start(u, first),
                                                                dnn__part_start(u, first + 1), sums);
     }
@@ -504,15 +505,15 @@ DNN__INLINE void dnn__map_runs(bool planar, const dnn__norm_unit *u, size_t c, s
     dnn__finish(&job->y, at, runs * length, y);
 }
 
-static inline void dnn__map_rows(const dnn__norm_unit *u, size_t row, size_t end, float *stage) {
-    const size_t channels = u->job->channels;
-    size_t height, width;
-    dnn__norm_tile(u->job, u->job->x.codec->widen || dnn__in_runs_only(&u->job->y), &height,
-                   &width);
-    for (; row < end; row += height)
-        for (size_t col = 0; col < channels; col += width)
-            dnn__map_runs(false, u, col, row * channels + col, dnn__min(height, end - row),
-                          dnn__min(width, channels - col), stage);
+static inline void dnn__map_rows(const dnn__norm_unit *u, size_t position, size_t end,
+                                 float *stage) {
+    const size_t first = position * u->width, count = (end - position) * u->width;
+    const size_t most =
+        u->job->x.codec->widen || dnn__in_runs_only(&u->job->y) ? DNN__RUN : SIZE_MAX;
+    for (size_t done = 0, rows, cols; done < count; done += rows * cols) {
+        const size_t col = dnn__norm_tile(u, done, count - done, most, &rows, &cols);
+        dnn__map_runs(false, u, col, first + done, rows, cols, stage);
+    }
 }
 
 static inline void dnn__map_planes(const dnn__norm_unit *u, size_t position, size_t end,
@@ -536,12 +537,29 @@ static inline void dnn__map_parts(const void *arg, size_t thread, size_t first, 
                                                            dnn__part_start(u, end), stage);
 }
 
-static inline void dnn__unit_pass(const dnn_ctx *ctx, size_t threads, const dnn__norm_unit *u,
-                                  dnn__range_fn *pass) {
+static inline void dnn__repeat_along_row(const dnn__norm_unit *u, float *values) {
+    for (size_t done = u->width; done < u->row; done *= 2)
+        memcpy(values + done, values, dnn__min(done, u->row - done) * sizeof(float));
+}
+
+static inline void dnn__first_pass(const dnn_ctx *ctx, size_t threads, const dnn__norm_unit *u) {
+    const size_t parts = u->job->parts, joined = u->job->joined;
+    dnn__repeat_along_row(u, u->centres);
+    dnn__parallel_ranges(ctx, threads, parts, u->job->positions * u->width / parts, dnn__sum_parts,
+                         u);
+    if (parts > 1)
+        dnn__add_up_rows(u->sums, u->sums, 2 * u->row, parts, 2 * u->row);
+    for (size_t i = 0; joined > 1 && i < 2; i++)
+        dnn__add_up_rows(u->sums + i * u->width, u->sums + i * u->row, u->width, joined, u->width);
+}
+
+static inline void dnn__second_pass(const dnn_ctx *ctx, size_t threads, const dnn__norm_unit *u) {
     const size_t parts = u->job->parts;
-    dnn__parallel_ranges(ctx, threads, parts, u->job->positions * u->width / parts, pass, u);
-    if (pass == dnn__sum_parts && parts > 1)
-        dnn__add_up_rows(u->sums, u->sums, 2 * u->width, parts, 2 * u->width);
+    float *const coefficients[] = {u->centres, u->scales, u->shifts, u->slopes};
+    for (size_t i = 0; i < 3U + u->job->backward; i++)
+        dnn__repeat_along_row(u, coefficients[i]);
+    dnn__parallel_ranges(ctx, threads, parts, u->job->positions * u->width / parts, dnn__map_parts,
+                         u);
 }
 
 /* Where the statistics of the unit's first group are, among all. */
@@ -587,7 +605,7 @@ static inline void dnn__unit_statistics(const dnn_ctx *ctx, size_t threads,
     } else {
         dnn__fill(u->centres, u->width, dnn__vf_set(0));
         for (int round = 0, again = true; round < 2 && again; round++) {
-            dnn__unit_pass(ctx, threads, u, dnn__sum_parts);
+            dnn__first_pass(ctx, threads, u);
             again = dnn__settle_groups(u);
         }
         if (job->desc->saved_variance) {
@@ -624,15 +642,15 @@ static inline void dnn__settle_gradients(const dnn__norm_unit *u) {
 static inline void dnn__run_unit(const dnn_ctx *ctx, size_t threads, const dnn__norm_job *job,
                                  size_t unit, float *room) {
     const size_t across = dnn__divide_up(job->channels, job->width),
-                 pitch = dnn__round_up(job->width, 16);
+                 pitch = dnn__round_up(job->width * job->joined, 16);
     const float *gamma = job->desc->gamma, *beta = job->desc->beta;
     dnn__norm_unit u = {.job = job, .domain = unit / across, .channel = unit % across * job->width};
-    u.width = dnn__min(job->width, job->channels - u.channel);
+    u.width = dnn__min(job->width, job->channels - u.channel), u.row = u.width * job->joined;
     u.centres = room, u.scales = room + pitch, u.shifts = room + 2 * pitch,
     u.slopes = room + 3 * pitch, u.sums = room + 4 * pitch;
     dnn__unit_statistics(ctx, threads, &u);
     if (job->backward) {
-        dnn__unit_pass(ctx, threads, &u, dnn__sum_parts);
+        dnn__first_pass(ctx, threads, &u);
         dnn__settle_gradients(&u);
     } else if (beta) {
         memcpy(u.shifts, beta + u.channel, u.width * sizeof(float));
@@ -645,7 +663,7 @@ static inline void dnn__run_unit(const dnn_ctx *ctx, size_t threads, const dnn__
                                                      dnn__vf_load_first(gamma + u.channel + j, n)),
                                          n));
     if (job->y.data)
-        dnn__unit_pass(ctx, threads, &u, dnn__map_parts);
+        dnn__second_pass(ctx, threads, &u);
 }
 
 static inline void dnn__unit_range(const void *arg, size_t thread, size_t first, size_t end) {
@@ -738,11 +756,15 @@ static inline size_t dnn__plan_norm(const dnn_ctx *ctx, dnn__norm_job *job) {
     job->parts =
         dnn__min(job->positions * job->width / part_size, job->positions / (planar ? 2048 : 16));
     job->parts = dnn__max(dnn__min(job->parts, most_parts), 1);
-    const size_t units = dnn__norm_units(job),
-                 sums = job->backward || !job->desc->variance ? job->parts * 2 * job->width : 0;
+    job->joined = 1;
+    while (!planar && job->joined * 16 <= job->positions && job->joined * job->width <= 128 &&
+           (job->joined * job->width) % (4 * dnn__lanes()))
+        job->joined *= 2;
+    const size_t units = dnn__norm_units(job), row = job->joined * job->width,
+                 sums = job->backward || !job->desc->variance ? job->parts * 2 * row : 0;
     const bool by_units = units >= 4 * threads || units % threads == 0 || job->parts < units;
     dnn__room_plan(&job->room, job->backward ? dnn__size_mul(job->domains * 2, job->channels) : 0,
-                   dnn__size_add(dnn__size_mul(4, dnn__round_up(job->width, 16)), sums),
+                   dnn__size_add(dnn__size_mul(4, dnn__round_up(row, 16)), sums),
                    by_units ? dnn__min(threads, units) : 1);
     return threads;
 }

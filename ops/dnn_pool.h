@@ -268,7 +268,7 @@ DNN__INLINE dnn__vf dnn__vf_load_tap(dnn__pool_mode mode, dnn_type type, const c
 DNN__INLINE dnn__vf dnn__vf_pool(dnn__pool_mode mode, dnn__vf so_far, dnn__vf x) {
     if (mode == DNN__POOL_INT_SUM)
         return dnn__vf_from_bits(dnn__vi_add(dnn__vi_bits(so_far), dnn__vi_bits(x)));
-    return mode == DNN__POOL_SUM ? dnn__vf_add(so_far, x) : dnn__vf_max(so_far, x);
+    return mode == DNN__POOL_SUM ? dnn__vf_add(so_far, x) : dnn__vf_max(x, so_far);
 }
 
 /* The index, as bits, once a challenger has been seen. A NaN takes the lead, as in PyTorch. */
@@ -348,7 +348,8 @@ DNN__INLINE void dnn__pool_list(dnn__pool_mode mode, dnn_type type, const dnn__s
     }
     for (size_t w = 0; wide < channels && w < windows; w += 4) {
         for (size_t c = wide; c < channels; c += lanes) {
-            const bool four = !DNN__SAVE_FLASH && w + 4 <= windows && c + lanes <= channels;
+            const size_t n = dnn__min(lanes, channels - c);
+            const bool four = !DNN__SAVE_FLASH && w + 4 <= windows && (DNN__MASKS || n == lanes);
             for (size_t i = w; i < dnn__min(w + 4, windows); i += four ? 4 : 1) {
                 const dnn__pool_vectors v = {x + i * stride * pixel_bytes + c * bytes,
                                              pixel_bytes,
@@ -359,9 +360,9 @@ DNN__INLINE void dnn__pool_list(dnn__pool_mode mode, dnn_type type, const dnn__s
                                              i * stride,
                                              stride};
                 if (four)
-                    dnn__pool_taps(mode, type, 4, list, v, lanes);
+                    dnn__pool_taps(mode, type, 4, list, v, DNN__MASKS ? n : lanes);
                 else
-                    dnn__pool_taps(mode, type, 1, list, v, dnn__min(lanes, channels - c));
+                    dnn__pool_taps(mode, type, 1, list, v, n);
             }
         }
     }

@@ -106,7 +106,7 @@ DNN__INLINE dnn__vf dnn__vf_neutral(dnn__fold fold) {
 /* Joins two partial results. */
 DNN__INLINE dnn__vf dnn__vf_join(dnn__fold fold, dnn__vf a, dnn__vf b) {
     if (fold >= DNN__FOLD_MIN)
-        return fold == DNN__FOLD_MAX ? dnn__vf_max(a, b) : dnn__vf_min(a, b);
+        return fold == DNN__FOLD_MAX ? dnn__vf_max(b, a) : dnn__vf_min(b, a);
     return fold == DNN__FOLD_PRODUCT ? dnn__vf_mul(a, b) : dnn__vf_add(a, b);
 }
 
@@ -211,6 +211,8 @@ struct dnn__reduction {
     float *partial; /* [parts][results] */
 };
 
+static inline bool dnn__is_staged(const dnn__reduction *r) { return r->terms || r->x.codec->widen; }
+
 static inline void dnn__power_terms(const dnn__reduction *r, size_t at, size_t count,
                                     float *terms) {
     const float *x = dnn__read(r->x, at, count, terms);
@@ -235,7 +237,8 @@ static inline dnn__rows dnn__reduction_read(const dnn__reduction *r, size_t at, 
  * element `at`. */
 static inline void dnn__reduce_span(const dnn__reduction *r, size_t at, size_t count, size_t first,
                                     size_t end, float *results) {
-    const size_t most = r->by_row ? DNN__RUN : DNN__FOLD_ROWS;
+    const size_t run = dnn__is_staged(r) || r->fold == DNN__FOLD_PRODUCT ? DNN__RUN : 4 * DNN__RUN;
+    const size_t most = r->by_row ? run : DNN__FOLD_ROWS;
     const size_t ld = (r->by_row ? &r->kept : &r->reduced)->levels[0].steps[0];
     float stage[DNN__RUN];
     dnn__fill(results, count, dnn__vf_neutral(r->fold));
@@ -304,11 +307,13 @@ static inline void dnn__reduction_plan(dnn__reduction *r, const dnn_shape *shape
         *(reduced ? &r->length : &r->results) *= level.size;
     }
     r->by_row = r->reduced.levels[0].steps[0] == 1;
-    if (r->by_row)
+    if (!dnn__is_staged(r))
+        r->width = r->by_row ? DNN__GATHER_FLOATS : DNN__RUN;
+    else if (r->by_row)
         r->width = dnn__min(DNN__GATHER_FLOATS,
                             DNN__RUN / dnn__min(DNN__RUN, dnn__max(r->reduced.levels[0].size, 1)));
     else
-        r->width = r->terms || r->x.codec->widen ? DNN__RUN / DNN__FOLD_ROWS : DNN__RUN;
+        r->width = DNN__RUN / DNN__FOLD_ROWS;
     r->parts = 1;
     if (r->results && r->length >= 512 && r->results <= DNN__RUN / 2) {
         const size_t worthwhile = dnn__min(r->length / 256, r->length * r->results / 16384);

@@ -163,6 +163,47 @@ DNN__INLINE void dnn__scale_row_as(dnn_type type, char *to, const float *x, size
     });
 }
 
+/* x / scale. With a fused multiply-add, one correction makes the product with the reciprocal as
+ * good, at a third of the cost. */
+DNN__INLINE dnn__vf dnn__vf_over(dnn__vf x, float scale, float reciprocal) {
+#ifdef DNN__ISA_FUSES
+    dnn__vf near = dnn__vf_scale(x, reciprocal);
+    return dnn__vf_fma_n(reciprocal, dnn__vf_fma_n(-scale, near, x), near);
+#else
+    return (void)reciprocal, dnn__vf_div(x, dnn__vf_set(scale));
+#endif
+}
+
+/* The two usual cases, in which a row has one scaling on one side. */
+static inline void dnn__quantise_row(char *to, const float *x, size_t cols, float scale,
+                                     int32_t zero_point, int32_t least) {
+    const float reciprocal = 1 / scale, low = (float)(least - zero_point) * scale,
+                high = (float)(least + 255 - zero_point) * scale;
+    DNN__EACH_VECTOR(j, n, cols, {
+        dnn__vf v = dnn__vf_load_first(x + j, n);
+        v = dnn__vf_within(dnn__vf_if_equal(v, v, v, dnn__vf_set(0)), low, high);
+        dnn__vi_store_8(
+            to + j,
+            dnn__vi_plus(dnn__vi_from_float(dnn__vf_over(v, scale, reciprocal)), zero_point), n);
+    });
+}
+
+static inline void dnn__dequantise_row(float *to, const float *x, size_t cols, float scale,
+                                       float zero_point) {
+    DNN__EACH_VECTOR(j, n, cols,
+                     dnn__vf_store_first(to + j,
+                                         dnn__vf_scale(dnn__vf_sub(dnn__vf_load_first(x + j, n),
+                                                                   dnn__vf_set(zero_point)),
+                                                       scale),
+                                         n));
+}
+
+DNN__INLINE float dnn__float_at(const char *p) {
+    float x;
+    memcpy(&x, p, sizeof x);
+    return x;
+}
+
 /* Scales a row into `to`, in y's type if that is an integer and otherwise in f32. */
 static inline void dnn__scale_row(const dnn__move *m, void *to, const float *x, size_t cols,
                                   const size_t *offsets) {
@@ -180,7 +221,16 @@ static inline void dnn__scale_row(const dnn__move *m, void *to, const float *x, 
                           steps[DNN__OF_Y_SCALING]),
         in->scales || in->zero_points || in->scale != 1 || in->zero_point,
         out->scales || out->scale != 1};
-    if (m->y.codec->bytes == 1)
+    const bool uniform =
+        !s.x_scale.varies && !s.x_zero.varies && !s.y_scale.varies && !s.y_zero.varies;
+    const float y_scale = dnn__float_at(s.y_scale.data);
+    if (uniform && !s.widens && m->y.codec->bytes == 1 && y_scale > 1e-20F && y_scale < 1e20F)
+        dnn__quantise_row((char *)to, x, cols, y_scale, dnn__word(s.y_zero.data),
+                          dnn__least_of(type));
+    else if (uniform && !s.divides && type < DNN_S32)
+        dnn__dequantise_row((float *)to, x, cols, dnn__float_at(s.x_scale.data),
+                            (float)dnn__word(s.x_zero.data));
+    else if (m->y.codec->bytes == 1)
         dnn__scale_row_as(DNN_S8, (char *)to, x, cols, s, dnn__least_of(type));
     else if (type == DNN_S32)
         dnn__scale_row_as(DNN_S32, (char *)to, x, cols, s, 0);
@@ -190,12 +240,22 @@ static inline void dnn__scale_row(const dnn__move *m, void *to, const float *x, 
 
 /* ---- Moving ---------------------------------------------------------------------------------- */
 
+/* Whether rows of this length follow one another in y, with one scaling. */
+static inline bool dnn__rows_join(const dnn__move *m, size_t cols) {
+    bool join = true;
+    for (size_t t = DNN__OF_Y; t < DNN__NEST_TENSORS; t++)
+        join = join && m->nest.levels[1].steps[t] == cols * m->nest.levels[0].steps[t];
+    return join;
+}
+
 /* Takes rows of f32 into the patch of y. */
 static inline void dnn__write_patch(const dnn__move *m, dnn__patch patch, dnn__rows values) {
     const dnn__codec *codec = m->y.codec;
     const size_t step = m->nest.levels[0].steps[DNN__OF_Y];
     const bool narrows = codec->narrow && (!m->scales || codec->bytes == 2);
     float scaled[DNN__RUN], narrowed[DNN__RUN];
+    if (dnn__rows_join(m, patch.cols) && values.ld == patch.cols)
+        patch.cols *= patch.rows, patch.rows = 1;
     for (size_t i = 0; i < patch.rows; i++) {
         void *y = (char *)m->y.data + patch.offsets[DNN__OF_Y] * codec->bytes,
              *to = step == 1 ? y : narrowed;
@@ -278,10 +338,10 @@ static inline void dnn__transpose_range(const void *job, size_t thread, size_t f
                                            p.cols, p.rows, x_stage),
                         y = {y_stage, p.cols};
         if (dnn__moves_as_f32(m)) {
-            dnn__transpose((float *)m->y.data + p.offsets[DNN__OF_Y], rows->steps[DNN__OF_Y],
-                           x.data, x.ld, p.cols, p.rows);
+            dnn__transpose_tile((float *)m->y.data + p.offsets[DNN__OF_Y], rows->steps[DNN__OF_Y],
+                                x.data, x.ld, p.cols, p.rows);
         } else {
-            dnn__transpose(y_stage, y.ld, x.data, x.ld, p.cols, p.rows);
+            dnn__transpose_tile(y_stage, y.ld, x.data, x.ld, p.cols, p.rows);
             dnn__write_patch(m, p, y);
         }
     }

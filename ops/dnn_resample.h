@@ -90,9 +90,18 @@ typedef struct dnn__resample_axis {
     size_t in, out;
 } dnn__resample_axis;
 
+/* The two inputs that an output lies between, and the weight of the higher. */
+typedef struct dnn__between {
+    uint32_t low, high;
+    float weight;
+} dnn__between;
+
+#define DNN__PLACES (DNN__RUN / 2)
+
 typedef struct dnn__resampling {
     dnn__resample_axis axes[3];
     bool linear;
+    dnn__between first_places[DNN__PLACES]; /* along the last axis, which every line shares */
 } dnn__resampling;
 
 static inline dnn__resample_axis dnn__resample_axis_of(size_t in, size_t out,
@@ -107,47 +116,41 @@ static inline dnn__resample_axis dnn__resample_axis_of(size_t in, size_t out,
     return a;
 }
 
-/* Steps along the outputs without dividing. */
-typedef struct dnn__walker {
-    uint64_t whole, rest, step_whole, step_rest, unit;
-    size_t last;
-    float per_unit;
-} dnn__walker;
-
-static inline dnn__walker dnn__walk_from(const dnn__resample_axis *a, size_t o) {
-    const uint64_t place = a->start + o * a->step;
-    const dnn__walker w = {
-        place / a->unit, place % a->unit, a->step / a->unit,           a->step % a->unit,
-        a->unit,         a->in - 1,       1 / (float)(uint32_t)a->unit};
-    return w;
-}
-
-DNN__INLINE void dnn__walk_on(dnn__walker *w) {
-    w->whole += w->step_whole, w->rest += w->step_rest;
-    if (w->rest >= w->unit)
-        w->whole++, w->rest -= w->unit;
-}
-
-/* The two inputs that an output lies between, and the weight of the higher. */
-typedef struct dnn__between {
-    size_t low, high;
-    float weight;
-} dnn__between;
-
-DNN__INLINE dnn__between dnn__inputs_of(const dnn__walker *w, bool linear) {
-    const size_t low = dnn__min((size_t)w->whole - (w->whole > 0), w->last);
-    const bool between = linear && w->rest && w->whole && low < w->last;
-    const dnn__between inputs = {low, low + between,
-                                 between ? (float)(uint32_t)w->rest * w->per_unit : 0};
-    return inputs;
+/* The places of `count` outputs from o on. Only the first needs a division. */
+static inline void dnn__find_places(const dnn__resampling *r, size_t axis, size_t o, size_t count,
+                                    dnn__between *places) {
+    const dnn__resample_axis a = r->axes[axis];
+    const uint64_t place = a.start + o * a.step, step_whole = count > 1 ? a.step / a.unit : 0,
+                   step_rest = a.step - step_whole * a.unit;
+    const float per_unit = 1 / (float)(uint32_t)a.unit;
+    uint64_t whole = place / a.unit, rest = place % a.unit;
+    for (size_t i = 0; i < count; i++) {
+        const uint32_t low = (uint32_t)dnn__min((size_t)whole - (whole > 0), a.in - 1);
+        const bool between = r->linear && rest && whole && low < a.in - 1;
+        const dnn__between found = {low, low + between,
+                                    between ? (float)(uint32_t)rest * per_unit : 0};
+        places[i] = found;
+        whole += step_whole, rest += step_rest;
+        if (rest >= a.unit)
+            whole++, rest -= a.unit;
+    }
 }
 
 static inline dnn__between dnn__inputs_at(const dnn__resampling *r, size_t axis, size_t o) {
-    const dnn__between only = {0, 0, 0};
-    if (r->axes[axis].in == 1)
-        return only;
-    const dnn__walker w = dnn__walk_from(&r->axes[axis], o);
-    return dnn__inputs_of(&w, r->linear);
+    dnn__between place = {0, 0, 0};
+    if (r->axes[axis].in > 1)
+        dnn__find_places(r, axis, o, 1, &place);
+    return place;
+}
+
+/* The places of at most DNN__PLACES outputs along the last axis: those that are kept, or `spare`.
+ */
+static inline const dnn__between *dnn__places_from(const dnn__resampling *r, size_t o, size_t count,
+                                                   dnn__between *spare) {
+    if (o + count <= DNN__PLACES)
+        return r->first_places + o;
+    dnn__find_places(r, 2, o, count, spare);
+    return spare;
 }
 
 /* ---- The kernel ------------------------------------------------------------------------------ */
@@ -186,12 +189,12 @@ DNN__INLINE dnn__vf dnn__vf_blend(dnn_type type, size_t lines, const dnn__blend 
     return sum;
 }
 
-DNN__INLINE void dnn__resample_line(dnn_type type, size_t lines, bool linear, dnn__walker w,
-                                    dnn__blend blend, dnn__strip s) {
-    const size_t bytes = dnn__type_bytes(type);
-    for (size_t o = 0; o < s.pixels; o++, dnn__walk_on(&w)) {
-        const dnn__between at = dnn__inputs_of(&w, linear);
-        const size_t low = at.low * s.source_ld * bytes, high = at.high * s.source_ld * bytes;
+DNN__INLINE void dnn__resample_line(dnn_type type, size_t lines, bool linear,
+                                    const dnn__between *places, dnn__blend blend, dnn__strip s) {
+    const size_t bytes = dnn__type_bytes(type), pitch = s.source_ld * bytes;
+    for (size_t o = 0; o < s.pixels; o++) {
+        const dnn__between at = places[o];
+        const size_t low = at.low * pitch, high = at.high * pitch;
         float *y = s.target + o * s.target_ld;
         DNN__EACH_VECTOR(j, n, s.channels, {
             dnn__vf v = dnn__vf_blend(type, lines, &blend, low + j * bytes, n);
@@ -205,18 +208,24 @@ DNN__INLINE void dnn__resample_line(dnn_type type, size_t lines, bool linear, dn
 }
 
 DNN__INLINE void dnn__resample_strip(dnn_type type, const dnn__stencil *stencil,
-                                     const dnn__strip *s) {
+                                     const dnn__strip *whole) {
     const dnn__resampling *r = (const dnn__resampling *)stencil->op;
-    const dnn__blend blend = dnn__blend_for(r, s, dnn__type_bytes(type));
-    const dnn__walker w = dnn__walk_from(&r->axes[2], s->at[2]);
-    if (!r->linear)
-        dnn__resample_line(type, 1, false, w, blend, *s);
-    else if (blend.count == 1)
-        dnn__resample_line(type, 1, true, w, blend, *s);
-    else if (blend.count == 2)
-        dnn__resample_line(type, 2, true, w, blend, *s);
-    else
-        dnn__resample_line(type, 4, true, w, blend, *s);
+    const dnn__blend blend = dnn__blend_for(r, whole, dnn__type_bytes(type));
+    dnn__between spare[DNN__PLACES];
+    dnn__strip s = *whole;
+    for (size_t o = 0; o < whole->pixels; o += DNN__PLACES) {
+        s.pixels = dnn__min(DNN__PLACES, whole->pixels - o),
+        s.target = whole->target + o * s.target_ld;
+        const dnn__between *places = dnn__places_from(r, s.at[2] + o, s.pixels, spare);
+        if (!r->linear)
+            dnn__resample_line(type, 1, false, places, blend, s);
+        else if (blend.count == 1)
+            dnn__resample_line(type, 1, true, places, blend, s);
+        else if (blend.count == 2)
+            dnn__resample_line(type, 2, true, places, blend, s);
+        else
+            dnn__resample_line(type, 4, true, places, blend, s);
+    }
 }
 
 static inline void dnn__resample_strip_f32(const dnn__stencil *stencil, const dnn__strip *strip) {
@@ -254,6 +263,7 @@ static inline dnn_status dnn__describe_resampling(dnn__stencil *stencil, dnn__re
         r->axes[i] = dnn__resample_axis_of(in, out, desc->alignment, r->linear);
         stencil->from.size[i] = in, stencil->to.size[i] = out;
     }
+    dnn__find_places(r, 2, 0, dnn__min(r->axes[2].out, DNN__PLACES), r->first_places);
     stencil->op = r, stencil->batch = desc->batch, stencil->channels = desc->channels;
     stencil->taps = r->linear ? (size_t)1 << rank : 1;
     stencil->target.epilogue.ops = desc->post_ops,
@@ -327,9 +337,12 @@ static inline void dnn__resample_grad_line(const dnn__resampling *r, const dnn__
                                            size_t dy_line, float weight) {
     const size_t out = r->axes[2].out, channels = s->channels;
     const float *dy = (const float *)(const void *)s->source + dy_line * out * s->source_ld;
-    dnn__walker w = dnn__walk_from(&r->axes[2], 0);
-    for (size_t o = 0; o < out; o++, dnn__walk_on(&w)) {
-        const dnn__between at = dnn__inputs_of(&w, r->linear);
+    dnn__between spare[DNN__PLACES];
+    const dnn__between *places = NULL;
+    for (size_t o = 0; o < out; o++) {
+        if (o % DNN__PLACES == 0)
+            places = dnn__places_from(r, o, dnn__min(DNN__PLACES, out - o), spare);
+        const dnn__between at = places[o % DNN__PLACES];
         dnn__add_weighted(s->target + at.low * s->target_ld, dy + o * s->source_ld,
                           weight * (1 - at.weight), channels);
         if (at.high > at.low)

@@ -437,17 +437,50 @@ DNN__INLINE void dnn__fill(float *to, size_t count, dnn__vf value) {
     DNN__EACH_VECTOR(j, n, count, dnn__vf_store_first(to + j, value, n));
 }
 
+DNN__INLINE void dnn__copy_each(char *to, size_t to_step, const char *from, size_t from_step,
+                                size_t count, size_t bytes) {
+    for (; count >= 4; count -= 4, to += 4 * to_step * bytes, from += 4 * from_step * bytes) {
+        DNN__UNROLL
+        for (size_t j = 0; j < 4; j++)
+            memcpy(to + j * to_step * bytes, from + j * from_step * bytes, bytes);
+    }
+    for (size_t j = 0; j < count; j++)
+        memcpy(to + j * to_step * bytes, from + j * from_step * bytes, bytes);
+}
+
 /* Copies `count` elements of 1, 2 or 4 bytes, which lie the given numbers of elements apart. */
 DNN__NOINLINE void dnn__copy_apart(void *to, size_t to_step, const void *from, size_t from_step,
                                    size_t count, size_t bytes) {
-    char *out = (char *)to;
-    const char *in = (const char *)from;
-    for (size_t j = 0; bytes == 4 && j < count; j++)
-        memcpy(out + 4 * j * to_step, in + 4 * j * from_step, 4);
-    for (size_t j = 0; bytes == 2 && j < count; j++)
-        memcpy(out + 2 * j * to_step, in + 2 * j * from_step, 2);
-    for (size_t j = 0; bytes == 1 && j < count; j++)
-        out[j * to_step] = in[j * from_step];
+    if (bytes == 4)
+        dnn__copy_each((char *)to, to_step, (const char *)from, from_step, count, 4);
+    else if (bytes == 2)
+        dnn__copy_each((char *)to, to_step, (const char *)from, from_step, count, 2);
+    else
+        dnn__copy_each((char *)to, to_step, (const char *)from, from_step, count, 1);
+}
+
+/* to(j, i) = from(i, j), for tensors in any cache. Squares go two by two, which finishes the cache
+ * lines of both sides before a stride that is a power of two can evict them. A side too short for a
+ * square leaves single elements, which go along the other. */
+DNN__NOINLINE void dnn__transpose_tile(float *to, size_t ld_to, const float *from, size_t ld,
+                                       size_t rows, size_t cols) {
+    const size_t side = DNN__SQUARE;
+    if (side == 1 || rows < side || cols < side) {
+        for (size_t i = 0; rows <= cols && i < rows; i++)
+            dnn__copy_apart(to + i, ld_to, from + i * ld, 1, cols, sizeof(float));
+        for (size_t j = 0; rows > cols && j < cols; j++)
+            dnn__copy_apart(to + j * ld_to, 1, from + j, ld, rows, sizeof(float));
+        return;
+    }
+    for (size_t row = 0; row < rows; row += 2 * side) {
+        const size_t upper = dnn__min(row, rows - side), lower = dnn__min(row + side, rows - side);
+        for (size_t col = 0; col < cols; col += side) {
+            const size_t j = dnn__min(col, cols - side);
+            dnn__transpose_square(to + j * ld_to + upper, ld_to, from + upper * ld + j, ld);
+            if (lower > upper)
+                dnn__transpose_square(to + j * ld_to + lower, ld_to, from + lower * ld + j, ld);
+        }
+    }
 }
 
 /* ---- Inputs ---------------------------------------------------------------------------------- */

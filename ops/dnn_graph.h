@@ -400,7 +400,7 @@ typedef struct dnn__writer {
     void *user;
 } dnn__writer;
 
-static inline void dnn__write(dnn__writer to, const char *text) {
+static inline void dnn__write_text(dnn__writer to, const char *text) {
     to.write(to.user, text, strlen(text));
 }
 
@@ -410,17 +410,17 @@ static inline void dnn__write_number(dnn__writer to, const char *prefix, size_t 
     do
         digits[--first] = (char)('0' + number % 10);
     while (number /= 10);
-    dnn__write(to, prefix);
+    dnn__write_text(to, prefix);
     to.write(to.user, digits + first, sizeof digits - first);
 }
 
 /* Such as f32[2,3]. */
 static inline void dnn__write_shape(dnn__writer to, const dnn_tensor *x) {
     static const char *const types[] = {"", "f32[", "bf16[", "f16[", "s32[", "s8[", "u8["};
-    dnn__write(to, types[x->type]);
+    dnn__write_text(to, types[x->type]);
     for (size_t i = 0; i < x->shape.rank; i++)
         dnn__write_number(to, i ? "," : "", x->shape.dims[i]);
-    dnn__write(to, "]");
+    dnn__write_text(to, "]");
 }
 
 static inline void dnn__append_to_error(void *user, const char *text, size_t length) {
@@ -436,17 +436,17 @@ static inline void dnn__graph_explain(dnn_graph *graph) {
     graph->error_length = 0;
     if (node) {
         dnn__write_number(to, "node ", node->number);
-        dnn__write(to, " (");
-        dnn__write(to, node->kind);
+        dnn__write_text(to, " (");
+        dnn__write_text(to, node->kind);
         if (node->name) { /* cut short, to leave room for the cause */
-            dnn__write(to, " \"");
+            dnn__write_text(to, " \"");
             dnn__append_to_error(graph, node->name, dnn__min(strlen(node->name), 128));
         }
-        dnn__write(to, node->name ? "\"): " : "): ");
+        dnn__write_text(to, node->name ? "\"): " : "): ");
     }
-    dnn__write(to, graph->cause ? graph->cause : dnn_status_text(graph->status));
+    dnn__write_text(to, graph->cause ? graph->cause : dnn_status_text(graph->status));
     for (size_t i = 0; node && i < node->source_count && node->sources[i]->inferred; i++) {
-        dnn__write(to, i ? ", " : "; it reads ");
+        dnn__write_text(to, i ? ", " : "; it reads ");
         dnn__write_shape(to, node->sources[i]);
     }
 }
@@ -846,9 +846,9 @@ DNN__API dnn_status dnn_graph_step_info(const dnn_graph *graph, size_t step, dnn
 static inline void dnn__write_escaped(dnn__writer to, const char *text) {
     for (; *text; text++) {
         if (*text == '"' || *text == '\\')
-            dnn__write(to, "\\");
+            dnn__write_text(to, "\\");
         if (*text == '&')
-            dnn__write(to, "&amp;");
+            dnn__write_text(to, "&amp;");
         else
             to.write(to.user, (unsigned char)*text < ' ' ? " " : text, 1);
     }
@@ -859,25 +859,25 @@ static inline void dnn__write_dot_node(dnn__writer to, const dnn_tensor *node) {
     if (step != DNN_NO_STEP) { /* Graphviz joins subgraphs of one name */
         dnn__write_number(to, "  subgraph cluster_", step);
         dnn__write_number(to, " { label=\"step ", step);
-        dnn__write(to, "\";");
+        dnn__write_text(to, "\";");
     }
     dnn__write_number(to, "  n", node->number);
-    dnn__write(to, " [label=\"");
-    dnn__write(to, node->kind);
+    dnn__write_text(to, " [label=\"");
+    dnn__write_text(to, node->kind);
     if (node->name) {
-        dnn__write(to, "\\n");
+        dnn__write_text(to, "\\n");
         dnn__write_escaped(to, node->name);
     }
     if (node->inferred) {
-        dnn__write(to, "\\n");
+        dnn__write_text(to, "\\n");
         dnn__write_shape(to, node);
     }
-    dnn__write(to, node == node->graph->fault ? "\", color=red];" : "\"];");
-    dnn__write(to, step != DNN_NO_STEP ? " }\n" : "\n");
+    dnn__write_text(to, node == node->graph->fault ? "\", color=red];" : "\"];");
+    dnn__write_text(to, step != DNN_NO_STEP ? " }\n" : "\n");
     for (size_t i = 0; i < node->source_count; i++) {
         dnn__write_number(to, "  n", node->sources[i]->number);
         dnn__write_number(to, " -> n", node->number);
-        dnn__write(to, ";\n");
+        dnn__write_text(to, ";\n");
     }
 }
 
@@ -885,11 +885,11 @@ DNN__API dnn_status dnn_graph_write_dot(const dnn_graph *graph, dnn_write_fn *wr
     if (!graph || !write)
         return graph ? DNN_ERR_NULL_RESULT : DNN_ERR_NULL_GRAPH;
     const dnn__writer to = {write, user};
-    dnn__write(to, "digraph dnn {\n  node [shape=box];\n");
+    dnn__write_text(to, "digraph dnn {\n  node [shape=box];\n");
     for (const dnn_tensor *node = graph->first; node; node = node->next)
         if (!graph->compiled || node->def.role != DNN__ROLE_PLACEHOLDER)
             dnn__write_dot_node(to, node);
-    dnn__write(to, "}\n");
+    dnn__write_text(to, "}\n");
     return DNN_OK;
 }
 

@@ -255,7 +255,7 @@ enum {
 };
 
 /* The first three fields report; the others may steer blocking and threading. They change speed and
- * scratch sizes, never a result. No operator reads l3_bytes yet. */
+ * scratch sizes, never a result. */
 typedef struct dnn_hardware {
     const char *isa;     /* dnn_isa_name() */
     size_t vector_bytes; /* the width of one vector register in this build */
@@ -362,8 +362,6 @@ DNN__API dnn_status dnn_parallel_for(const dnn_ctx *ctx, size_t count, dnn_task_
  *                                       gives x or NaN
  *   dnn__vf_max(a, b), _min             NaN if either is, which costs more on some CPUs
  *   dnn__vf_if_less(a, b, then, else), _if_equal    by lane; NaN is neither
- *   dnn__vf_round(x)                    a nearest integer, for |x| < 2^22
- *   dnn__vf_pow2(n)                     2^n for an integer n in -126..127, and 0 for -127
  *   dnn__vf_sum(v)                      of the lanes, always in the same order
  *   dnn__vf_greatest(v)                 of the lanes; if one is NaN, any of them or NaN
  *   dnn__transpose_square(to, ld_to, from, ld)
@@ -413,6 +411,8 @@ DNN__API dnn_status dnn_parallel_for(const dnn_ctx *ctx, size_t count, dnn_task_
  *   DNN__INT_ACCUMULATORS    for integer tiles, where they differ from DNN__ACCUMULATORS
  *   DNN__CODE_OFFSET         dnn__vi_dot_codes, below, natively
  *   DNN__ISA_HAS_FROM_F16    dnn__vf_from_f16, below, natively
+ *   DNN__ISA_STREAMS         dnn__vf_stream(p, v): an aligned store that passes the caches by, and
+ *                            that other threads see after dnn__stream_fence()
  *   DNN__ISA_KNOWS_CACHES    dnn__isa_caches(bytes): the sizes of levels 1 to 3, or 0
  *   DNN__REGISTER_BYTES      the width of a register, where that is not DNN__VECTOR_BYTES
  * ============================================================================================== */
@@ -530,18 +530,6 @@ DNN__INLINE dnn__vf dnn__vf_if_less(dnn__vf a, dnn__vf b, dnn__vf then, dnn__vf 
 
 DNN__INLINE dnn__vf dnn__vf_if_equal(dnn__vf a, dnn__vf b, dnn__vf then, dnn__vf otherwise) {
     return a == b ? then : otherwise;
-}
-
-/* The range checks keep NaN from a conversion that C leaves undefined. Adding a whole half would
- * carry the float just below 0.5 up to 1. */
-DNN__INLINE dnn__vf dnn__vf_round(dnn__vf x) {
-    return fabsf(x) < 4194304.0F ? (float)(int32_t)(x + (x < 0 ? -0.49999997F : 0.49999997F)) : x;
-}
-
-DNN__INLINE dnn__vf dnn__vf_pow2(dnn__vf n) {
-    uint32_t bits = fabsf(n) < 128 ? (uint32_t)(n + 127) << 23 : 0;
-    memcpy(&n, &bits, sizeof n);
-    return n;
 }
 
 DNN__INLINE void dnn__transpose_square(float *to, size_t ld_to, const float *from, size_t ld) {
@@ -714,8 +702,10 @@ DNN__INLINE dnn__vf dnn__vf_from_bf16_pair(dnn__vi pair, size_t i) {
 /* Not with the instructions for it, since x86's flush subnormals. */
 DNN__INLINE dnn__vi dnn__vi_bf16(dnn__vf f) {
     dnn__vi bits = dnn__vi_bits(f);
-    dnn__vi quiet = dnn__vi_or(dnn__vi_right_unsigned(bits, 16), dnn__vi_set(0x40));
-    return dnn__vi_if_nan(bits, quiet, dnn__vi_round_off(bits, 16));
+    dnn__vi odd = dnn__vi_mask(dnn__vi_right_unsigned(bits, 16), 1);
+    dnn__vi rounded = dnn__vi_add(dnn__vi_plus(bits, 0x7FFF), odd);
+    return dnn__vi_right_unsigned(
+        dnn__vi_if_nan(bits, dnn__vi_or(bits, dnn__vi_set(0x400000)), rounded), 16);
 }
 
 #ifndef DNN__ISA_HAS_FROM_F16

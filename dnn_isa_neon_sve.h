@@ -64,7 +64,6 @@ DNN__INLINE dnn__vf dnn__vf_sub(dnn__vf a, dnn__vf b) { return svsub_f32_x(dnn__
 DNN__INLINE dnn__vf dnn__vf_mul(dnn__vf a, dnn__vf b) { return svmul_f32_x(dnn__sve_all(), a, b); }
 DNN__INLINE dnn__vf dnn__vf_div(dnn__vf a, dnn__vf b) { return svdiv_f32_x(dnn__sve_all(), a, b); }
 DNN__INLINE dnn__vf dnn__vf_abs(dnn__vf x) { return svabs_f32_x(dnn__sve_all(), x); }
-DNN__INLINE dnn__vf dnn__vf_round(dnn__vf x) { return svrintn_f32_x(dnn__sve_all(), x); }
 DNN__INLINE float dnn__vf_sum(dnn__vf v) { return svaddv_f32(dnn__sve_all(), v); }
 DNN__INLINE float dnn__vf_greatest(dnn__vf v) { return svmaxv_f32(dnn__sve_all(), v); }
 DNN__INLINE dnn__vf dnn__vf_sqrt(dnn__vf x) { return svsqrt_f32_x(dnn__sve_all(), x); }
@@ -91,11 +90,6 @@ DNN__INLINE dnn__vf dnn__vf_if_less(dnn__vf a, dnn__vf b, dnn__vf then, dnn__vf 
 
 DNN__INLINE dnn__vf dnn__vf_if_equal(dnn__vf a, dnn__vf b, dnn__vf then, dnn__vf otherwise) {
     return svsel_f32(svcmpeq_f32(dnn__sve_all(), a, b), then, otherwise);
-}
-
-DNN__INLINE dnn__vf dnn__vf_pow2(dnn__vf n) {
-    svint32_t biased = svcvt_s32_f32_x(dnn__sve_all(), dnn__vf_add(n, dnn__vf_set(127)));
-    return svreinterpret_f32_s32(svlsl_n_s32_x(dnn__sve_all(), biased, 23));
 }
 
 DNN__INLINE dnn__vf dnn__vf_fma(dnn__vf a, dnn__vf b, dnn__vf c) {
@@ -162,11 +156,6 @@ DNN__INLINE dnn__vf dnn__vf_if_less(dnn__vf a, dnn__vf b, dnn__vf then, dnn__vf 
     return vbslq_f32(vcltq_f32(a, b), then, otherwise);
 }
 
-DNN__INLINE dnn__vf dnn__vf_pow2(dnn__vf n) {
-    int32x4_t biased = vcvtq_s32_f32(dnn__vf_add(n, dnn__vf_set(127)));
-    return vreinterpretq_f32_s32(vshlq_n_s32(biased, 23));
-}
-
 DNN__INLINE float dnn__vf_sum(dnn__vf v) {
     float32x2_t two = vadd_f32(vget_low_f32(v), vget_high_f32(v));
     return vget_lane_f32(vpadd_f32(two, two), 0);
@@ -185,7 +174,6 @@ DNN__INLINE dnn__vf dnn__vf_if_equal(dnn__vf a, dnn__vf b, dnn__vf then, dnn__vf
 DNN__INLINE dnn__vf dnn__vf_sqrt(dnn__vf x) { return vsqrtq_f32(x); }
 DNN__INLINE dnn__vf dnn__vf_at_least(dnn__vf x, dnn__vf low) { return vmaxq_f32(x, low); }
 DNN__INLINE dnn__vf dnn__vf_at_most(dnn__vf x, dnn__vf high) { return vminq_f32(x, high); }
-DNN__INLINE dnn__vf dnn__vf_round(dnn__vf x) { return vrndnq_f32(x); }
 DNN__INLINE dnn__vf dnn__vf_fma(dnn__vf a, dnn__vf b, dnn__vf c) { return vfmaq_f32(c, a, b); }
 #ifdef __clang__
 #define DNN__ARM_FMA_LANE(sum, b, four, lane) ((sum) = vfmaq_laneq_f32(sum, b, four, lane))
@@ -211,13 +199,6 @@ DNN__INLINE dnn__vf dnn__vf_at_least(dnn__vf x, dnn__vf low) {
 DNN__INLINE dnn__vf dnn__vf_at_most(dnn__vf x, dnn__vf high) {
     int32x4_t tie = vminq_s32(vreinterpretq_s32_f32(x), vreinterpretq_s32_f32(high));
     return vbslq_f32(vceqq_f32(x, high), vreinterpretq_f32_s32(tie), vminq_f32(x, high));
-}
-
-/* Adding 1.5 * 2^23 rounds away the fraction. Taking it off again as an integer is something that
- * -ffast-math cannot cancel. */
-DNN__INLINE dnn__vf dnn__vf_round(dnn__vf x) {
-    dnn__vf shift = dnn__vf_set(12582912.0F), shifted = dnn__vf_add(x, shift);
-    return vcvtq_f32_s32(vsubq_s32(vreinterpretq_s32_f32(shifted), vreinterpretq_s32_f32(shift)));
 }
 
 /* VFPv4's fused multiply-add cannot take a lane, so ARMv7 fuses nowhere. These are assembly because
@@ -301,7 +282,7 @@ DNN__INLINE int32_t dnn__vi_sum(dnn__vi v) { return (int32_t)svaddv_s32(dnn__sve
 DNN__INLINE dnn__vi dnn__vi_bits(dnn__vf f) { return svreinterpret_s32(f); }
 DNN__INLINE dnn__vf dnn__vf_from_bits(dnn__vi v) { return svreinterpret_f32(v); }
 DNN__INLINE dnn__vf dnn__vf_from_int(dnn__vi v) { return DNN__SVE(cvt_f32, v); }
-DNN__INLINE dnn__vi dnn__vi_from_float(dnn__vf f) { return DNN__SVE(cvt_s32, dnn__vf_round(f)); }
+DNN__INLINE dnn__vi dnn__vi_from_float(dnn__vf f) { return DNN__SVE(cvt_s32, DNN__SVE(rintn, f)); }
 
 DNN__INLINE dnn__vi dnn__vi_right_unsigned(dnn__vi v, int n) {
     return svreinterpret_s32(DNN__SVE(lsr, svreinterpret_u32(v), (uint32_t)n));

@@ -89,15 +89,6 @@ DNN__INLINE dnn__vf dnn__vf_min(dnn__vf a, dnn__vf b) {
     return dnn__vf_if_equal(b, b, dnn__vf_at_most(a, b), b);
 }
 
-DNN__INLINE dnn__vf dnn__vf_round(dnn__vf x) {
-    return DNN__RVV(vfcvt_f_x_v_f32m2, DNN__RVV(vfcvt_x_f_v_i32m2, x));
-}
-
-DNN__INLINE dnn__vf dnn__vf_pow2(dnn__vf n) {
-    vint32m2_t biased = DNN__RVV(vfcvt_x_f_v_i32m2, dnn__vf_add(n, dnn__vf_set(127)));
-    return __riscv_vreinterpret_v_i32m2_f32m2(DNN__RVV(vsll_vx_i32m2, biased, 23));
-}
-
 /* The CPU chooses the order of this sum, but must keep to its choice. */
 DNN__INLINE float dnn__vf_sum(dnn__vf v) {
     vfloat32m1_t zero = __riscv_vfmv_s_f_f32m1(0, 1);

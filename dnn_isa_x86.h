@@ -52,8 +52,6 @@ DNN__INLINE __m128 dnn__x86_greatest_4(dnn__vf v) {
     return _mm_max_ps(_mm256_castps256_ps128(eight), _mm256_extractf128_ps(eight, 1));
 }
 
-DNN__INLINE dnn__vf dnn__x86_from_bits(__m512i bits) { return _mm512_castsi512_ps(bits); }
-
 DNN__INLINE __m128 dnn__x86_fold_to_4(dnn__vf v) {
     __m256 high = _mm256_castpd_ps(_mm512_extractf64x4_pd(_mm512_castps_pd(v), 1));
     __m256 eight = _mm256_add_ps(_mm512_castps512_ps256(v), high);
@@ -141,8 +139,6 @@ DNN__INLINE __m128 dnn__x86_greatest_4(dnn__vf v) {
     return _mm_max_ps(_mm256_castps256_ps128(v), _mm256_extractf128_ps(v, 1));
 }
 
-DNN__INLINE dnn__vf dnn__x86_from_bits(__m256i bits) { return _mm256_castsi256_ps(bits); }
-
 DNN__INLINE __m128 dnn__x86_fold_to_4(dnn__vf v) {
     return _mm_add_ps(_mm256_castps256_ps128(v), _mm256_extractf128_ps(v, 1));
 }
@@ -181,7 +177,6 @@ DNN__INLINE dnn__vf dnn__x86_nan_or(dnn__vf x, dnn__vf otherwise) {
 }
 
 DNN__INLINE __m128 dnn__x86_greatest_4(dnn__vf v) { return v; }
-DNN__INLINE dnn__vf dnn__x86_from_bits(__m128i bits) { return _mm_castsi128_ps(bits); }
 DNN__INLINE __m128 dnn__x86_fold_to_4(dnn__vf v) { return v; }
 #endif
 #endif
@@ -257,14 +252,9 @@ DNN__INLINE dnn__vf dnn__vf_accumulate(dnn__vf a, dnn__vf b, dnn__vf sum) {
 }
 #endif
 
-DNN__INLINE dnn__vf dnn__vf_round(dnn__vf x) {
-    return DNN__X86(cvtepi32_ps)(DNN__X86(cvtps_epi32)(x));
-}
-
-DNN__INLINE dnn__vf dnn__vf_pow2(dnn__vf n) {
-    dnn__vf biased = dnn__vf_add(n, dnn__vf_set(127));
-    return dnn__x86_from_bits(DNN__X86(slli_epi32)(DNN__X86(cvtps_epi32)(biased), 23));
-}
+#define DNN__ISA_STREAMS
+DNN__INLINE void dnn__vf_stream(float *p, dnn__vf v) { DNN__X86(stream_ps)(p, v); }
+DNN__INLINE void dnn__stream_fence(void) { _mm_sfence(); }
 
 DNN__INLINE float dnn__vf_sum(dnn__vf v) {
     __m128 four = dnn__x86_fold_to_4(v);

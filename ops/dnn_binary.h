@@ -221,7 +221,7 @@ static inline dnn_status dnn__broadcast_nest(dnn__broadcast *job) {
 
 /* Whether each element of an input lies where the same one of y does. */
 static inline bool dnn__lies_like_y(const dnn__broadcast *job, size_t t) {
-    bool same = job->x[t].codec == job->y.codec;
+    bool same = true;
     for (size_t i = 0, step = 1; i < job->nest.depth; step *= job->nest.levels[i++].size)
         same = same && job->nest.levels[i].steps[t] == step;
     return same;
@@ -247,7 +247,8 @@ static inline dnn_status dnn__broadcast_check(dnn__broadcast *job) {
     for (size_t t = 0; t < job->inputs; t++) {
         if (!job->x[t].data)
             return missing[t];
-        if (job->x[t].data == job->y.data && !dnn__lies_like_y(job, t))
+        if (job->x[t].data == job->y.data &&
+            (job->x[t].codec != job->y.codec || !dnn__lies_like_y(job, t)))
             return DNN_ERR_IN_PLACE;
     }
     return dnn__check_output(&job->y, job->count);
@@ -284,12 +285,12 @@ static inline void dnn__binary_patch(const dnn__broadcast *job, const dnn__patch
                                      size_t at) {
     const dnn__level *levels = job->nest.levels;
     const bool b_repeats = !levels[0].steps[DNN__IN_B];
-    float a_stage[DNN__RUN], b_stage[DNN__RUN];
+    DNN__ALIGNED float a_stage[DNN__RUN], b_stage[DNN__RUN], y_stage[DNN__RUN];
     const dnn__rows a = dnn__read_patch(job, patch, DNN__IN_A, a_stage);
     const dnn__rows b = dnn__read_rows(
         job->x[DNN__IN_B], patch->offsets[DNN__IN_B], levels[1].steps[DNN__IN_B],
         levels[0].steps[DNN__IN_B] + b_repeats, patch->rows, b_repeats ? 1 : patch->cols, b_stage);
-    float y_stage[DNN__RUN], *y = dnn__place_of(&job->y, at, y_stage);
+    float *y = dnn__place_of(&job->y, at, y_stage);
     const dnn__pairs pairs = {y,    a.data,      b.data,      patch->cols, a.ld,
                               b.ld, patch->rows, patch->cols, b_repeats};
     job->pairs(&pairs);
@@ -309,7 +310,13 @@ static inline dnn_status dnn__binary(const dnn_ctx *ctx, const dnn_binary_desc *
     job.x[DNN__IN_B].data = b, job.x[DNN__IN_B].codec = dnn__float_codec(own, desc->b_type);
     DNN__TRY(dnn__describe_binary(&job, desc, dnn__float_codec(own, desc->y_type), y));
     DNN__TRY(dnn__broadcast_check(&job));
-    job.in_runs = !job.count || dnn__in_runs_only(&job.y) || job.x[DNN__IN_A].codec->widen ||
+    if (!job.count)
+        return DNN_OK;
+    dnn__plan_stores(ctx, &job.y, job.count,
+                     dnn__lies_like_y(&job, DNN__IN_A) ? job.x[DNN__IN_A] : dnn__no_input,
+                     dnn__lies_like_y(&job, DNN__IN_B) ? job.x[DNN__IN_B] : dnn__no_input,
+                     DNN__RUN);
+    job.in_runs = dnn__in_runs_only(&job.y) || job.x[DNN__IN_A].codec->widen ||
                   job.x[DNN__IN_B].codec->widen || job.nest.levels[0].steps[DNN__IN_A] != 1 ||
                   job.nest.levels[0].steps[DNN__IN_B] > 1;
     dnn__broadcast_run(ctx, &job);
@@ -361,7 +368,7 @@ static inline void dnn__prelu_slope_grad(const dnn_ctx *ctx, const dnn_binary_de
 
 static inline void dnn__prelu_grad_patch(const dnn__broadcast *job, const dnn__patch *patch,
                                          size_t at) {
-    float stage[DNN__RUN], *da = (float *)job->y.data;
+    DNN__ALIGNED float stage[DNN__RUN], *da = (float *)job->y.data;
     const float *a = (const float *)job->x[DNN__IN_A].data, *dy = (const float *)job->more;
     const dnn__rows b = dnn__read_patch(job, patch, DNN__IN_B, stage);
     for (size_t i = 0; i < patch->rows; i++, at += patch->cols)
@@ -463,7 +470,7 @@ static inline void dnn__int_add_patch(const dnn__broadcast *job, const dnn__patc
                                       size_t at) {
     const dnn__int_adder add = *(const dnn__int_adder *)job->more;
     const bool once = add.quant.rounding == DNN_ROUND_ONCE;
-    float a_stage[DNN__RUN], b_stage[DNN__RUN];
+    DNN__ALIGNED float a_stage[DNN__RUN], b_stage[DNN__RUN];
     const dnn__rows a = dnn__read_patch(job, patch, DNN__IN_A, a_stage),
                     b = dnn__read_patch(job, patch, DNN__IN_B, b_stage);
     for (size_t i = 0; i < patch->rows; i++, at += patch->cols) {
@@ -530,7 +537,7 @@ DNN__API dnn_status dnn_add_s8(const dnn_ctx *ctx, const dnn_binary_desc *desc,
 
 static inline void dnn__select_patch(const dnn__broadcast *job, const dnn__patch *patch,
                                      size_t at) {
-    float stages[4][DNN__RUN];
+    DNN__ALIGNED float stages[4][DNN__RUN];
     const dnn__rows a = dnn__read_patch(job, patch, DNN__IN_A, stages[DNN__IN_A]),
                     b = dnn__read_patch(job, patch, DNN__IN_B, stages[DNN__IN_B]);
     const dnn__rows mask = dnn__read_patch(job, patch, DNN__IN_MASK, stages[DNN__IN_MASK]);
@@ -590,7 +597,7 @@ static inline void dnn__sum_range(const void *job, size_t thread, size_t first, 
     const dnn__summation *s = (const dnn__summation *)job;
     const size_t inputs = s->desc->count;
     const float *scales = s->desc->scales;
-    float total[DNN__RUN], stage[DNN__RUN];
+    DNN__ALIGNED float total[DNN__RUN], stage[DNN__RUN];
     (void)thread;
     for (size_t at = first; at < end; at += DNN__RUN) {
         const size_t count = dnn__min(DNN__RUN, end - at);
@@ -624,7 +631,7 @@ static inline dnn_status dnn__sum(const dnn_ctx *ctx, const dnn_sum_desc *desc,
     if (!desc)
         return DNN_ERR_NULL_DESC;
     DNN__TRY(dnn__count_elements(&desc->shape, &count));
-    const dnn__summation s = {
+    dnn__summation s = {
         desc, inputs, dnn__float_codec(own, desc->x_type),
         dnn__output_of(y, dnn__float_codec(own, desc->y_type), &desc->shape, NULL, 0)};
     if (!s.codec)
@@ -636,6 +643,8 @@ static inline dnn_status dnn__sum(const dnn_ctx *ctx, const dnn_sum_desc *desc,
         return DNN_ERR_NULL_X;
     for (size_t i = 0; i < desc->count; i++)
         DNN__TRY(dnn__check_map(dnn__addend(&s, i), &s.y, count));
+    if (desc->count > 1)
+        dnn__plan_stores(ctx, &s.y, count, dnn__addend(&s, 0), dnn__addend(&s, 1), DNN__RUN);
     dnn__parallel_ranges(ctx, dnn__threads_for_pass(ctx, dnn__size_mul(count, desc->count) / 2),
                          count, 1, dnn__sum_range, &s);
     return DNN_OK;

@@ -294,11 +294,12 @@ static inline void dnn__map_range(const void *job, size_t thread, size_t first, 
     const dnn_post_op *ops = m->y.epilogue.ops;
     const bool first_reads_x = m->y.epilogue.count && ops->def->apply_from_;
     dnn__output rest = m->y;
-    float stage[DNN__RUN];
+    DNN__ALIGNED float stage[DNN__RUN];
     (void)thread;
     if (first_reads_x)
         rest.epilogue.ops++, rest.epilogue.count--;
-    const size_t run = m->x.codec->widen || dnn__in_runs_only(&rest) ? DNN__RUN : end - first;
+    const size_t run =
+        m->x.codec->widen || dnn__in_runs_only(&rest) ? dnn__run_length(&rest) : end - first;
     for (size_t at = first; at < end; at += run) {
         const size_t count = dnn__min(run, end - at);
         float *values = dnn__place_of(&rest, at, stage);
@@ -318,10 +319,11 @@ static inline dnn_status dnn__eltwise(const dnn_ctx *ctx, const dnn_eltwise_desc
     if (!desc)
         return DNN_ERR_NULL_DESC;
     DNN__TRY(dnn__count_elements(&desc->shape, &count));
-    const dnn__mapping job = {{x, dnn__float_codec(own, desc->x_type)},
-                              dnn__output_of(y, dnn__float_codec(own, desc->y_type), &desc->shape,
-                                             desc->post_ops, desc->post_op_count)};
+    dnn__mapping job = {{x, dnn__float_codec(own, desc->x_type)},
+                        dnn__output_of(y, dnn__float_codec(own, desc->y_type), &desc->shape,
+                                       desc->post_ops, desc->post_op_count)};
     DNN__TRY(dnn__check_map(job.x, &job.y, count));
+    dnn__plan_stores(ctx, &job.y, count, job.x, dnn__no_input, DNN__RUN);
     if (count)
         dnn__parallel_ranges(ctx, dnn__threads_for_pass(ctx, count), count, 1, dnn__map_range,
                              &job);
@@ -414,22 +416,20 @@ DNN__INLINE dnn__vf dnn__vf_hardswish_slope(dnn__vf x, float slope, float shift)
 
 /* ---- Gradients ------------------------------------------------------------------------------- */
 
-typedef struct dnn__chain_rule {
-    const float *x, *dy; /* x may be the function's result */
-    float *dx;
-    float params[2];
-} dnn__chain_rule;
+/* x may be the function's result. */
+typedef void dnn__gradient_fn(const float *params, const float *xs, const float *dys, float *dxs,
+                              size_t count);
 
-/* Defines a dnn__range_fn that sets dx to an expression in x, dy, p0 and p1. */
+/* Defines one that sets dx to an expression in x, dy, p0 and p1. */
 #define DNN__GRADIENT(name, expression)                                                            \
-    static inline void name(const void *job, size_t thread, size_t first, size_t end) {            \
-        const dnn__chain_rule at = *(const dnn__chain_rule *)job;                                  \
-        const float p0 = at.params[0], p1 = at.params[1];                                          \
-        DNN__EACH_VECTOR(j, n, end - first, {                                                      \
-            dnn__vf x = dnn__vf_load_first(at.x + first + j, n);                                   \
-            dnn__vf dy = dnn__vf_load_first(at.dy + first + j, n), zero = dnn__vf_set(0);          \
-            (void)thread, (void)p0, (void)p1, (void)x, (void)dy, (void)zero;                       \
-            dnn__vf_store_first(at.dx + first + j, expression, n);                                 \
+    static inline void name(const float *params, const float *xs, const float *dys, float *dxs,    \
+                            size_t count) {                                                        \
+        const float p0 = params[0], p1 = params[1];                                                \
+        DNN__EACH_VECTOR(j, n, count, {                                                            \
+            dnn__vf x = dnn__vf_load_first(xs + j, n), dy = dnn__vf_load_first(dys + j, n);        \
+            dnn__vf zero = dnn__vf_set(0);                                                         \
+            (void)p0, (void)p1, (void)x, (void)dy, (void)zero;                                     \
+            dnn__vf_store_first(dxs + j, expression, n);                                           \
         });                                                                                        \
     }
 
@@ -472,24 +472,19 @@ DNN__GRADIENT(dnn__tanh_grad_y,
 DNN__GRADIENT(dnn__elu_grad_y,
               dnn__vf_if_positive(x, dy, dnn__vf_mul(dy, dnn__vf_linear(x, 1, p0))))
 
-static inline void dnn__pow_grad(const void *job, size_t thread, size_t first, size_t end) {
-    const dnn__chain_rule *whole = (const dnn__chain_rule *)job;
-    const float scale = whole->params[0], exponent = whole->params[1];
-    float slopes[DNN__RUN];
-    for (size_t at = first; at < end; at += DNN__RUN) {
-        const size_t count = dnn__min(DNN__RUN, end - at);
-        const dnn__chain_rule run = {slopes, whole->dy + at, whole->dx + at, {0, 0}};
-        dnn__raise(slopes, whole->x + at, count, scale * exponent,
-                   exponent != 0 ? exponent - 1 : 0);
-        dnn__exp_grad_y(&run, thread, 0, count); /* dy * slopes */
-    }
+static inline void dnn__pow_grad(const float *params, const float *xs, const float *dys, float *dxs,
+                                 size_t count) {
+    const float scale = params[0], exponent = params[1];
+    DNN__ALIGNED float slopes[DNN__RUN];
+    dnn__raise(slopes, xs, count, scale * exponent, exponent != 0 ? exponent - 1 : 0);
+    dnn__exp_grad_y(params, slopes, dys, dxs, count); /* dy * slopes */
 }
 
 /* A table, and not a field of dnn_post_def, so that a program that does not train links none. */
-static inline dnn__range_fn *dnn__gradient_of(const dnn_post_op *op, bool from_y) {
+static inline dnn__gradient_fn *dnn__gradient_of(const dnn_post_op *op, bool from_y) {
     static const struct {
         const dnn_post_def *def;
-        dnn__range_fn *from_x, *from_y;
+        dnn__gradient_fn *from_x, *from_y;
     } table[] = {
         {&dnn__relu_def, dnn__relu_grad, dnn__relu_grad},
         {&dnn__leaky_relu_def, dnn__leaky_relu_grad, dnn__leaky_relu_grad},
@@ -524,42 +519,57 @@ static inline dnn__range_fn *dnn__gradient_of(const dnn_post_op *op, bool from_y
     return NULL;
 }
 
+typedef struct dnn__chain_rule {
+    dnn__gradient_fn *gradient;
+    const float *params, *x, *dy;
+    dnn__output dx;
+} dnn__chain_rule;
+
+static inline void dnn__chain_rule_range(const void *arg, size_t thread, size_t first, size_t end) {
+    const dnn__chain_rule *job = (const dnn__chain_rule *)arg;
+    DNN__ALIGNED float stage[DNN__RUN];
+    (void)thread;
+    for (size_t at = first, count; at < end; at += count) {
+        count = dnn__min(dnn__run_length(&job->dx), end - at);
+        job->gradient(job->params, job->x + at, job->dy + at, dnn__place_of(&job->dx, at, stage),
+                      count);
+        dnn__write(&job->dx, at, count, stage);
+    }
+}
+
 static inline dnn_status dnn__eltwise_grad(const dnn_ctx *ctx, const dnn_eltwise_desc *desc,
-                                           bool from_y, dnn__chain_rule job) {
+                                           bool from_y, const float *x, const float *dy,
+                                           float *dx) {
     size_t count;
     DNN__TRY(dnn__use_ctx(&ctx));
     if (!desc)
         return DNN_ERR_NULL_DESC;
     DNN__TRY(dnn__count_elements(&desc->shape, &count));
     DNN__TRY(dnn__check_f32(desc->x_type, desc->y_type));
-    dnn__range_fn *gradient = desc->post_op_count == 1 && desc->post_ops
-                                  ? dnn__gradient_of(desc->post_ops, from_y)
-                                  : NULL;
-    if (!gradient)
+    if (desc->post_op_count != 1 || !desc->post_ops)
+        return DNN_ERR_NO_GRADIENT;
+    dnn__chain_rule job = {dnn__gradient_of(desc->post_ops, from_y), desc->post_ops->params, x, dy,
+                           dnn__f32_output(dx)};
+    if (!job.gradient)
         return DNN_ERR_NO_GRADIENT;
     if (!count)
         return DNN_OK;
-    if (!job.dy || (from_y && !job.x))
-        return DNN_ERR_NULL_Y;
-    if (!job.x || !job.dx)
-        return DNN_ERR_NULL_X;
-    memcpy(job.params, desc->post_ops->params, sizeof job.params);
-    dnn__parallel_ranges(ctx, dnn__threads_for_pass(ctx, count), count, 1, gradient, &job);
+    if (!x || !dy || !dx)
+        return !dy || (from_y && !x) ? DNN_ERR_NULL_Y : DNN_ERR_NULL_X;
+    dnn__plan_stores(ctx, &job.dx, count, dnn__f32_input(x), dnn__f32_input(dy), DNN__RUN);
+    dnn__parallel_ranges(ctx, dnn__threads_for_pass(ctx, count), count, 1, dnn__chain_rule_range,
+                         &job);
     return DNN_OK;
 }
 
 DNN__API dnn_status dnn_eltwise_grad_f32(const dnn_ctx *ctx, const dnn_eltwise_desc *desc,
                                          const float *x, const float *dy, float *dx) {
-    dnn__chain_rule job = {.x = x, .dy = dy};
-    job.dx = dx;
-    return dnn__eltwise_grad(ctx, desc, false, job);
+    return dnn__eltwise_grad(ctx, desc, false, x, dy, dx);
 }
 
 DNN__API dnn_status dnn_eltwise_grad_from_y_f32(const dnn_ctx *ctx, const dnn_eltwise_desc *desc,
                                                 const float *y, const float *dy, float *dx) {
-    dnn__chain_rule job = {.x = y, .dy = dy};
-    job.dx = dx;
-    return dnn__eltwise_grad(ctx, desc, true, job);
+    return dnn__eltwise_grad(ctx, desc, true, y, dy, dx);
 }
 
 #endif /* DNN_IMPLEMENTATION */

@@ -51,6 +51,7 @@ struct dnn__stencil {
     dnn__strip_fn *kernel; /* with channels first, its source has become f32 */
     bool backward;         /* from dy to dx, and only in whole lines */
     bool planar;
+    bool streams, far; /* the kernel may stream to the target; the source is beyond level 2 */
     size_t batch, channels, taps; /* taps is about how many pixels of the source make one */
     dnn__images from, to;
     dnn__input source;
@@ -74,12 +75,12 @@ static inline void dnn__post_strip(const dnn__stencil *job, const dnn__strip *s,
 static inline void dnn__stencil_strips(const void *arg, size_t thread, size_t first, size_t end) {
     const dnn__stencil *job = (const dnn__stencil *)arg;
     const dnn__images *to = &job->to;
-    const dnn__codec *codec = job->target.codec;
+    const bool staged = dnn__has_stage(&job->target);
     const size_t counts[5] = {dnn__divide_up(job->channels, job->slab),
                               dnn__divide_up(to->size[2], job->run), to->size[1], to->size[0],
                               job->batch};
     size_t index[5] = {0};
-    float stage[DNN__RUN];
+    DNN__ALIGNED float stage[DNN__RUN];
     (void)thread;
     for (size_t i = 0, rest = first; rest && i < 5; rest /= counts[i++])
         index[i] = rest % counts[i];
@@ -96,13 +97,12 @@ static inline void dnn__stencil_strips(const void *arg, size_t thread, size_t fi
                         {index[3], index[2], w},
                         dnn__min(job->run, to->size[2] - w),
                         dnn__min(job->slab, job->channels - channel)};
-        s.target_ld = codec->narrow ? s.channels : to->ld;
+        s.target_ld = staged ? s.channels : to->ld;
         job->kernel(job, &s);
         dnn__post_strip(job, &s, image, pixel, channel);
         const size_t joined = s.channels == to->ld ? s.pixels : 1;
-        for (size_t i = 0; codec->narrow && i < s.pixels; i += joined)
-            codec->narrow((char *)job->target.data + (at + i * to->ld) * codec->bytes,
-                          stage + i * s.channels, joined * s.channels);
+        for (size_t i = 0; staged && i < s.pixels; i += joined)
+            dnn__write(&job->target, at + i * to->ld, joined * s.channels, stage + i * s.channels);
         for (size_t i = 0; i < 5 && ++index[i] == counts[i]; i++)
             index[i] = 0;
     }
@@ -119,7 +119,7 @@ static inline size_t dnn__cut_strips(dnn__stencil *job, size_t threads) {
             dnn__round_up(
                 dnn__divide_up(job->slab, dnn__divide_up(wanted, dnn__divide_up(width, job->run))),
                 64));
-    if (job->target.codec->narrow) {
+    if (dnn__has_stage(&job->target)) {
         job->slab = dnn__min(job->slab, DNN__RUN);
         job->run = dnn__min(job->run, DNN__RUN / job->slab);
     } else if (job->target.epilogue.count) {
@@ -134,7 +134,7 @@ static inline size_t dnn__cut_strips(dnn__stencil *job, size_t threads) {
 static inline void dnn__interleave(float *to, dnn__input x, size_t at, size_t channels,
                                    size_t pixels) {
     const size_t run = DNN__RUN / channels;
-    float stage[DNN__RUN];
+    DNN__ALIGNED float stage[DNN__RUN];
     for (size_t p = 0; p < pixels; p += run) {
         const size_t count = dnn__min(run, pixels - p);
         const dnn__rows planes = dnn__read_rows(x, at + p, pixels, 1, channels, count, stage);
@@ -146,7 +146,7 @@ static inline void dnn__interleave(float *to, dnn__input x, size_t at, size_t ch
 static inline void dnn__separate(const dnn__output *y, size_t at, const float *from,
                                  size_t channels, size_t pixels) {
     const size_t run = DNN__RUN / channels;
-    float stage[DNN__RUN];
+    DNN__ALIGNED float stage[DNN__RUN];
     for (size_t p = 0; p < pixels; p += run) {
         const size_t count = dnn__min(run, pixels - p);
         dnn__transpose_tile(dnn__place_of(y, at + p, stage), y->codec->narrow ? count : pixels,
@@ -164,7 +164,7 @@ static inline void dnn__stencil_slab(const dnn__stencil *job, size_t image, size
     const size_t from_at = (image * from->ld + channel) * from->pixels,
                  to_at = (image * to->ld + channel) * to->pixels;
     const dnn__input indices_in = {job->indices, &dnn__f32_codec};
-    const dnn__output indices_out = {job->indices, &dnn__f32_codec, {NULL, 0}, 0, 0, false};
+    const dnn__output indices_out = dnn__f32_output(job->indices);
     float *target = source + from->pixels * job->slab, *indices = target + to->pixels * job->slab;
     dnn__strip s = {(const char *)source, channels, target, channels, NULL, {0},
                     to->size[2],          channels};
@@ -269,36 +269,25 @@ static inline dnn_status dnn__stencil_forward(const dnn_ctx *ctx, dnn__stencil *
     job->target.transposed = false;
     DNN__TRY(dnn__check_apart(job->source, planes * job->from.pixels, &job->target,
                               planes * job->to.pixels));
+    dnn__plan_stores(ctx, &job->target, planes * job->to.pixels, dnn__no_input, dnn__no_input, 0);
+    job->streams = !job->planar && dnn__can_stream_rows(&job->target, job->to.ld);
+    job->target.streams =
+        job->target.streams && !job->streams && !job->planar && job->to.ld == job->channels;
+    job->far = !job->planar &&
+               planes * job->from.pixels * job->source.codec->bytes > 2 * dnn__l2_bytes(ctx);
     return dnn__run_stencil(ctx, job);
 }
 
 static inline dnn_status dnn__stencil_backward(const dnn_ctx *ctx, dnn__stencil *job,
                                                dnn__strip_fn *kernel, const float *dy, float *dx) {
     const dnn__images x = job->from;
-    const dnn__input source = {dy, &dnn__f32_codec};
-    const dnn__output target = {NULL, &dnn__f32_codec, {NULL, 0}, 0, 0, false};
+
     if (job->batch && job->channels && (!dy || !dx || dy == dx))
         return !dy ? DNN_ERR_NULL_Y : !dx ? DNN_ERR_NULL_X : DNN_ERR_IN_PLACE;
     job->from = job->to, job->to = x, job->backward = true;
-    job->source = source, job->target = target, job->target.data = dx;
+    job->source = dnn__f32_input(dy), job->target = dnn__f32_output(dx);
     job->kernel = kernel;
     return dnn__run_stencil(ctx, job);
-}
-
-/* ---- For gradients --------------------------------------------------------------------------- */
-
-static inline void dnn__clear_strip(const dnn__strip *s) {
-    const size_t joined = s->channels == s->target_ld ? s->pixels : 1;
-    for (size_t i = 0; i < s->pixels; i += joined)
-        dnn__fill(s->target + i * s->target_ld, joined * s->channels, dnn__vf_set(0));
-}
-
-DNN__INLINE void dnn__add_weighted(float *to, const float *from, float weight, size_t count) {
-    DNN__EACH_VECTOR(j, n, count,
-                     dnn__vf_store_first(to + j,
-                                         dnn__vf_fma_n(weight, dnn__vf_load_first(from + j, n),
-                                                       dnn__vf_load_first(to + j, n)),
-                                         n));
 }
 
 #endif /* DNN_IMPLEMENTATION */

@@ -137,9 +137,9 @@ static inline void dnn__multiply_runs(float *to, const float *a, const float *b,
 static inline void dnn__lrn_backward(const dnn__lrn_job *job, dnn__lrn_block b, float *x, float *t,
                                      float *spare, float *power) {
     const size_t count = b.rows * b.cols;
-    const dnn__input dy = {job->dy, &dnn__f32_codec};
+
     const float slope = -2 * job->weight * job->desc->beta;
-    dnn__lrn_load(job, spare, dy, b);
+    dnn__lrn_load(job, spare, dnn__f32_input(job->dy), b);
     DNN__EACH_VECTOR(j, n, count, {
         dnn__vf direct =
             dnn__vf_mul(dnn__vf_load_first(spare + j, n), dnn__vf_load_first(power + j, n));

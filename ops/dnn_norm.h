@@ -101,6 +101,8 @@ typedef struct dnn__norm_job {
     dnn__input x;
     dnn__output y; /* or dx */
     bool backward;
+    bool far;     /* x is beyond level 2 */
+    bool streams; /* the second pass does so itself, in place of y */
     const float *dy;
     float *dgamma, *dbeta;
     const float *mean, *variance; /* NULL: to be found */
@@ -187,7 +189,7 @@ DNN__INLINE dnn__sums dnn__sum_terms(dnn__terms terms, dnn__norm_run run, size_t
  * small. */
 DNN__NOINLINE dnn__sums dnn__sums_of_run(const dnn__norm_job *job, size_t at, size_t length,
                                          float centre, const float *gamma) {
-    float stage[DNN__RUN];
+    DNN__ALIGNED float stage[DNN__RUN];
     dnn__sums total = {0, 0}, part;
     for (size_t j = 0; j < length; j += DNN__RUN) {
         const size_t count = dnn__min(DNN__RUN, length - j);
@@ -210,14 +212,31 @@ DNN__NOINLINE dnn__sums dnn__sums_of_run(const dnn__norm_job *job, size_t at, si
 /* Short rows go through each pass together, so that one's sums overlap the next one's start. */
 #define DNN__NORM_ROWS ((size_t)16)
 
+/* The gradient takes a few even of long ones, so as to load and store dgamma less often. */
+static inline size_t dnn__rows_together(const dnn__norm_job *job) {
+    return dnn__min(dnn__max(DNN__RUN / job->channels, job->backward ? 4 : 1), DNN__NORM_ROWS);
+}
+
 typedef struct dnn__row_statistics {
     float means[DNN__NORM_ROWS], scales[DNN__NORM_ROWS];
 } dnn__row_statistics;
 
+static inline void dnn__sums_of_rows(const dnn__norm_job *job, size_t row, size_t rows,
+                                     dnn__sums *sums) {
+    const size_t length = job->channels;
+    DNN__ALIGNED float stage[DNN__RUN];
+    if (rows == 1) {
+        *sums = dnn__sums_of_run(job, row * length, length, 0, NULL);
+        return;
+    }
+    dnn__norm_run run = {dnn__read(job->x, row * length, rows * length, stage), NULL, NULL, 0};
+    for (size_t i = 0; i < rows; i++, run.x += length)
+        sums[i] = dnn__sum_terms(DNN__TERMS_X, run, length);
+}
+
 static inline dnn__statistics dnn__find_row_statistics(const dnn__norm_job *job, size_t row,
-                                                       float share) {
+                                                       dnn__sums sums, float share) {
     const size_t at = row * job->channels;
-    dnn__sums sums = dnn__sums_of_run(job, at, job->channels, 0, NULL);
     if (job->desc->kind == DNN_NORM_RMS)
         sums.first = 0;
     dnn__statistics found = dnn__statistics_of(sums, 0, share);
@@ -234,10 +253,13 @@ static inline dnn__statistics dnn__find_row_statistics(const dnn__norm_job *job,
 static inline void dnn__get_row_statistics(const dnn__norm_job *job, size_t row, size_t rows,
                                            dnn__row_statistics *of) {
     const float share = 1 / (float)job->channels;
+    dnn__sums sums[DNN__NORM_ROWS];
+    if (!job->variance)
+        dnn__sums_of_rows(job, row, rows, sums);
     for (size_t i = 0; i < rows; i++) {
         dnn__statistics found = {0, 0, false};
         if (!job->variance)
-            found = dnn__find_row_statistics(job, row + i, share);
+            found = dnn__find_row_statistics(job, row + i, sums[i], share);
         else
             found.mean = job->mean ? job->mean[row + i] : 0,
             found.variance = job->variance[row + i];
@@ -257,6 +279,7 @@ DNN__INLINE void dnn__normalise_rows(bool has_gamma, bool has_beta, const dnn_no
         float *to = y->data + i * cols;
         DNN__EACH_VECTOR(j, n, cols, {
             dnn__vf d = dnn__vf_sub(dnn__vf_load_first(x + j, n), mean);
+            DNN__PREFETCH(dnn__floats_on(x, j + DNN__RUN)); /* for the next first pass */
             dnn__vf factor =
                 has_gamma ? dnn__vf_mul(scale, dnn__vf_load_first(gamma + j, n)) : scale;
             dnn__vf_store_first(to + j,
@@ -270,9 +293,8 @@ DNN__INLINE void dnn__normalise_rows(bool has_gamma, bool has_beta, const dnn_no
 static inline void dnn__layer_norm_range(const void *arg, size_t thread, size_t first, size_t end) {
     const dnn__norm_job *job = (const dnn__norm_job *)arg;
     const dnn_norm_desc *desc = job->desc;
-    const size_t length = job->channels,
-                 together = dnn__min(dnn__max(DNN__RUN / length, 1), DNN__NORM_ROWS);
-    float stage[DNN__RUN];
+    const size_t length = job->channels, together = dnn__rows_together(job);
+    DNN__ALIGNED float stage[DNN__RUN];
     dnn__row_statistics of;
     (void)thread;
     for (; first < end; first += together) {
@@ -312,24 +334,46 @@ static inline void dnn__add_layer_gradients(const dnn__norm_job *job, size_t row
     });
 }
 
-static inline void dnn__layer_norm_dx(const dnn__norm_job *job, size_t row, float mean,
-                                      float scale) {
+static inline void dnn__layer_norm_dx(const dnn__norm_job *job, size_t row, float mean, float scale,
+                                      dnn__sums sums) {
     const size_t length = job->channels, at = row * length;
     const float *x = (const float *)job->x.data + at, *dy = job->dy + at, *gamma = job->desc->gamma;
-    float *dx = (float *)job->y.data + at, shift = 0, slope = 0;
-    if (!job->desc->variance) {
-        const dnn__sums sums = dnn__sums_of_run(job, at, length, mean, gamma);
-        const float share = -scale / (float)length;
-        shift = job->mean ? sums.first * share : 0, slope = sums.second * scale * scale * share;
+    const float share = -scale / (float)length, shift = job->mean ? sums.first * share : 0,
+                slope = sums.second * scale * scale * share;
+    DNN__ALIGNED float stage[DNN__RUN];
+    for (size_t col = 0; col < length; col += DNN__RUN) {
+        const size_t count = dnn__min(DNN__RUN, length - col);
+        float *dx = dnn__place_of(&job->y, at + col, stage);
+        DNN__EACH_VECTOR(j, n, count, {
+            dnn__vf g = dnn__vf_load_first(dy + col + j, n),
+                    d = dnn__vf_sub(dnn__vf_load_first(x + col + j, n), dnn__vf_set(mean));
+            if (gamma)
+                g = dnn__vf_mul(g, dnn__vf_load_first(gamma + col + j, n));
+            dnn__vf_store_first(
+                dx + j, dnn__vf_fma_n(scale, g, dnn__vf_fma_n(slope, d, dnn__vf_set(shift))), n);
+        });
+        dnn__write(&job->y, at + col, count, dx);
     }
-    DNN__EACH_VECTOR(j, n, length, {
-        dnn__vf g = dnn__vf_load_first(dy + j, n),
-                d = dnn__vf_sub(dnn__vf_load_first(x + j, n), dnn__vf_set(mean));
-        if (gamma)
-            g = dnn__vf_mul(g, dnn__vf_load_first(gamma + j, n));
-        dnn__vf_store_first(
-            dx + j, dnn__vf_fma_n(scale, g, dnn__vf_fma_n(slope, d, dnn__vf_set(shift))), n);
-    });
+}
+
+/* Given statistics are constants, for which the sums are 0. */
+static inline void dnn__layer_norm_rows_dx(const dnn__norm_job *job, size_t row, size_t rows,
+                                           const dnn__row_statistics *of) {
+    const size_t length = job->channels;
+    const dnn__sums none = {0, 0};
+    dnn__sums sums[DNN__NORM_ROWS];
+    for (size_t i = 0, at = row * length; i < rows; i++, at += length) {
+        const dnn__norm_run run = {(const float *)job->x.data + at, job->dy + at, job->desc->gamma,
+                                   of->means[i]};
+        if (job->desc->variance)
+            sums[i] = none;
+        else if (run.gamma && length <= DNN__RUN)
+            sums[i] = dnn__sum_terms(DNN__TERMS_G, run, length);
+        else
+            sums[i] = dnn__sums_of_run(job, at, length, run.centre, run.gamma);
+    }
+    for (size_t i = 0; i < rows; i++)
+        dnn__layer_norm_dx(job, row + i, of->means[i], of->scales[i], sums[i]);
 }
 
 /* The items are parts of the rows. */
@@ -337,7 +381,7 @@ static inline void dnn__layer_norm_grad_range(const void *arg, size_t thread, si
                                               size_t end) {
     const dnn__norm_job *job = (const dnn__norm_job *)arg;
     const size_t each = dnn__divide_up(job->domains, job->parts);
-    const size_t together = dnn__min(dnn__max(2 * DNN__RUN / job->channels, 4), DNN__NORM_ROWS);
+    const size_t together = dnn__rows_together(job);
     dnn__row_statistics of;
     (void)thread;
     for (; first < end; first++) {
@@ -350,8 +394,8 @@ static inline void dnn__layer_norm_grad_range(const void *arg, size_t thread, si
             dnn__get_row_statistics(job, row, rows, &of);
             if (sums)
                 dnn__add_layer_gradients(job, row, rows, &of, sums);
-            for (size_t i = 0; job->y.data && i < rows; i++)
-                dnn__layer_norm_dx(job, row + i, of.means[i], of.scales[i]);
+            if (job->y.data)
+                dnn__layer_norm_rows_dx(job, row, rows, &of);
         }
     }
 }
@@ -382,7 +426,7 @@ typedef struct dnn__norm_unit {
 /* Rows that are summed side by side, with channels last. */
 #define DNN__SUM_ROWS ((size_t)8)
 
-DNN__INLINE void dnn__norm_columns(bool backward, const dnn__norm_unit *u, const float *x,
+DNN__INLINE void dnn__norm_columns(bool backward, bool far, const dnn__norm_unit *u, const float *x,
                                    const float *dy, size_t rows, size_t col, size_t cols,
                                    float *sums) {
     const size_t ld = u->row;
@@ -393,6 +437,8 @@ DNN__INLINE void dnn__norm_columns(bool backward, const dnn__norm_unit *u, const
         for (size_t i = 0; i < rows; i++) {
             dnn__vf d = dnn__vf_sub(dnn__vf_load_first(x + i * ld + j, n), centre);
             dnn__vf g = backward ? dnn__vf_load_first(dy + i * ld + j, n) : d;
+            if (far)
+                DNN__PREFETCH_TO_L2(dnn__floats_on(x, (i + 2 * rows) * ld + j));
             first = dnn__vf_add(first, g), second = dnn__vf_fma(g, d, second);
         }
         dnn__vf_store_first(firsts + j, dnn__vf_add(dnn__vf_load_first(firsts + j, n), first), n);
@@ -416,14 +462,16 @@ static inline void dnn__sum_rows(const dnn__norm_unit *u, size_t position, size_
     const dnn__norm_job *job = u->job;
     const size_t first = position * u->width, count = (end - position) * u->width;
     const size_t most = dnn__min(DNN__SUM_ROWS * u->row, job->x.codec->widen ? DNN__RUN : SIZE_MAX);
-    float stage[DNN__RUN];
+    DNN__ALIGNED float stage[DNN__RUN];
     for (size_t done = 0, rows, cols; done < count; done += rows * cols) {
         const size_t col = dnn__norm_tile(u, done, count - done, most, &rows, &cols);
         const float *x = dnn__read(job->x, first + done, rows * cols, stage);
         if (job->backward)
-            dnn__norm_columns(true, u, x, job->dy + first + done, rows, col, cols, sums);
+            dnn__norm_columns(true, job->far, u, x, job->dy + first + done, rows, col, cols, sums);
+        else if (!job->far)
+            dnn__norm_columns(false, false, u, x, NULL, rows, col, cols, sums);
         else
-            dnn__norm_columns(false, u, x, NULL, rows, col, cols, sums);
+            dnn__norm_columns(false, true, u, x, NULL, rows, col, cols, sums);
     }
 }
 
@@ -452,9 +500,8 @@ static inline void dnn__sum_planes(const dnn__norm_unit *u, size_t position, siz
 /* The first position of a part, counted over all domains. */
 static inline size_t dnn__part_start(const dnn__norm_unit *u, size_t part) {
     const size_t positions = u->job->positions, parts = u->job->parts;
-    return u->domain * positions +
-           (part < parts ? dnn__min(part * dnn__divide_up(positions, parts), positions)
-                         : positions);
+    const size_t each = dnn__round_up(dnn__divide_up(positions, parts), 16); /* whole cache lines */
+    return u->domain * positions + (part < parts ? dnn__min(part * each, positions) : positions);
 }
 
 static inline void dnn__sum_parts(const void *arg, size_t thread, size_t first, size_t end) {
@@ -468,25 +515,49 @@ static inline void dnn__sum_parts(const void *arg, size_t thread, size_t first, 
     }
 }
 
-/* The second pass over a run. Its coefficients start at channel c, and with `planar` stay there. */
-DNN__INLINE void dnn__map_run(bool backward, bool planar, const dnn__norm_unit *u, size_t c,
-                              const float *x, const float *dy, float *y, size_t length) {
+/* The second pass over `runs` runs that follow one another, and share their coefficients. Those
+ * start at channel c, and with `planar` stay there. */
+DNN__INLINE void dnn__map_alike(bool backward, bool planar, size_t runs, bool streams,
+                                const dnn__norm_unit *u, size_t c, dnn__pairs at) {
     const float *centres = u->centres + c, *scales = u->scales + c, *slopes = u->slopes + c,
                 *shifts = u->shifts + c;
     const float centre = *centres, scale = *scales, slope = backward ? *slopes : 0, shift = *shifts;
-    DNN__EACH_VECTOR(j, n, length, {
-        dnn__vf d = dnn__vf_sub(dnn__vf_load_first(x + j, n),
-                                planar ? dnn__vf_set(centre) : dnn__vf_load_first(centres + j, n));
-        dnn__vf sum = planar ? dnn__vf_set(shift) : dnn__vf_load_first(shifts + j, n);
-        if (backward)
-            sum = dnn__vf_fma(d, planar ? dnn__vf_set(slope) : dnn__vf_load_first(slopes + j, n),
-                              sum);
-        dnn__vf_store_first(
-            y + j,
-            dnn__vf_fma(backward ? dnn__vf_load_first(dy + j, n) : d,
-                        planar ? dnn__vf_set(scale) : dnn__vf_load_first(scales + j, n), sum),
-            n);
+    DNN__EACH_VECTOR(j, n, at.cols, {
+        dnn__vf mean = planar ? dnn__vf_set(centre) : dnn__vf_load_first(centres + j, n);
+        dnn__vf factor = planar ? dnn__vf_set(scale) : dnn__vf_load_first(scales + j, n);
+        dnn__vf rise = planar || !backward ? dnn__vf_set(slope) : dnn__vf_load_first(slopes + j, n);
+        dnn__vf offset = planar ? dnn__vf_set(shift) : dnn__vf_load_first(shifts + j, n);
+        DNN__UNROLL
+        for (size_t i = 0; i < runs; i++) {
+            const size_t k = i * at.cols + j;
+            dnn__vf d = dnn__vf_sub(dnn__vf_load_first(at.x + k, n), mean);
+            if (streams)
+                DNN__PREFETCH_TO_L2(dnn__floats_on(at.x, k + 2 * DNN__RUN));
+            if (streams && backward)
+                DNN__PREFETCH_TO_L2(dnn__floats_on(at.y, k + 2 * DNN__RUN));
+            dnn__vf_put(streams, at.to + k,
+                        backward ? dnn__vf_fma(dnn__vf_load_first(at.y + k, n), factor,
+                                               dnn__vf_fma(d, rise, offset))
+                                 : dnn__vf_fma(d, factor, offset),
+                        n);
+        }
     });
+}
+
+/* at.y is dy. Rows in cache go four at a time, to load their coefficients less often. */
+DNN__INLINE void dnn__map_block(bool backward, bool planar, const dnn__norm_unit *u, size_t c,
+                                dnn__pairs at) {
+    const bool streams = u->job->streams;
+    for (size_t runs; at.rows; at.rows -= runs, c += planar) {
+        runs = planar || streams || at.rows < 4 ? 1 : 4;
+        if (runs == 4)
+            dnn__map_alike(backward, planar, 4, false, u, c, at);
+        else if (streams)
+            dnn__map_alike(backward, planar, 1, true, u, c, at);
+        else
+            dnn__map_alike(backward, planar, 1, false, u, c, at);
+        at.to += runs * at.cols, at.x += runs * at.cols, at.y += runs * at.cols;
+    }
 }
 
 /* Runs that follow one another from x's element `at`: rows, or the planes of channels from c on. */
@@ -494,22 +565,28 @@ DNN__INLINE void dnn__map_runs(bool planar, const dnn__norm_unit *u, size_t c, s
                                size_t runs, size_t length, float *stage) {
     const dnn__norm_job *job = u->job;
     const float *x = dnn__read(job->x, at, runs * length, stage);
-    float *y = dnn__place_of(&job->y, at, stage);
-    for (size_t i = 0; i < runs; i++, c += planar) {
-        if (job->backward)
-            dnn__map_run(true, planar, u, c, x + i * length, job->dy + at + i * length,
-                         y + i * length, length);
-        else
-            dnn__map_run(false, planar, u, c, x + i * length, NULL, y + i * length, length);
-    }
-    dnn__finish(&job->y, at, runs * length, y);
+    const dnn__pairs block = {dnn__place_of(&job->y, at, stage),
+                              x,
+                              job->backward ? job->dy + at : x,
+                              0,
+                              0,
+                              0,
+                              runs,
+                              length,
+                              false};
+    if (job->backward)
+        dnn__map_block(true, planar, u, c, block);
+    else
+        dnn__map_block(false, planar, u, c, block);
+    dnn__finish(&job->y, at, runs * length, block.to);
 }
 
 static inline void dnn__map_rows(const dnn__norm_unit *u, size_t position, size_t end,
                                  float *stage) {
     const size_t first = position * u->width, count = (end - position) * u->width;
-    const size_t most =
-        u->job->x.codec->widen || dnn__in_runs_only(&u->job->y) ? DNN__RUN : SIZE_MAX;
+    const size_t most = u->job->x.codec->widen || dnn__in_runs_only(&u->job->y)
+                            ? dnn__run_length(&u->job->y)
+                            : SIZE_MAX;
     for (size_t done = 0, rows, cols; done < count; done += rows * cols) {
         const size_t col = dnn__norm_tile(u, done, count - done, most, &rows, &cols);
         dnn__map_runs(false, u, col, first + done, rows, cols, stage);
@@ -531,7 +608,7 @@ static inline void dnn__map_planes(const dnn__norm_unit *u, size_t position, siz
 
 static inline void dnn__map_parts(const void *arg, size_t thread, size_t first, size_t end) {
     const dnn__norm_unit *u = (const dnn__norm_unit *)arg;
-    float stage[DNN__RUN];
+    DNN__ALIGNED float stage[DNN__RUN];
     (void)thread;
     (u->job->pixels > 1 ? dnn__map_planes : dnn__map_rows)(u, dnn__part_start(u, first),
                                                            dnn__part_start(u, end), stage);
@@ -577,22 +654,38 @@ static inline void dnn__spread(float *to, const float *from, size_t groups, size
         dnn__fill(to + groups * group, group, dnn__vf_set(from[groups]));
 }
 
-/* From the sums, each group's mean goes to `shifts` and its variance to `scales`. Where that
- * cancels, the mean also becomes the centre; returns whether any did. */
-static inline bool dnn__settle_groups(const dnn__norm_unit *u) {
-    const size_t group = u->job->group;
-    const float share = 1 / ((float)group * (float)u->job->positions);
-    bool again = false;
-    for (size_t g = 0, c = 0; c < u->width; g++, c += group) {
-        dnn__sums sums = {0, 0};
-        for (size_t i = c; i < c + group; i++)
-            sums.first += u->sums[i], sums.second += u->sums[u->width + i];
-        const dnn__statistics found = dnn__statistics_of(sums, u->centres[c], share);
-        u->shifts[g] = found.mean, u->scales[g] = found.variance;
-        if (found.cancels)
-            dnn__fill(u->centres + c, group, dnn__vf_set(found.mean)), again = true;
+/* Leaves the sum of each group's values at the front. */
+static inline void dnn__gather_groups(float *values, size_t groups, size_t group) {
+    for (size_t g = 0; group > 1 && g < groups; g++) {
+        dnn__vf sum = dnn__vf_set(0);
+        DNN__EACH_VECTOR(j, n, group,
+                         sum = dnn__vf_add(sum, dnn__vf_load_first(values + g * group + j, n)));
+        values[g] = dnn__vf_sum(sum);
     }
-    return again;
+}
+
+/* dnn__statistics_of for each group, whose centre is in `slopes`. Its mean goes to `shifts`, and
+ * its variance to `scales`. Where that cancels, the mean also becomes the centre; returns whether
+ * any did. */
+static inline bool dnn__settle_groups(const dnn__norm_unit *u, size_t groups) {
+    const float share = 1 / ((float)u->job->group * (float)u->job->positions);
+    float *firsts = u->sums, *seconds = u->sums + u->width;
+    dnn__vf zero = dnn__vf_set(0), again = zero;
+    dnn__gather_groups(firsts, groups, u->job->group),
+        dnn__gather_groups(seconds, groups, u->job->group);
+    DNN__EACH_VECTOR(j, n, groups, {
+        dnn__vf centre = dnn__vf_load_first(u->slopes + j, n),
+                offset = dnn__vf_scale(dnn__vf_load_first(firsts + j, n), share);
+        dnn__vf square = dnn__vf_mul(offset, offset), mean = dnn__vf_add(centre, offset);
+        dnn__vf variance =
+            dnn__vf_sub(dnn__vf_scale(dnn__vf_load_first(seconds + j, n), share), square);
+        dnn__vf bound = dnn__vf_fma_n(4, variance, dnn__vf_set(FLT_MIN));
+        dnn__vf_store_first(u->shifts + j, mean, n),
+            dnn__vf_store_first(u->scales + j, dnn__vf_at_least(variance, zero), n);
+        dnn__vf_store_first(u->slopes + j, dnn__vf_if_less(square, bound, centre, mean), n);
+        again = dnn__vf_if_less(square, bound, again, dnn__vf_set(1));
+    });
+    return dnn__vf_greatest(again) > 0;
 }
 
 /* Leaves each channel's mean in `centres` and its 1 / deviation in `scales`. */
@@ -603,10 +696,11 @@ static inline void dnn__unit_statistics(const dnn_ctx *ctx, size_t threads,
     if (job->variance) {
         memcpy(u->scales, job->variance + first, groups * sizeof(float));
     } else {
-        dnn__fill(u->centres, u->width, dnn__vf_set(0));
+        dnn__fill(u->slopes, groups, dnn__vf_set(0));
         for (int round = 0, again = true; round < 2 && again; round++) {
+            dnn__spread(u->centres, u->slopes, groups, job->group);
             dnn__first_pass(ctx, threads, u);
-            again = dnn__settle_groups(u);
+            again = dnn__settle_groups(u, groups);
         }
         if (job->desc->saved_variance) {
             memcpy(job->desc->saved_mean + first, u->shifts, groups * sizeof(float));
@@ -621,22 +715,25 @@ static inline void dnn__unit_statistics(const dnn_ctx *ctx, size_t threads,
 /* From the backward sums: the domain's shares of dbeta and dgamma, and the slopes and shifts. */
 static inline void dnn__settle_gradients(const dnn__norm_unit *u) {
     const dnn__norm_job *job = u->job;
+    const size_t groups = u->width / job->group;
     const float *gamma = job->desc->gamma,
                 share = job->desc->variance ? 0 : -1 / ((float)job->group * (float)job->positions);
     float *dbeta = job->room.data + u->domain * 2 * job->channels + u->channel,
           *dgamma = dbeta + job->channels;
-    for (size_t c = 0; c < u->width; c += job->group) {
-        const float scale = u->scales[c];
-        dnn__sums sums = {0, 0};
-        for (size_t i = c; i < c + job->group; i++) {
-            const float weight = gamma ? gamma[u->channel + i] : 1;
-            dbeta[i] = u->sums[i], dgamma[i] = u->sums[u->width + i] * scale;
-            sums.first += weight * dbeta[i], sums.second += weight * dgamma[i];
-        }
-        for (size_t i = c; i < c + job->group; i++)
-            u->shifts[i] = sums.first * share * scale,
-            u->slopes[i] = sums.second * share * scale * scale;
-    }
+    DNN__EACH_VECTOR(j, n, u->width, {
+        dnn__vf scale = dnn__vf_load_first(u->scales + j, n), weight = dnn__vf_scale(scale, share);
+        dnn__vf first = dnn__vf_load_first(u->sums + j, n),
+                second = dnn__vf_mul(dnn__vf_load_first(u->sums + u->width + j, n), scale);
+        if (gamma)
+            weight = dnn__vf_mul(weight, dnn__vf_load_first(gamma + u->channel + j, n));
+        dnn__vf_store_first(dbeta + j, first, n), dnn__vf_store_first(dgamma + j, second, n);
+        dnn__vf_store_first(u->shifts + j, dnn__vf_mul(first, weight), n);
+        dnn__vf_store_first(u->slopes + j, dnn__vf_mul(dnn__vf_mul(second, scale), weight), n);
+    });
+    dnn__gather_groups(u->shifts, groups, job->group),
+        dnn__spread(u->shifts, u->shifts, groups, job->group);
+    dnn__gather_groups(u->slopes, groups, job->group),
+        dnn__spread(u->slopes, u->slopes, groups, job->group);
 }
 
 static inline void dnn__run_unit(const dnn_ctx *ctx, size_t threads, const dnn__norm_job *job,
@@ -769,6 +866,21 @@ static inline size_t dnn__plan_norm(const dnn_ctx *ctx, dnn__norm_job *job) {
     return threads;
 }
 
+static inline void dnn__plan_norm_stores(const dnn_ctx *ctx, dnn__norm_job *job, dnn__input dy) {
+    if (!job->count)
+        return;
+    job->far = job->count * job->x.codec->bytes > 2 * dnn__l2_bytes(ctx);
+    dnn__plan_stores(ctx, &job->y, job->count, job->x, dy,
+                     dnn__is_by_rows(job->desc) ? job->channels * dnn__rows_together(job)
+                                                : DNN__RUN);
+    job->streams =
+        !dnn__is_by_rows(job->desc) &&
+        dnn__can_stream_rows(&job->y, job->pixels > 1 ? job->pixels
+                                                      : (job->channels * job->joined) |
+                                                            (job->channels * job->positions));
+    job->y.streams = job->y.streams && !job->streams;
+}
+
 static inline dnn_status dnn__choose_statistics(dnn__norm_job *job) {
     const dnn_norm_desc *d = job->desc;
     const bool centred = d->kind != DNN_NORM_RMS, saved = job->backward && !d->variance;
@@ -793,6 +905,7 @@ static inline dnn_status dnn__norm(const dnn_ctx *ctx, const dnn_norm_desc *desc
     if (!job.count)
         return DNN_OK;
     const size_t threads = dnn__plan_norm(ctx, &job);
+    dnn__plan_norm_stores(ctx, &job, dnn__no_input);
     DNN__TRY(dnn__room_take(ctx, &job.room));
     if (dnn__is_by_rows(desc))
         dnn__parallel_ranges(ctx, threads, job.domains, job.channels, dnn__layer_norm_range, &job);
@@ -829,6 +942,7 @@ DNN__API dnn_status dnn_norm_grad_f32(const dnn_ctx *ctx, const dnn_norm_desc *d
     job.x.data = x, job.x.codec = &dnn__f32_codec, job.y.data = dx;
     job.dy = dy, job.dgamma = dgamma, job.dbeta = dbeta;
     const size_t threads = dnn__plan_norm(ctx, &job);
+    dnn__plan_norm_stores(ctx, &job, dnn__f32_input(dy));
     DNN__TRY(dnn__room_take(ctx, &job.room));
     if (job.count && dnn__is_by_rows(desc)) {
         dnn__parallel_ranges(ctx, threads, job.parts, job.count / job.parts,

@@ -242,6 +242,8 @@ typedef enum dnn__pool_mode {
 /* Some taps of a run of windows. A window with more goes through several lists. */
 typedef struct dnn__tap_list {
     size_t count, pixels[DNN__POOL_TAPS]; /* for the first window */
+    bool far;                             /* x is worth prefetching */
+    bool streams;                         /* to y, which is then not read again */
     bool resumes;                         /* the target holds the result of earlier lists */
     float factor;                         /* of a float sum, after this list */
     size_t window, windows, stride;       /* the run, within the strip */
@@ -302,7 +304,7 @@ DNN__INLINE void dnn__pool_taps(dnn__pool_mode mode, dnn_type type, size_t vecto
             *results[i] = dnn__vf_pool(mode, *results[i], x);
         }
     }
-    const bool resumes = list->resumes;
+    const bool resumes = list->resumes, streams = list->streams;
     const float factor = list->factor;
     DNN__UNROLL
     for (size_t i = 0; i < vectors; i++) {
@@ -317,8 +319,8 @@ DNN__INLINE void dnn__pool_taps(dnn__pool_mode mode, dnn_type type, size_t vecto
         }
         if (resumes)
             *results[i] = dnn__vf_pool(mode, dnn__vf_load_first(y, n), *results[i]);
-        dnn__vf_store_first(
-            y, mode == DNN__POOL_SUM ? dnn__vf_scale(*results[i], factor) : *results[i], n);
+        dnn__vf_put(streams, y,
+                    mode == DNN__POOL_SUM ? dnn__vf_scale(*results[i], factor) : *results[i], n);
     }
 }
 
@@ -331,6 +333,7 @@ DNN__INLINE void dnn__pool_list(dnn__pool_mode mode, dnn_type type, const dnn__s
     const size_t wide = DNN__SAVE_FLASH ? 0 : channels - channels % (4 * lanes),
                  stride = list->stride, ld = s->target_ld, pixel_bytes = s->source_ld * bytes;
     const char *x = s->source;
+    const bool far = list->far;
     float *y = s->target + list->window * ld;
     int32_t *indices = mode == DNN__POOL_INDICES ? s->indices + list->window * ld : NULL;
     for (size_t w = 0; wide && w < windows; w++) {
@@ -344,6 +347,12 @@ DNN__INLINE void dnn__pool_list(dnn__pool_mode mode, dnn_type type, const dnn__s
                                          w * stride,
                                          0};
             dnn__pool_taps(mode, type, 4, list, v, lanes);
+            for (size_t t = 0; far && t < list->count; t++) {
+                DNN__UNROLL
+                for (size_t i = 0; i < 4 * DNN__VECTOR_BYTES * bytes / sizeof(float);
+                     i += DNN__LINE_BYTES)
+                    DNN__PREFETCH_TO_L2((uintptr_t)v.x + list->pixels[t] * pixel_bytes + 4096 + i);
+            }
         }
     }
     for (size_t w = 0; wide < channels && w < windows; w += 4) {
@@ -393,6 +402,8 @@ DNN__POOL_KERNEL(dnn__pool_indices_f32, DNN__POOL_INDICES, DNN_F32)
 typedef struct dnn__pool_job {
     dnn__pooling pooling;
     dnn__pool_fn *run;
+    dnn__pool_fn
+        *again; /* the same on f32 results of `run`, or NULL if those cannot be pooled again */
     bool integer;
 } dnn__pool_job;
 
@@ -465,13 +476,60 @@ static inline void dnn__pool_windows(const dnn__pool_job *job, const dnn__strip 
                            (int32_t)(w[0].counted * w[1].counted * w[2].counted));
 }
 
+#define DNN__POOL_COLUMNS (DNN__RUN / 16) /* of 64 channels */
+
+/* Whether windows overlap so much that it pays to pool each column of inputs once, first. */
+static inline bool dnn__pools_in_two_steps(const dnn__pool_job *job, const dnn__window w[3]) {
+    const dnn__pool_axis *a = &job->pooling.axes[2];
+    const float lines = (float)w[0].taps * (float)w[1].taps, kernel = (float)a->kernel;
+    return !DNN__SAVE_FLASH && job->again && w[2].taps == a->kernel && a->out > 1 &&
+           (size_t)a->reach < DNN__POOL_COLUMNS / 2 &&
+           lines * (float)a->stride + kernel + 4 <= 0.75F * lines * kernel;
+}
+
+DNN__NOINLINE void dnn__pool_in_two_steps(const dnn__pool_job *job, const dnn__strip *s,
+                                          size_t bytes, const dnn__window w[3],
+                                          const dnn__tap_list *whole) {
+    dnn__tap_list list;
+    const size_t first = whole->window, windows = whole->windows, stride = whole->stride,
+                 reach = (size_t)job->pooling.axes[2].reach;
+    const size_t most = (DNN__POOL_COLUMNS - reach - 1) / stride + 1;
+    const dnn__window one = {0, 1, 1}, across[3] = {one, one, {0, w[2].taps, w[2].counted}};
+    dnn__window down[3] = {w[0], w[1], one};
+    dnn__pool_job second = *job;
+    DNN__ALIGNED float columns[DNN__POOL_COLUMNS * 64];
+    second.run = job->again, list.window = 0, list.far = list.streams = false;
+    for (size_t done = 0; done < windows; done += most) {
+        const size_t count = dnn__min(most, windows - done);
+        down[2].start = w[2].start + (ptrdiff_t)(done * stride);
+        for (size_t c = 0; c < s->channels; c += 64) {
+            const size_t channels = dnn__min(64, s->channels - c);
+            const dnn__strip in = {
+                s->source + c * bytes, s->source_ld, columns, 64, NULL, {0}, 0, channels};
+            const dnn__strip out = {(const char *)columns,
+                                    64,
+                                    s->target + (first + done) * s->target_ld + c,
+                                    s->target_ld,
+                                    NULL,
+                                    {0},
+                                    0,
+                                    channels};
+            list.windows = (count - 1) * stride + reach + 1, list.stride = 1;
+            dnn__pool_windows(job, &in, down, &list);
+            list.windows = count, list.stride = stride;
+            dnn__pool_windows(&second, &out, across, &list);
+        }
+    }
+}
+
 static inline void dnn__pool_strip(const dnn__stencil *stencil, const dnn__strip *s) {
     const dnn__pool_job *job = (const dnn__pool_job *)stencil->op;
     const dnn__pooling *p = &job->pooling;
     const dnn__pool_axis *a = &p->axes[2];
     dnn__window w[3] = {dnn__window_at(p, 0, s->at[0]), dnn__window_at(p, 1, s->at[1])};
     dnn__tap_list list;
-    list.stride = (size_t)a->stride;
+    list.stride = (size_t)a->stride, list.far = stencil->far && stencil->taps <= 16;
+    list.streams = stencil->streams && stencil->taps <= DNN__POOL_TAPS && !job->integer;
     for (list.window = 0; list.window < s->pixels; list.window += list.windows) {
         w[2] = dnn__window_at(p, 2, s->at[2] + list.window);
         list.windows =
@@ -479,7 +537,11 @@ static inline void dnn__pool_strip(const dnn__stencil *stencil, const dnn__strip
                 ? 1
                 : dnn__min((size_t)((a->end - 1 - a->reach - w[2].start) / a->stride) + 1,
                            s->pixels - list.window);
-        dnn__pool_windows(job, s, w, &list);
+        if (dnn__pools_in_two_steps(job, w))
+            dnn__pool_in_two_steps(
+                job, s, stencil->planar ? sizeof(float) : stencil->source.codec->bytes, w, &list);
+        else
+            dnn__pool_windows(job, s, w, &list);
     }
 }
 
@@ -492,7 +554,7 @@ static inline dnn_status dnn__describe_pool(dnn__stencil *stencil, dnn__pool_job
     DNN__TRY(dnn__describe_pool_axes(job->pooling.axes, desc, &rank));
     if ((unsigned)desc->kind > DNN_POOL_AVERAGE_WITHOUT_PADDING)
         return DNN_ERR_KIND;
-    job->pooling.kind = desc->kind, job->integer = false;
+    job->pooling.kind = desc->kind, job->integer = false, job->again = NULL;
     stencil->op = job, stencil->kernel = dnn__pool_strip;
     stencil->batch = desc->batch, stencil->channels = desc->channels, stencil->taps = 1;
     for (size_t i = 0; i < 3; i++) {
@@ -516,6 +578,7 @@ static inline dnn_status dnn__pool(const dnn_ctx *ctx, const dnn_pool_desc *desc
     if (stencil.planar || stencil.source.codec != own)
         max = dnn__pool_max_f32, sum = dnn__pool_sum_f32;
     job.run = desc->kind == DNN_POOL_MAX ? max : sum;
+    job.again = desc->kind == DNN_POOL_MAX ? dnn__pool_max_f32 : dnn__pool_sum_f32;
     return dnn__stencil_forward(ctx, &stencil);
 }
 
@@ -599,8 +662,8 @@ DNN__API dnn_status dnn_pool_workspace_size(const dnn_ctx *ctx, const dnn_pool_d
 }
 
 /* ---- The gradient -------------------------------------------------------------------------------
- * A line of dx is cleared, and then takes its share from each line of dy whose windows meet it. So
- * no two threads write one element, and the order of each sum is fixed. */
+ * Each pixel of dx gathers from the windows that meet it, so no two threads write one element. Away
+ * from the ends of a line, pixels that lie a stride apart share one list of windows. */
 
 /* The first window along an axis, from o on, that has a tap on input i; or a->out. */
 static inline ptrdiff_t dnn__next_window(const dnn__pool_axis *a, ptrdiff_t i, ptrdiff_t o) {
@@ -615,51 +678,109 @@ static inline ptrdiff_t dnn__next_window(const dnn__pool_axis *a, ptrdiff_t i, p
     return a->out;
 }
 
-DNN__INLINE void dnn__add_if_leader(float *dx, const float *dy, const int32_t *indices,
-                                    size_t pixel, size_t count) {
-    DNN__EACH_VECTOR(j, n, count, {
-        dnn__vi other = dnn__vi_mask(
-                    dnn__vi_xor(dnn__vi_load(indices + j, n), dnn__vi_set((int32_t)pixel)),
-                    INT32_MAX),
-                zero = dnn__vi_set(0);
-        dnn__vf share =
-            dnn__vf_from_bits(dnn__vi_if_less(zero, other, zero, dnn__vi_load(dy + j, n)));
-        dnn__vf_store_first(dx + j, dnn__vf_add(dnn__vf_load_first(dx + j, n), share), n);
-    });
+/* Some of the windows that meet a pixel. Those of the next pixel in the run are each one further.
+ */
+typedef struct dnn__window_list {
+    size_t count, offsets[DNN__POOL_TAPS]; /* into dy */
+    float shares[DNN__POOL_TAPS];          /* of an average */
+    bool resumes;
+    size_t first, pixels, stride; /* the run, within the line */
+    size_t line_start;            /* as an index */
+} dnn__window_list;
+
+DNN__INLINE void dnn__gather_vectors(bool by_index, size_t vectors, const dnn__window_list *list,
+                                     const float *dy, const int32_t *indices, size_t pixel,
+                                     float *dx, size_t n) {
+    const size_t lanes = dnn__lanes();
+    dnn__vf s0, s1, s2, s3;
+    dnn__vf *const sums[] = {&s0, &s1, &s2, &s3};
+    dnn__vi own = dnn__vi_set((int32_t)pixel), zero = dnn__vi_set(0);
+    DNN__UNROLL
+    for (size_t i = 0; i < vectors; i++)
+        *sums[i] = list->resumes ? dnn__vf_load_first(dx + i * lanes, n) : dnn__vf_set(0);
+    for (size_t t = 0; t < list->count; t++) {
+        DNN__UNROLL
+        for (size_t i = 0; i < vectors; i++) {
+            const size_t at = list->offsets[t] + i * lanes;
+            if (by_index) /* a window that meets an input has an index from 0 up */
+                *sums[i] =
+                    dnn__vf_add(*sums[i], dnn__vf_from_bits(dnn__vi_if_less(
+                                              zero, dnn__vi_xor(dnn__vi_load(indices + at, n), own),
+                                              zero, dnn__vi_load(dy + at, n))));
+            else
+                *sums[i] = dnn__vf_fma_n(list->shares[t], dnn__vf_load_first(dy + at, n), *sums[i]);
+        }
+    }
+    DNN__UNROLL
+    for (size_t i = 0; i < vectors; i++)
+        dnn__vf_store_first(dx + i * lanes, *sums[i], n);
 }
 
-/* `counted` is the taps that an average counts along the outer two axes. */
-static inline void dnn__pool_grad_line(const dnn__pooling *p, const dnn__strip *s, size_t dy_line,
-                                       float counted) {
-    const dnn__pool_axis *a = &p->axes[2];
-    const size_t first_pixel = (s->at[0] * (size_t)p->axes[1].in + s->at[1]) * s->pixels,
-                 channels = s->channels;
-    for (size_t o = 0; o < (size_t)a->out; o++) {
-        const dnn__window w = dnn__window_at(p, 2, o);
-        const size_t at = (dy_line * (size_t)a->out + o) * s->source_ld;
-        const float *dy = (const float *)(const void *)s->source + at,
-                    share = s->indices || !w.taps ? 1 : 1 / (counted * (float)w.counted);
-        for (ptrdiff_t k = 0; k < w.taps; k++) {
-            const size_t i = (size_t)(w.start + k * a->dilation);
-            if (s->indices)
-                dnn__add_if_leader(s->target + i * s->target_ld, dy, s->indices + at,
-                                   first_pixel + i, channels);
-            else
-                dnn__add_weighted(s->target + i * s->target_ld, dy, share, channels);
-        }
+DNN__INLINE void dnn__gather_run(bool by_index, dnn__strip s, const dnn__window_list *list) {
+    const size_t lanes = dnn__lanes(), wide = s.channels - s.channels % (4 * lanes);
+    for (size_t p = 0, i = list->first; p < list->pixels; p++, i += list->stride) {
+        const float *dy = (const float *)(const void *)s.source + p * s.source_ld;
+        const int32_t *indices = by_index ? s.indices + p * s.source_ld : NULL;
+        float *dx = s.target + i * s.target_ld;
+        for (size_t c = 0; c < wide; c += 4 * lanes)
+            dnn__gather_vectors(by_index, 4, list, dy + c, by_index ? indices + c : NULL,
+                                list->line_start + i, dx + c, lanes);
+        DNN__EACH_VECTOR(j, n, s.channels - wide,
+                         dnn__gather_vectors(by_index, 1, list, dy + wide + j,
+                                             by_index ? indices + wide + j : NULL,
+                                             list->line_start + i, dx + wide + j, n));
     }
 }
 
+DNN__NOINLINE void dnn__gather_list(const dnn__strip *s, dnn__window_list *list) {
+    if (s->indices)
+        dnn__gather_run(true, *s, list);
+    else
+        dnn__gather_run(false, *s, list);
+    list->count = 0, list->resumes = true;
+}
+
+static inline void dnn__gather_windows(const dnn__pooling *p, const dnn__strip *s,
+                                       dnn__window_list *list) {
+    const dnn__pool_axis *a = p->axes;
+    const ptrdiff_t at[3] = {(ptrdiff_t)s->at[0], (ptrdiff_t)s->at[1], (ptrdiff_t)list->first};
+    list->count = 0, list->resumes = false;
+    for (ptrdiff_t d = 0; (d = dnn__next_window(&a[0], at[0], d)) < a[0].out; d++) {
+        for (ptrdiff_t h = 0; (h = dnn__next_window(&a[1], at[1], h)) < a[1].out; h++) {
+            const float lines = s->indices ? 1
+                                           : (float)dnn__window_at(p, 0, (size_t)d).counted *
+                                                 (float)dnn__window_at(p, 1, (size_t)h).counted;
+            for (ptrdiff_t w = 0; (w = dnn__next_window(&a[2], at[2], w)) < a[2].out; w++) {
+                if (list->count == DNN__POOL_TAPS)
+                    dnn__gather_list(s, list);
+                list->shares[list->count] =
+                    s->indices ? 1 : 1 / (lines * (float)dnn__window_at(p, 2, (size_t)w).counted);
+                list->offsets[list->count++] =
+                    (size_t)((d * a[1].out + h) * a[2].out + w) * s->source_ld;
+            }
+        }
+    }
+    dnn__gather_list(s, list);
+}
+
+/* Between `low` and `high`, every window that could meet a pixel exists, and is whole. */
 static inline void dnn__pool_grad_strip(const dnn__stencil *stencil, const dnn__strip *s) {
     const dnn__pooling *p = &((const dnn__pool_job *)stencil->op)->pooling;
-    const dnn__pool_axis *a = p->axes;
-    const ptrdiff_t at_d = (ptrdiff_t)s->at[0], at_h = (ptrdiff_t)s->at[1];
-    dnn__clear_strip(s);
-    for (ptrdiff_t d = 0; (d = dnn__next_window(&a[0], at_d, d)) < a[0].out; d++)
-        for (ptrdiff_t h = 0; (h = dnn__next_window(&a[1], at_h, h)) < a[1].out; h++)
-            dnn__pool_grad_line(p, s, (size_t)(d * a[1].out + h),
-                                (float)dnn__window_at(p, 0, (size_t)d).counted *
-                                    (float)dnn__window_at(p, 1, (size_t)h).counted);
+    const dnn__pool_axis *a = &p->axes[2];
+    const ptrdiff_t low = a->first + a->reach, past = (a->out - 1) * a->stride - a->pad_begin + 1,
+                    high = a->end - a->reach < past ? a->end - a->reach : past;
+    dnn__window_list list;
+    list.stride = (size_t)a->stride,
+    list.line_start = (s->at[0] * (size_t)p->axes[1].in + s->at[1]) * s->pixels;
+    for (ptrdiff_t i = 0; i < a->in; i++) {
+        const bool inside = i >= low && i < high;
+        if (inside && i - low >= a->stride) {
+            i = high - 1;
+            continue;
+        }
+        list.first = (size_t)i, list.pixels = inside ? (size_t)((high - 1 - i) / a->stride) + 1 : 1;
+        dnn__gather_windows(p, s, &list);
+    }
 }
 
 DNN__API dnn_status dnn_pool_grad_f32(const dnn_ctx *ctx, const dnn_pool_desc *desc,

@@ -122,7 +122,7 @@ DNN__INLINE float dnn__join_lanes(dnn__fold fold, dnn__vf v, size_t used) {
     if (fold < DNN__FOLD_PRODUCT)
         return dnn__vf_sum(v);
     if (fold == DNN__FOLD_PRODUCT) {
-        float lanes[DNN__RUN], product = 1;
+        DNN__ALIGNED float lanes[DNN__RUN], product = 1;
         dnn__vf_store_first(lanes, v, used);
         for (size_t i = 0; i < used; i++)
             product *= lanes[i];
@@ -240,7 +240,7 @@ static inline void dnn__reduce_span(const dnn__reduction *r, size_t at, size_t c
     const size_t run = dnn__is_staged(r) || r->fold == DNN__FOLD_PRODUCT ? DNN__RUN : 4 * DNN__RUN;
     const size_t most = r->by_row ? run : DNN__FOLD_ROWS;
     const size_t ld = (r->by_row ? &r->kept : &r->reduced)->levels[0].steps[0];
-    float stage[DNN__RUN];
+    DNN__ALIGNED float stage[DNN__RUN];
     dnn__fill(results, count, dnn__vf_neutral(r->fold));
     while (first < end) {
         const dnn__patch patch = dnn__patch_at(&r->reduced, first, end - first);
@@ -281,7 +281,7 @@ static inline void dnn__reduce_finish(const dnn__reduction *r, size_t at, size_t
 static inline void dnn__reduce_range(const void *job, size_t thread, size_t first, size_t end) {
     const dnn__reduction *r = (const dnn__reduction *)job;
     const size_t each = dnn__divide_up(r->length, r->parts);
-    float stage[DNN__RUN];
+    DNN__ALIGNED float stage[DNN__RUN];
     (void)thread;
     while (first < end) {
         const size_t part = first < r->results ? 0 : first / r->results,
@@ -322,7 +322,7 @@ static inline void dnn__reduction_plan(dnn__reduction *r, const dnn_shape *shape
 }
 
 static inline void dnn__reduction_run(const dnn_ctx *ctx, dnn__reduction *r) {
-    float partial[DNN__RUN], stage[DNN__RUN];
+    DNN__ALIGNED float partial[DNN__RUN], stage[DNN__RUN];
     const size_t threads = dnn__threads_for_pass(ctx, r->results * r->length / 2);
     r->partial = partial;
     dnn__parallel_ranges(ctx, threads, r->parts * r->results, r->length / r->parts,
@@ -443,7 +443,7 @@ DNN__NOINLINE void dnn__challenge(const dnn__search *s, dnn__leaders *best, dnn_
 static inline void dnn__search_columns(const dnn__search *s, dnn__leaders *best, size_t at,
                                        size_t ld, size_t rows, size_t cols) {
     const size_t most = DNN__RUN / cols;
-    float stage[DNN__RUN];
+    DNN__ALIGNED float stage[DNN__RUN];
     for (size_t j = 0; j < cols; j++)
         best->keys[j] = INT32_MIN, best->rows[j] = 0;
     for (size_t i = 0; i < rows; i += most) {

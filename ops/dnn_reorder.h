@@ -94,6 +94,7 @@ typedef struct dnn__move {
     dnn__output y;
     dnn_scaling scalings[2];
     bool scales;     /* or at least saturates */
+    bool far;        /* the tensors are beyond level 2 */
     bool transposes; /* x is fastest along the second loop */
 } dnn__move;
 
@@ -240,6 +241,14 @@ static inline void dnn__scale_row(const dnn__move *m, void *to, const float *x, 
 
 /* ---- Moving ---------------------------------------------------------------------------------- */
 
+/* y may be x. A short row is not worth a call. */
+DNN__INLINE void dnn__copy_row(char *y, const char *x, size_t bytes) {
+    if (bytes % 4 || bytes > 1024)
+        memmove(y, x, bytes);
+    else
+        DNN__EACH_VECTOR(j, n, bytes / 4, dnn__vi_store(y + 4 * j, dnn__vi_load(x + 4 * j, n), n));
+}
+
 /* Whether rows of this length follow one another in y, with one scaling. */
 static inline bool dnn__rows_join(const dnn__move *m, size_t cols) {
     bool join = true;
@@ -248,25 +257,42 @@ static inline bool dnn__rows_join(const dnn__move *m, size_t cols) {
     return join;
 }
 
+/* Meanwhile it prefetches what x has further on, unless tiles see to that. */
+static inline void dnn__stream_row(const dnn__move *m, char *y, const void *row,
+                                   const dnn__patch *patch) {
+    const size_t x_bytes = m->x.codec->bytes, y_bytes = m->y.codec->bytes;
+    const uintptr_t x = (uintptr_t)m->x.data + (patch->offsets[DNN__OF_X] + 2 * DNN__RUN) * x_bytes;
+    const uintptr_t next[2] = {m->transposes ? (uintptr_t)row : x, (uintptr_t)row};
+    const size_t steps[2] = {m->transposes ? 0 : DNN__LINE_BYTES * x_bytes / y_bytes, 0};
+    dnn__stream(y, (const char *)row, patch->cols * y_bytes, next, steps);
+}
+
 /* Takes rows of f32 into the patch of y. */
 static inline void dnn__write_patch(const dnn__move *m, dnn__patch patch, dnn__rows values) {
     const dnn__codec *codec = m->y.codec;
     const size_t step = m->nest.levels[0].steps[DNN__OF_Y];
     const bool narrows = codec->narrow && (!m->scales || codec->bytes == 2);
-    float scaled[DNN__RUN], narrowed[DNN__RUN];
-    if (dnn__rows_join(m, patch.cols) && values.ld == patch.cols)
+    DNN__ALIGNED float scaled[DNN__RUN], narrowed[DNN__RUN];
+    if (patch.rows > 1 && dnn__rows_join(m, patch.cols)) {
+        for (size_t i = 0; values.ld != patch.cols && i < patch.rows; i++)
+            dnn__copy_row((char *)(scaled + i * patch.cols),
+                          (const char *)(values.data + i * values.ld), patch.cols * sizeof(float));
+        values.data = values.ld == patch.cols ? values.data : scaled;
         patch.cols *= patch.rows, patch.rows = 1;
+    }
     for (size_t i = 0; i < patch.rows; i++) {
-        void *y = (char *)m->y.data + patch.offsets[DNN__OF_Y] * codec->bytes,
-             *to = step == 1 ? y : narrowed;
+        char *y = (char *)m->y.data + patch.offsets[DNN__OF_Y] * codec->bytes;
+        void *to = step == 1 && !m->y.streams ? (void *)y : narrowed;
         const float *row = values.data + i * values.ld;
         if (m->scales)
             dnn__scale_row(m, narrows ? scaled : to, row, patch.cols, patch.offsets);
         if (narrows)
             codec->narrow(to, m->scales ? scaled : row, patch.cols);
-        else if (!m->scales)
+        else if (!m->scales && !m->y.streams)
             memmove(to, row, patch.cols * sizeof(float));
-        if (step != 1)
+        if (m->y.streams)
+            dnn__stream_row(m, y, narrows || m->scales ? narrowed : row, &patch);
+        else if (step != 1)
             dnn__copy_apart(y, step, narrowed, 1, patch.cols, codec->bytes);
         for (size_t t = 0; t < DNN__NEST_TENSORS; t++)
             patch.offsets[t] += m->nest.levels[1].steps[t];
@@ -275,7 +301,7 @@ static inline void dnn__write_patch(const dnn__move *m, dnn__patch patch, dnn__r
 
 /* Whether f32 values can go straight to y. */
 static inline bool dnn__moves_as_f32(const dnn__move *m) {
-    return !m->scales && !m->y.codec->narrow && m->nest.levels[0].steps[DNN__OF_Y] == 1;
+    return !m->scales && !dnn__has_stage(&m->y) && m->nest.levels[0].steps[DNN__OF_Y] == 1;
 }
 
 static inline void dnn__move_range(const void *job, size_t thread, size_t first, size_t end) {
@@ -283,9 +309,9 @@ static inline void dnn__move_range(const void *job, size_t thread, size_t first,
     const size_t *steps = m->nest.levels[0].steps, *lds = m->nest.levels[1].steps,
                  bytes = m->y.codec->bytes;
     const bool adjacent = steps[DNN__OF_X] == 1 && steps[DNN__OF_Y] == 1;
-    const bool copies = adjacent && !m->scales && m->x.codec == m->y.codec;
+    const bool copies = adjacent && !m->y.streams && !m->scales && m->x.codec == m->y.codec;
     const bool widens = adjacent && dnn__moves_as_f32(m);
-    float stage[DNN__RUN];
+    DNN__ALIGNED float stage[DNN__RUN];
     (void)thread;
     while (first < end) {
         const dnn__patch p = dnn__patch_at(
@@ -295,7 +321,7 @@ static inline void dnn__move_range(const void *job, size_t thread, size_t first,
             const char *x = (const char *)m->x.data +
                             (p.offsets[DNN__OF_X] + i * lds[DNN__OF_X]) * m->x.codec->bytes;
             if (copies)
-                memmove(y, x, p.cols * bytes);
+                dnn__copy_row(y, x, p.cols * bytes);
             else
                 m->x.codec->widen((float *)(void *)y, x, p.cols);
         }
@@ -323,28 +349,55 @@ static inline dnn__tiling dnn__tiling_of(const dnn__move *m) {
     return t;
 }
 
+static inline dnn__patch dnn__tile_at(const dnn__move *m, const dnn__tiling *t, size_t tile) {
+    const size_t width = m->nest.levels[0].size, height = m->nest.levels[1].size;
+    const size_t col = tile % t->across * t->cols, row = tile / t->across % t->down * t->rows;
+    dnn__patch p =
+        dnn__patch_at(&m->nest, (tile / t->across / t->down * height + row) * width + col, 1);
+    p.rows = dnn__min(t->rows, height - row), p.cols = dnn__min(t->cols, width - col);
+    return p;
+}
+
 static inline void dnn__transpose_range(const void *job, size_t thread, size_t first, size_t end) {
     const dnn__move *m = (const dnn__move *)job;
-    const dnn__level *cols = &m->nest.levels[0], *rows = &m->nest.levels[1];
+    const size_t x_ld = m->nest.levels[0].steps[DNN__OF_X],
+                 y_ld = m->nest.levels[1].steps[DNN__OF_Y];
+    const size_t x_bytes = m->x.codec->bytes, y_bytes = m->y.codec->bytes;
     const dnn__tiling t = dnn__tiling_of(m);
-    float x_stage[DNN__RUN], y_stage[DNN__RUN];
+    DNN__ALIGNED float x_stage[DNN__RUN], y_stage[DNN__RUN];
     (void)thread;
-    for (; first < end; first++) {
-        const size_t col = first % t.across * t.cols, row = first / t.across % t.down * t.rows;
-        dnn__patch p = dnn__patch_at(
-            &m->nest, (first / t.across / t.down * rows->size + row) * cols->size + col, 1);
-        p.rows = dnn__min(t.rows, rows->size - row), p.cols = dnn__min(t.cols, cols->size - col);
-        const dnn__rows x = dnn__read_rows(m->x, p.offsets[DNN__OF_X], cols->steps[DNN__OF_X], 1,
-                                           p.cols, p.rows, x_stage),
+    for (dnn__patch next = dnn__tile_at(m, &t, first); first < end; first++) {
+        const dnn__patch p = next;
+        next = first + 1 < end ? dnn__tile_at(m, &t, first + 1) : p;
+        if (m->far)
+            dnn__prefetch_rows((uintptr_t)m->x.data + next.offsets[DNN__OF_X] * x_bytes,
+                               x_ld * x_bytes, next.cols, next.rows * x_bytes);
+        if (m->far && !m->y.streams)
+            dnn__prefetch_rows((uintptr_t)m->y.data + next.offsets[DNN__OF_Y] * y_bytes,
+                               y_ld * y_bytes, next.rows, next.cols * y_bytes);
+        const dnn__rows x = dnn__read_rows(m->x, p.offsets[DNN__OF_X], x_ld, 1, p.cols, p.rows,
+                                           x_stage),
                         y = {y_stage, p.cols};
         if (dnn__moves_as_f32(m)) {
-            dnn__transpose_tile((float *)m->y.data + p.offsets[DNN__OF_Y], rows->steps[DNN__OF_Y],
-                                x.data, x.ld, p.cols, p.rows);
+            dnn__transpose_tile((float *)m->y.data + p.offsets[DNN__OF_Y], y_ld, x.data, x.ld,
+                                p.cols, p.rows);
         } else {
             dnn__transpose_tile(y_stage, y.ld, x.data, x.ld, p.cols, p.rows);
             dnn__write_patch(m, p, y);
         }
     }
+}
+
+/* Long rows can, and those of tiles if they join up or are whole cache lines. */
+static inline bool dnn__rows_can_stream(const dnn__move *m) {
+    const size_t bytes = m->y.codec->bytes,
+                 cols = m->transposes ? dnn__tiling_of(m).cols : m->nest.levels[0].size;
+    size_t places = (uintptr_t)m->y.data | cols * bytes;
+    for (size_t i = 1; i < m->nest.depth; i++)
+        places |= m->nest.levels[i].steps[DNN__OF_Y] * bytes;
+    return m->nest.levels[0].steps[DNN__OF_Y] == 1 && m->x.data != m->y.data &&
+           ((m->transposes && places % DNN__LINE_BYTES == 0) || cols >= DNN__RUN ||
+            (m->transposes && cols == m->nest.levels[0].size && dnn__rows_join(m, cols)));
 }
 
 static inline void dnn__move_run(const dnn_ctx *ctx, const dnn__move *m) {
@@ -455,6 +508,9 @@ static inline dnn_status dnn__move_tensors(const dnn_ctx *ctx, dnn__move *m, con
     if (x == y && !same_places)
         return DNN_ERR_IN_PLACE;
     m->x.data = x, m->y.data = y;
+    m->far = m->count * (m->x.codec->bytes + m->y.codec->bytes) > 2 * dnn__l2_bytes(ctx);
+    m->y.streams =
+        dnn__outgrows_caches(ctx, m->count * m->y.codec->bytes) && dnn__rows_can_stream(m);
     dnn__move_run(ctx, m);
     return DNN_OK;
 }

@@ -71,7 +71,8 @@ DNN__API dnn_status dnn_resample_workspace_size(const dnn_ctx *ctx, const dnn_re
 /* =================================================================================================
  * Implementation
  *
- * Places are fractions of integers, so no rounding can pick another input than the exact one.
+ * Places are fractions of integers, so no rounding can pick another input than the exact one. The
+ * lines of x round a line of y are first blended into one, in a stage, and y is read off that.
  * ============================================================================================== */
 #if defined(DNN_IMPLEMENTATION) && !defined(DNN__RESAMPLE_IMPLEMENTED)
 #define DNN__RESAMPLE_IMPLEMENTED
@@ -96,12 +97,23 @@ typedef struct dnn__between {
     float weight;
 } dnn__between;
 
+/* The lines of x that make one of y: 1, 2 or 4. */
+typedef struct dnn__blend {
+    size_t count;
+    const char *lines[4];
+    float weights[4];
+} dnn__blend;
+
+typedef void dnn__blend_fn(float *to, const dnn__blend *blend, size_t at, size_t count);
+
 #define DNN__PLACES (DNN__RUN / 2)
 
 typedef struct dnn__resampling {
     dnn__resample_axis axes[3];
     bool linear;
-    dnn__between first_places[DNN__PLACES]; /* along the last axis, which every line shares */
+    dnn__blend_fn *blend; /* for the type of the source */
+    /* The first places along the last two axes, which many lines share. */
+    dnn__between kept[2][DNN__PLACES];
 } dnn__resampling;
 
 static inline dnn__resample_axis dnn__resample_axis_of(size_t in, size_t out,
@@ -138,6 +150,8 @@ static inline void dnn__find_places(const dnn__resampling *r, size_t axis, size_
 
 static inline dnn__between dnn__inputs_at(const dnn__resampling *r, size_t axis, size_t o) {
     dnn__between place = {0, 0, 0};
+    if (axis && o < DNN__PLACES)
+        return r->kept[axis - 1][o];
     if (r->axes[axis].in > 1)
         dnn__find_places(r, axis, o, 1, &place);
     return place;
@@ -148,19 +162,12 @@ static inline dnn__between dnn__inputs_at(const dnn__resampling *r, size_t axis,
 static inline const dnn__between *dnn__places_from(const dnn__resampling *r, size_t o, size_t count,
                                                    dnn__between *spare) {
     if (o + count <= DNN__PLACES)
-        return r->first_places + o;
+        return r->kept[1] + o;
     dnn__find_places(r, 2, o, count, spare);
     return spare;
 }
 
 /* ---- The kernel ------------------------------------------------------------------------------ */
-
-/* The lines of x that make one of y: 1, 2 or 4. */
-typedef struct dnn__blend {
-    size_t count;
-    const char *lines[4];
-    float weights[4];
-} dnn__blend;
 
 static inline dnn__blend dnn__blend_for(const dnn__resampling *r, const dnn__strip *s,
                                         size_t bytes) {
@@ -177,67 +184,118 @@ static inline dnn__blend dnn__blend_for(const dnn__resampling *r, const dnn__str
     return blend;
 }
 
-DNN__INLINE dnn__vf dnn__vf_blend(dnn_type type, size_t lines, const dnn__blend *blend,
-                                  size_t offset, size_t n) {
-    dnn__vf sum = dnn__vf_load_as(type, blend->lines[0] + offset, n);
-    if (lines > 1)
-        sum = dnn__vf_scale(sum, blend->weights[0]);
-    DNN__UNROLL
-    for (size_t i = 1; i < lines; i++)
-        sum = dnn__vf_fma_n(blend->weights[i], dnn__vf_load_as(type, blend->lines[i] + offset, n),
-                            sum);
-    return sum;
+DNN__INLINE void dnn__blend_lines(dnn_type type, size_t lines, float *to, dnn__blend blend,
+                                  size_t at, size_t count) {
+    const size_t bytes = dnn__type_bytes(type);
+    DNN__EACH_VECTOR(j, n, count, {
+        dnn__vf sum = dnn__vf_scale(dnn__vf_load_as(type, blend.lines[0] + (at + j) * bytes, n),
+                                    blend.weights[0]);
+        for (size_t i = 1; i < lines; i++)
+            sum = dnn__vf_fma_n(blend.weights[i],
+                                dnn__vf_load_as(type, blend.lines[i] + (at + j) * bytes, n), sum);
+        dnn__vf_store_first(to + j, sum, n);
+    });
 }
 
-DNN__INLINE void dnn__resample_line(dnn_type type, size_t lines, bool linear,
-                                    const dnn__between *places, dnn__blend blend, dnn__strip s) {
-    const size_t bytes = dnn__type_bytes(type), pitch = s.source_ld * bytes;
-    for (size_t o = 0; o < s.pixels; o++) {
-        const dnn__between at = places[o];
-        const size_t low = at.low * pitch, high = at.high * pitch;
-        float *y = s.target + o * s.target_ld;
-        DNN__EACH_VECTOR(j, n, s.channels, {
-            dnn__vf v = dnn__vf_blend(type, lines, &blend, low + j * bytes, n);
+DNN__INLINE void dnn__blend_as(dnn_type type, float *to, const dnn__blend *blend, size_t at,
+                               size_t count) {
+    if (blend->count == 2)
+        dnn__blend_lines(type, 2, to, *blend, at, count);
+    else
+        dnn__blend_lines(type, blend->count, to, *blend, at, count);
+}
+
+#define DNN__BLEND(name, type)                                                                     \
+    static inline void name(float *to, const dnn__blend *blend, size_t at, size_t count) {         \
+        dnn__blend_as(type, to, blend, at, count);                                                 \
+    }
+
+DNN__BLEND(dnn__blend_f32, DNN_F32)
+DNN__BLEND(dnn__blend_bf16, DNN_BF16)
+DNN__BLEND(dnn__blend_f16, DNN_F16)
+
+/* `line` starts at input `first`. */
+DNN__INLINE void dnn__read_off(bool linear, bool one_vector, bool streams, const dnn_block *y,
+                               dnn__rows line, size_t first, const dnn__between *places) {
+    const dnn_block to = *y;
+    for (size_t o = 0; o < to.rows; o++) {
+        const float *low = line.data + (places[o].low - first) * line.ld,
+                    *high = line.data + (places[o].high - first) * line.ld,
+                    weight = places[o].weight;
+
+        DNN__EACH_VECTOR(j, n, one_vector ? to.cols % dnn__lanes() : to.cols, {
+            dnn__vf v = dnn__vf_load_first(low + j, n);
             if (linear)
-                v = dnn__vf_fma_n(at.weight,
-                                  dnn__vf_blend(type, lines, &blend, high + j * bytes, n),
-                                  dnn__vf_scale(v, 1 - at.weight));
-            dnn__vf_store_first(y + j, v, n);
+                v = dnn__vf_fma_n(weight, dnn__vf_load_first(high + j, n),
+                                  dnn__vf_scale(v, 1 - weight));
+            dnn__vf_put(streams, to.data + o * to.ld + j, v, n);
         });
     }
 }
 
-DNN__INLINE void dnn__resample_strip(dnn_type type, const dnn__stencil *stencil,
-                                     const dnn__strip *whole) {
+DNN__NOINLINE void dnn__read_off_line(const dnn__stencil *stencil, const dnn_block *y,
+                                      dnn__rows line, size_t first, const dnn__between *places) {
+    if (!((const dnn__resampling *)stencil->op)->linear)
+        dnn__read_off(false, false, stencil->streams, y, line, first, places);
+    else if (y->cols < dnn__lanes())
+        dnn__read_off(true, true, false, y, line, first, places);
+    else
+        dnn__read_off(true, false, stencil->streams, y, line, first, places);
+}
+
+#define DNN__BLEND_FLOATS (2 * DNN__RUN)
+
+/* How many of the next outputs have inputs that fit the stage, with no cache line between unused.
+ */
+static inline size_t dnn__outputs_at_once(const dnn__resample_axis *a, const dnn__between *places,
+                                          size_t count, size_t channels) {
+
+    if (a->in / 3 >= a->out && (a->in / a->out - 2) * channels > 16)
+        return 1;
+    while ((places[count - 1].high - places->low + 1) * channels > DNN__BLEND_FLOATS)
+        count /= 2;
+    return count;
+}
+
+static inline void dnn__resample_pixels(const dnn__stencil *stencil, const dnn__blend *blend,
+                                        size_t ld, dnn_block y, const dnn__between *places) {
     const dnn__resampling *r = (const dnn__resampling *)stencil->op;
-    const dnn__blend blend = dnn__blend_for(r, whole, dnn__type_bytes(type));
-    dnn__between spare[DNN__PLACES];
-    dnn__strip s = *whole;
-    for (size_t o = 0; o < whole->pixels; o += DNN__PLACES) {
-        s.pixels = dnn__min(DNN__PLACES, whole->pixels - o),
-        s.target = whole->target + o * s.target_ld;
-        const dnn__between *places = dnn__places_from(r, s.at[2] + o, s.pixels, spare);
-        if (!r->linear)
-            dnn__resample_line(type, 1, false, places, blend, s);
-        else if (blend.count == 1)
-            dnn__resample_line(type, 1, true, places, blend, s);
-        else if (blend.count == 2)
-            dnn__resample_line(type, 2, true, places, blend, s);
-        else
-            dnn__resample_line(type, 4, true, places, blend, s);
+    DNN__ALIGNED float stage[DNN__BLEND_FLOATS];
+    for (size_t left = y.rows; left; left -= y.rows, places += y.rows, y.data += y.rows * y.ld) {
+        y.rows = dnn__outputs_at_once(&r->axes[2], places, left, y.cols);
+        const size_t first = places->low, inputs = places[y.rows - 1].high - first + 1,
+                     joined = ld == y.cols ? inputs : 1;
+        const dnn__rows line = {stage, y.cols};
+        for (size_t i = 0; i < inputs; i += joined)
+            r->blend(stage + i * y.cols, blend, (first + i) * ld + y.col, joined * y.cols);
+        dnn__read_off_line(stencil, &y, line, first, places);
     }
 }
 
-static inline void dnn__resample_strip_f32(const dnn__stencil *stencil, const dnn__strip *strip) {
-    dnn__resample_strip(DNN_F32, stencil, strip);
-}
-
-static inline void dnn__resample_strip_bf16(const dnn__stencil *stencil, const dnn__strip *strip) {
-    dnn__resample_strip(DNN_BF16, stencil, strip);
-}
-
-static inline void dnn__resample_strip_f16(const dnn__stencil *stencil, const dnn__strip *strip) {
-    dnn__resample_strip(DNN_F16, stencil, strip);
+static inline void dnn__resample_strip(const dnn__stencil *stencil, const dnn__strip *s) {
+    const dnn__resampling *r = (const dnn__resampling *)stencil->op;
+    const bool is_f32 = r->blend == dnn__blend_f32;
+    const dnn__blend blend = dnn__blend_for(r, s, is_f32 ? 4 : 2);
+    const dnn__rows line = {(const float *)(const void *)blend.lines[0], s->source_ld};
+    const size_t width = is_f32 && blend.count == 1 ? s->channels : DNN__BLEND_FLOATS / 2;
+    dnn__between spare[DNN__PLACES];
+    for (size_t o = 0; o < s->pixels; o += DNN__PLACES) {
+        const size_t count = dnn__min(DNN__PLACES, s->pixels - o);
+        const dnn__between *places = dnn__places_from(r, s->at[2] + o, count, spare);
+        for (size_t c = 0; c < s->channels; c += width) {
+            const dnn_block y = {s->target + o * s->target_ld + c,
+                                 s->target_ld,
+                                 count,
+                                 dnn__min(width, s->channels - c),
+                                 0,
+                                 0,
+                                 c};
+            if (is_f32 && blend.count == 1)
+                dnn__read_off_line(stencil, &y, line, 0, places);
+            else
+                dnn__resample_pixels(stencil, &blend, s->source_ld, y, places);
+        }
+    }
 }
 
 /* ---- Entry points ---------------------------------------------------------------------------- */
@@ -263,7 +321,8 @@ static inline dnn_status dnn__describe_resampling(dnn__stencil *stencil, dnn__re
         r->axes[i] = dnn__resample_axis_of(in, out, desc->alignment, r->linear);
         stencil->from.size[i] = in, stencil->to.size[i] = out;
     }
-    dnn__find_places(r, 2, 0, dnn__min(r->axes[2].out, DNN__PLACES), r->first_places);
+    for (size_t i = 1; i < 3; i++)
+        dnn__find_places(r, i, 0, dnn__min(r->axes[i].out, DNN__PLACES), r->kept[i - 1]);
     stencil->op = r, stencil->batch = desc->batch, stencil->channels = desc->channels;
     stencil->taps = r->linear ? (size_t)1 << rank : 1;
     stencil->target.epilogue.ops = desc->post_ops,
@@ -272,31 +331,31 @@ static inline dnn_status dnn__describe_resampling(dnn__stencil *stencil, dnn__re
 }
 
 static inline dnn_status dnn__resample(const dnn_ctx *ctx, const dnn_resample_desc *desc,
-                                       const dnn__codec *own, dnn__strip_fn *kernel, const void *x,
+                                       const dnn__codec *own, dnn__blend_fn *blend, const void *x,
                                        void *y) {
     dnn__stencil stencil;
     dnn__resampling r;
     DNN__TRY(dnn__describe_resampling(&stencil, &r, &ctx, desc));
     stencil.source.data = x, stencil.source.codec = dnn__float_codec(own, desc->x_type);
     stencil.target.data = y, stencil.target.codec = dnn__float_codec(own, desc->y_type);
-    stencil.kernel =
-        stencil.planar || stencil.source.codec != own ? dnn__resample_strip_f32 : kernel;
+    stencil.kernel = dnn__resample_strip;
+    r.blend = stencil.planar || stencil.source.codec != own ? dnn__blend_f32 : blend;
     return dnn__stencil_forward(ctx, &stencil);
 }
 
 DNN__API dnn_status dnn_resample_f32(const dnn_ctx *ctx, const dnn_resample_desc *desc,
                                      const float *x, float *y) {
-    return dnn__resample(ctx, desc, &dnn__f32_codec, dnn__resample_strip_f32, x, y);
+    return dnn__resample(ctx, desc, &dnn__f32_codec, dnn__blend_f32, x, y);
 }
 
 DNN__API dnn_status dnn_resample_bf16(const dnn_ctx *ctx, const dnn_resample_desc *desc,
                                       const void *x, void *y) {
-    return dnn__resample(ctx, desc, &dnn__bf16_codec, dnn__resample_strip_bf16, x, y);
+    return dnn__resample(ctx, desc, &dnn__bf16_codec, dnn__blend_bf16, x, y);
 }
 
 DNN__API dnn_status dnn_resample_f16(const dnn_ctx *ctx, const dnn_resample_desc *desc,
                                      const void *x, void *y) {
-    return dnn__resample(ctx, desc, &dnn__f16_codec, dnn__resample_strip_f16, x, y);
+    return dnn__resample(ctx, desc, &dnn__f16_codec, dnn__blend_f16, x, y);
 }
 
 DNN__API dnn_status dnn_resample_workspace_size(const dnn_ctx *ctx, const dnn_resample_desc *desc,
@@ -331,6 +390,20 @@ static inline void dnn__outputs_of(const dnn__resampling *r, size_t axis, size_t
 
 static inline float dnn__weight_of(dnn__between at, size_t i) {
     return i == at.low ? 1 - at.weight : i == at.high ? at.weight : 0;
+}
+
+static inline void dnn__clear_strip(const dnn__strip *s) {
+    const size_t joined = s->channels == s->target_ld ? s->pixels : 1;
+    for (size_t i = 0; i < s->pixels; i += joined)
+        dnn__fill(s->target + i * s->target_ld, joined * s->channels, dnn__vf_set(0));
+}
+
+DNN__INLINE void dnn__add_weighted(float *to, const float *from, float weight, size_t count) {
+    DNN__EACH_VECTOR(j, n, count,
+                     dnn__vf_store_first(to + j,
+                                         dnn__vf_fma_n(weight, dnn__vf_load_first(from + j, n),
+                                                       dnn__vf_load_first(to + j, n)),
+                                         n));
 }
 
 static inline void dnn__resample_grad_line(const dnn__resampling *r, const dnn__strip *s,

@@ -150,8 +150,8 @@ static inline void dnn__softmax_lines(const dnn__softmax_job *s, size_t at, size
     const size_t length = s->lines.length;
     const dnn__softmax_rate rate = dnn__softmax_rate_of(s->scale);
     const bool long_line = length > DNN__RUN,
-               keeps_weights = !s->log && !(long_line && s->y.codec->narrow);
-    float x_stage[DNN__RUN], y_stage[DNN__RUN], tops[DNN__SOFTMAX_LINES],
+               keeps_weights = !s->log && !(long_line && dnn__has_stage(&s->y));
+    DNN__ALIGNED float x_stage[DNN__RUN], y_stage[DNN__RUN], tops[DNN__SOFTMAX_LINES],
         sums[DNN__SOFTMAX_LINES] = {0};
     const float *x = NULL;
     for (size_t j = 0; j < length; j += DNN__RUN) {
@@ -212,9 +212,9 @@ DNN__NOINLINE void dnn__weigh_across(float *weights, const float *x, size_t cols
 static inline void dnn__softmax_strip(const dnn__softmax_job *s, size_t first, size_t cols) {
     const size_t inner = s->lines.inner, end = first + s->lines.length * inner;
     const dnn__softmax_rate rate = dnn__softmax_rate_of(s->scale);
-    const bool keeps_weights = !s->log && !s->y.codec->narrow;
+    const bool keeps_weights = !s->log && !dnn__has_stage(&s->y);
     const float scale = s->scale;
-    float stage[DNN__RUN], tops[DNN__RUN], sums[DNN__RUN];
+    DNN__ALIGNED float stage[DNN__RUN], tops[DNN__RUN], sums[DNN__RUN];
     dnn__read_into(tops, s->x, first, 1, cols);
     dnn__fill(sums, cols, dnn__vf_set(0));
     for (size_t at = first + inner; at < end; at += inner) {
@@ -274,6 +274,15 @@ static inline dnn_status dnn__describe_softmax(dnn__softmax_job *s, const dnn_ct
                                                                                : DNN_ERR_PARAMETER;
 }
 
+/* Short pieces of rows would stream as parts of cache lines. */
+static inline void dnn__plan_softmax_stores(const dnn_ctx *ctx, dnn__softmax_job *s,
+                                            dnn__input other) {
+    const dnn__fibres *lines = &s->lines;
+    if (lines->inner == 1 || (lines->inner >= 256 && lines->length <= 256))
+        dnn__plan_stores(ctx, &s->y, lines->count, s->x, other,
+                         lines->inner == 1 ? dnn__max(lines->length, DNN__RUN) : 0);
+}
+
 static inline void dnn__softmax_run(const dnn_ctx *ctx, const dnn__fibres *lines,
                                     dnn__range_fn *run, const void *job) {
     if (lines->count)
@@ -289,6 +298,7 @@ static inline dnn_status dnn__softmax(const dnn_ctx *ctx, const dnn_softmax_desc
     s.y = dnn__output_of(y, dnn__float_codec(own, desc->y_type), &desc->shape, desc->post_ops,
                          desc->post_op_count);
     DNN__TRY(dnn__check_map(s.x, &s.y, s.lines.count));
+    dnn__plan_softmax_stores(ctx, &s, dnn__no_input);
     dnn__softmax_run(ctx, &s.lines, s.lines.inner == 1 ? dnn__softmax_along : dnn__softmax_across,
                      &s);
     return DNN_OK;
@@ -338,25 +348,37 @@ DNN__INLINE float dnn__softmax_grad_sum(bool log, const float *y, const float *d
     return dnn__vf_sum(dnn__vf_add(even, odd));
 }
 
-DNN__INLINE void dnn__softmax_grad_line(bool log, const dnn__softmax_job *s, size_t at) {
-    const size_t length = s->lines.length;
-    const float *y = (const float *)s->x.data + at, *dy = s->dy + at, scale = s->scale;
-    float *dx = (float *)s->y.data + at, sum = 0;
-    for (size_t j = 0; j < length; j += DNN__RUN)
-        sum += dnn__softmax_grad_sum(log, y + j, dy + j, dnn__min(DNN__RUN, length - j));
-    DNN__EACH_VECTOR(j, n, length,
-                     dnn__vf_store_first(dx + j,
-                                         dnn__vf_softmax_dx(log, dnn__vf_load_first(y + j, n),
-                                                            dnn__vf_load_first(dy + j, n),
-                                                            dnn__vf_set(sum), scale),
-                                         n));
+/* A run of dx from the sums of its lines: one for each element, or else one for all. */
+DNN__INLINE void dnn__softmax_grad_run(bool log, const dnn__softmax_job *s, size_t at, size_t count,
+                                       const float *sums, bool each, float *stage) {
+    const float *y = (const float *)s->x.data + at, *dy = s->dy + at, scale = s->scale, sum = *sums;
+    float *dx = dnn__place_of(&s->y, at, stage);
+    DNN__EACH_VECTOR(
+        j, n, count,
+        dnn__vf_store_first(
+            dx + j,
+            dnn__vf_softmax_dx(log, dnn__vf_load_first(y + j, n), dnn__vf_load_first(dy + j, n),
+                               each ? dnn__vf_load_first(sums + j, n) : dnn__vf_set(sum), scale),
+            n));
+    dnn__write(&s->y, at, count, dx);
+}
+
+DNN__INLINE void dnn__softmax_grad_line(bool log, const dnn__softmax_job *s, size_t first,
+                                        float *stage) {
+    const size_t end = first + s->lines.length;
+    float sum = 0;
+    for (size_t at = first; at < end; at += DNN__RUN)
+        sum += dnn__softmax_grad_sum(log, (const float *)s->x.data + at, s->dy + at,
+                                     dnn__min(DNN__RUN, end - at));
+    for (size_t at = first; at < end; at += DNN__RUN)
+        dnn__softmax_grad_run(log, s, at, dnn__min(DNN__RUN, end - at), &sum, false, stage);
 }
 
 DNN__INLINE void dnn__softmax_grad_strip(bool log, const dnn__softmax_job *s, size_t first,
-                                         size_t cols) {
+                                         size_t cols, float *stage) {
     const size_t inner = s->lines.inner, end = first + s->lines.length * inner;
-    const float *y = (const float *)s->x.data, *dy = s->dy, scale = s->scale;
-    float *dx = (float *)s->y.data, sums[DNN__RUN];
+    const float *y = (const float *)s->x.data, *dy = s->dy;
+    DNN__ALIGNED float sums[DNN__RUN];
     dnn__fill(sums, cols, dnn__vf_set(0));
     for (size_t at = first; at < end; at += inner)
         DNN__EACH_VECTOR(j, n, cols,
@@ -365,22 +387,17 @@ DNN__INLINE void dnn__softmax_grad_strip(bool log, const dnn__softmax_job *s, si
                                                                   dnn__vf_load_first(sums + j, n)),
                                              n));
     for (size_t at = first; at < end; at += inner)
-        DNN__EACH_VECTOR(
-            j, n, cols,
-            dnn__vf_store_first(dx + at + j,
-                                dnn__vf_softmax_dx(log, dnn__vf_load_first(y + at + j, n),
-                                                   dnn__vf_load_first(dy + at + j, n),
-                                                   dnn__vf_load_first(sums + j, n), scale),
-                                n));
+        dnn__softmax_grad_run(log, s, at, cols, sums, true, stage);
 }
 
 DNN__INLINE void dnn__softmax_grad_lines(bool log, const dnn__softmax_job *s, size_t first,
                                          size_t end) {
+    DNN__ALIGNED float stage[DNN__RUN];
     for (; s->lines.inner == 1 && first < end; first++)
-        dnn__softmax_grad_line(log, s, first * s->lines.length);
+        dnn__softmax_grad_line(log, s, first * s->lines.length, stage);
     for (size_t at, cols; first < end; first += cols) {
         cols = dnn__strip_at(&s->lines, first, end, &at);
-        dnn__softmax_grad_strip(log, s, at, cols);
+        dnn__softmax_grad_strip(log, s, at, cols, stage);
     }
 }
 
@@ -401,7 +418,8 @@ DNN__API dnn_status dnn_softmax_grad_f32(const dnn_ctx *ctx, const dnn_softmax_d
     DNN__TRY(dnn__check_f32(desc->x_type, desc->y_type));
     if (s.lines.count && (!y || !dy || !dx))
         return y && dy ? DNN_ERR_NULL_X : DNN_ERR_NULL_Y;
-    s.x.data = y, s.dy = dy, s.y.data = dx;
+    s.x = dnn__f32_input(y), s.dy = dy, s.y = dnn__f32_output(dx);
+    dnn__plan_softmax_stores(ctx, &s, dnn__f32_input(dy));
     dnn__softmax_run(ctx, &s.lines, dnn__softmax_grad_range, &s);
     return DNN_OK;
 }
@@ -500,8 +518,9 @@ static inline void dnn__look_up_weights(const dnn__int_softmax *s, int32_t *weig
 /* The sum is in Q12. From 512 up, no share reaches half of y's step. */
 static inline void dnn__int_softmax_line(const dnn__int_softmax *s, size_t at) {
     const size_t length = s->lines.length, inner = s->lines.inner;
-    float stage[DNN__RUN], top = -128;
-    int32_t weights[DNN__RUN];
+    DNN__ALIGNED float stage[DNN__RUN];
+    float top = -128;
+    DNN__ALIGNED int32_t weights[DNN__RUN];
     uint32_t sum = 0;
     for (size_t j = 0; j < length; j += DNN__RUN) {
         const size_t count = dnn__min(DNN__RUN, length - j);

@@ -65,6 +65,9 @@ typedef struct dnn_scaling {
  *     x --widen--> stage --kernel--> stage --post-ops--> stage --narrow--> y
  *
  * The stages never leave level 1, and for f32 they are the tensors themselves.
+ *
+ * An ordinary store first fetches its cache line. For a y too large to stay in cache that is a
+ * third of the traffic, so such a y is staged too, and streamed past the caches.
  * ============================================================================================== */
 #if defined(DNN_IMPLEMENTATION) && !defined(DNN__TENSOR_IMPLEMENTED)
 #define DNN__TENSOR_IMPLEMENTED
@@ -77,6 +80,13 @@ typedef struct dnn_scaling {
 
 /* The floats in a stage. */
 #define DNN__RUN ((size_t)(DNN__SAVE_FLASH ? 64 : 1024))
+
+/* For stages, whose vectors would otherwise each straddle two cache lines. */
+#if defined(__GNUC__) && DNN__VECTOR_BYTES > 16
+#define DNN__ALIGNED __attribute__((aligned(DNN__VECTOR_BYTES)))
+#else
+#define DNN__ALIGNED
+#endif
 
 /* ---- Shapes ---------------------------------------------------------------------------------- */
 
@@ -232,6 +242,14 @@ static inline size_t dnn__threads_for_pass(const dnn_ctx *ctx, size_t elements) 
     return dnn__threads_for(ctx, dnn__size_mul(elements / dnn__lanes(), 12));
 }
 
+DNN__INLINE void dnn__run_range(dnn__range_fn *run, const void *job, size_t thread, size_t first,
+                                size_t end) {
+    run(job, thread, first, end);
+#ifdef DNN__ISA_STREAMS
+    dnn__stream_fence();
+#endif
+}
+
 typedef struct dnn__ranges {
     dnn__range_fn *run;
     const void *job;
@@ -241,7 +259,8 @@ typedef struct dnn__ranges {
 static inline void dnn__range_piece(const void *job, size_t thread, size_t piece) {
     const dnn__ranges *ranges = (const dnn__ranges *)job;
     const size_t first = piece * ranges->each;
-    ranges->run(ranges->job, thread, first, dnn__min(first + ranges->each, ranges->total));
+    dnn__run_range(ranges->run, ranges->job, thread, first,
+                   dnn__min(first + ranges->each, ranges->total));
 }
 
 /* Shares out the items from 0 to `total`, each of `elements`, in ranges. While a thread's share
@@ -250,11 +269,10 @@ static inline void dnn__range_piece(const void *job, size_t thread, size_t piece
 static inline void dnn__parallel_ranges(const dnn_ctx *ctx, size_t threads, size_t total,
                                         size_t elements, dnn__range_fn *run, const void *job) {
     if (threads < 2 || total < 2) {
-        run(job, 0, 0, total);
+        dnn__run_range(run, job, 0, 0, total);
         return;
     }
-    const size_t l2_floats = dnn__or_default(ctx->hardware.l2_bytes / sizeof(float),
-                                             (size_t)DNN__L2_BYTES / sizeof(float));
+    const size_t l2_floats = dnn__l2_bytes(ctx) / sizeof(float) + 1;
     const size_t rounds = dnn__min(dnn__size_mul(total, elements) / threads / l2_floats + 1, 8);
     const size_t grain = elements == 1 ? DNN__LINE_BYTES : 1; /* no cache line has two writers */
     const dnn__ranges ranges = {run, job, total,
@@ -268,7 +286,7 @@ typedef struct dnn__room {
     size_t shared, each, threads;
     float *data;
     dnn__scratch taken;
-    float local[DNN__RUN];
+    DNN__ALIGNED float local[DNN__RUN];
 } dnn__room;
 
 static inline void dnn__room_plan(dnn__room *room, size_t shared, size_t each, size_t threads) {
@@ -331,17 +349,32 @@ DNN__INLINE void dnn__vf_store_any(dnn_type type, char *to, dnn__vf v, size_t co
         dnn__vf_store_as(type, to, v, count);
 }
 
+/* Four vectors to a turn, since a turn costs as much as widening one. */
+DNN__INLINE void dnn__recode(dnn_type to_type, void *to, dnn_type from_type, const void *from,
+                             size_t count) {
+    const size_t lanes = dnn__lanes(), fours = DNN__SAVE_FLASH ? 0 : count - count % (4 * lanes);
+    const size_t to_bytes = dnn__type_bytes(to_type), from_bytes = dnn__type_bytes(from_type);
+    char *out = (char *)to;
+    const char *in = (const char *)from;
+    for (size_t j = 0; j < fours;
+         j += 4 * lanes, out += 4 * lanes * to_bytes, in += 4 * lanes * from_bytes) {
+        DNN__UNROLL
+        for (size_t i = 0; i < 4; i++)
+            dnn__vf_store_any(to_type, out + i * lanes * to_bytes,
+                              dnn__vf_load_any(from_type, in + i * lanes * from_bytes, lanes),
+                              lanes);
+    }
+    DNN__EACH_VECTOR(j, n, count - fours,
+                     dnn__vf_store_any(to_type, out + j * to_bytes,
+                                       dnn__vf_load_any(from_type, in + j * from_bytes, n), n));
+}
+
 #define DNN__CODEC(name, type, bytes)                                                              \
     static inline void name##_widen(float *to, const void *from, size_t count) {                   \
-        DNN__EACH_VECTOR(j, n, count, {                                                            \
-            dnn__vf_store_first(to + j,                                                            \
-                                dnn__vf_load_any(type, (const char *)from + j * (bytes), n), n);   \
-        });                                                                                        \
+        dnn__recode(DNN_F32, to, type, from, count);                                               \
     }                                                                                              \
     static inline void name##_narrow(void *to, const float *from, size_t count) {                  \
-        DNN__EACH_VECTOR(j, n, count, {                                                            \
-            dnn__vf_store_any(type, (char *)to + j * (bytes), dnn__vf_load_first(from + j, n), n); \
-        });                                                                                        \
+        dnn__recode(type, to, DNN_F32, from, count);                                               \
     }                                                                                              \
     static const dnn__codec name = {type, bytes, name##_widen, name##_narrow}
 
@@ -435,6 +468,16 @@ DNN__INLINE dnn__vf dnn__vf_first(dnn__vf v, size_t count, dnn__vf rest) {
 
 DNN__INLINE void dnn__fill(float *to, size_t count, dnn__vf value) {
     DNN__EACH_VECTOR(j, n, count, dnn__vf_store_first(to + j, value, n));
+}
+
+/* Into level 2, for rows too short or too many for the hardware to follow. */
+DNN__INLINE void dnn__prefetch_rows(uintptr_t first, size_t ld_bytes, size_t rows,
+                                    size_t row_bytes) {
+    if (ld_bytes <= row_bytes)
+        row_bytes *= rows, rows = 1;
+    for (size_t i = 0; i < rows; i++)
+        for (size_t j = 0; j < row_bytes; j += DNN__LINE_BYTES)
+            DNN__PREFETCH_TO_L2(first + i * ld_bytes + j);
 }
 
 DNN__INLINE void dnn__copy_each(char *to, size_t to_step, const char *from, size_t from_step,
@@ -548,16 +591,24 @@ typedef struct dnn__output {
     dnn__epilogue epilogue;
     size_t rows, cols;
     bool transposed; /* to post-ops, the rows are columns: channels first */
+    bool streams;
+    /* While a run streams out, the same run of these inputs, `lead` elements on, is prefetched. */
+    dnn__input next[2];
+    size_t lead;
 } dnn__output;
 
 static inline dnn__output dnn__output_of(void *y, const dnn__codec *codec, const dnn_shape *shape,
                                          const dnn_post_op *post_ops, size_t post_op_count) {
-    const dnn__output output = {y,
-                                codec,
-                                {post_ops, post_op_count},
-                                dnn__dim_from_end(shape, 1),
-                                dnn__dim_from_end(shape, 0),
-                                false};
+    const dnn__output output = {.data = y,
+                                .codec = codec,
+                                .epilogue = {post_ops, post_op_count},
+                                .rows = dnn__dim_from_end(shape, 1),
+                                .cols = dnn__dim_from_end(shape, 0)};
+    return output;
+}
+
+static inline dnn__output dnn__f32_output(void *y) {
+    const dnn__output output = {.data = y, .codec = &dnn__f32_codec};
     return output;
 }
 
@@ -594,14 +645,122 @@ static inline dnn_status dnn__check_apart(dnn__input x, size_t x_count, const dn
     return x_count && y_count && x.data == y->data ? DNN_ERR_IN_PLACE : DNN_OK;
 }
 
+/* Whether a result of so many bytes would be gone from the caches before it is read: the inputs
+ * pass through them too, and other cores share the last. */
+static inline bool dnn__outgrows_caches(const dnn_ctx *ctx, size_t bytes) {
+#ifdef DNN__ISA_STREAMS
+    return bytes > dnn__min(dnn__or_default(ctx->hardware.l3_bytes, (size_t)64 << 20) / 4,
+                            (size_t)32 << 20);
+#else
+    return (void)ctx, (void)bytes, false;
+#endif
+}
+
+/* Decides whether y streams. a and b are inputs with y's layout, or have no data; in place, y's
+ * lines are in cache already. The kernel reads `ahead` elements before it writes any. */
+static inline void dnn__plan_stores(const dnn_ctx *ctx, dnn__output *y, size_t count, dnn__input a,
+                                    dnn__input b, size_t ahead) {
+    y->streams = dnn__outgrows_caches(ctx, count * y->codec->bytes) && a.data != y->data &&
+                 b.data != y->data;
+    y->next[0] = a, y->next[1] = b, y->lead = ahead + DNN__RUN;
+}
+
+static const dnn__input dnn__no_input = {NULL, &dnn__f32_codec};
+
+static inline dnn__input dnn__f32_input(const float *x) {
+    const dnn__input input = {x, &dnn__f32_codec};
+    return input;
+}
+
+/* Copies to whole cache lines past the caches, and to the two ends as usual. The copy waits on
+ * memory anyway, so it also prefetches from `next`, by `steps` bytes for each line. */
+DNN__NOINLINE void dnn__stream(char *to, const char *from, size_t bytes, const uintptr_t next[2],
+                               const size_t steps[2]) {
+    size_t done = 0;
+#ifdef DNN__ISA_STREAMS
+    done = dnn__min((0 - (uintptr_t)to) % DNN__LINE_BYTES, bytes);
+    if (done)
+        memcpy(to, from, done);
+    const size_t a_step = steps[0], b_step = steps[1];
+    for (uintptr_t a = next[0], b = next[1]; done + DNN__LINE_BYTES <= bytes;
+         done += DNN__LINE_BYTES, a += a_step, b += b_step) {
+        DNN__PREFETCH_TO_L2(a), DNN__PREFETCH_TO_L2(b);
+        if (a_step > DNN__LINE_BYTES)
+            DNN__PREFETCH_TO_L2(a + DNN__LINE_BYTES);
+        DNN__UNROLL
+        for (size_t i = 0; i < DNN__LINE_BYTES; i += DNN__VECTOR_BYTES)
+            dnn__vf_stream((float *)(void *)(to + done + i),
+                           dnn__vf_from_bits(dnn__vi_load(from + done + i, dnn__lanes())));
+    }
+#endif
+    (void)next, (void)steps;
+    if (done < bytes)
+        memcpy(to + done, from + done, bytes - done);
+}
+
+DNN__NOINLINE void dnn__stream_run(const dnn__output *y, size_t at, size_t count,
+                                   const float *values) {
+    const size_t bytes = y->codec->bytes;
+    DNN__ALIGNED float narrowed[DNN__RUN / 2];
+    uintptr_t next[2] = {(uintptr_t)values, (uintptr_t)values};
+    size_t steps[2] = {0};
+    for (size_t i = 0; i < 2; i++) {
+        if (y->next[i].data) {
+            next[i] = (uintptr_t)y->next[i].data + (at + y->lead) * y->next[i].codec->bytes;
+            steps[i] = DNN__LINE_BYTES * y->next[i].codec->bytes / bytes;
+        }
+    }
+    if (y->codec->narrow)
+        y->codec->narrow(narrowed, values, count);
+    dnn__stream((char *)y->data + at * bytes, (const char *)(y->codec->narrow ? narrowed : values),
+                count * bytes, next, steps);
+}
+
+/* Some kernels can stream from their registers, which overlaps better. They need f32 with no
+ * post-ops, and rows of whole, aligned vectors. */
+static inline bool dnn__can_stream_rows(const dnn__output *y, size_t cols) {
+    return y->streams && !y->codec->narrow && !y->epilogue.count &&
+           ((uintptr_t)y->data | cols * sizeof(float)) % DNN__VECTOR_BYTES == 0;
+}
+
+DNN__INLINE void dnn__vf_put(bool streams, float *p, dnn__vf v, size_t count) {
+#ifdef DNN__ISA_STREAMS
+    if (streams && count == dnn__lanes()) {
+        dnn__vf_stream(p, v);
+        return;
+    }
+#endif
+    (void)streams, dnn__vf_store_first(p, v, count);
+}
+
+/* An address that may lie past the end, so only for prefetching. */
+DNN__INLINE uintptr_t dnn__floats_on(const float *p, size_t count) {
+    return (uintptr_t)p + count * sizeof(float);
+}
+
+DNN__INLINE bool dnn__has_stage(const dnn__output *y) { return y->codec->narrow || y->streams; }
+
 /* Whether y must be made a run at a time, to stay in level 1 for what follows. */
 DNN__INLINE bool dnn__in_runs_only(const dnn__output *y) {
-    return y->codec->narrow || y->epilogue.count;
+    return dnn__has_stage(y) || y->epilogue.count;
+}
+
+/* Memory idles while a run is computed, unless the last one's lines are still on their way. */
+DNN__INLINE size_t dnn__run_length(const dnn__output *y) {
+    return y->streams ? DNN__RUN / 4 : DNN__RUN;
 }
 
 /* Where a kernel should put y's elements from `at` on. */
 DNN__INLINE float *dnn__place_of(const dnn__output *y, size_t at, float *stage) {
-    return y->codec->narrow ? stage : (float *)y->data + at;
+    return dnn__has_stage(y) ? stage : (float *)y->data + at;
+}
+
+/* Takes values from there into y. */
+DNN__INLINE void dnn__write(const dnn__output *y, size_t at, size_t count, const float *values) {
+    if (y->streams)
+        dnn__stream_run(y, at, count, values);
+    else if (y->codec->narrow)
+        y->codec->narrow((char *)y->data + at * y->codec->bytes, values, count);
 }
 
 /* One post-op on a block as it lies in memory. If `from` is not the block's data, the op is ours.
@@ -649,12 +808,11 @@ static inline void dnn__post_run(const dnn__output *y, const dnn_post_op *op, si
     }
 }
 
-/* Takes values from dnn__place_of through the post-ops and into y. */
+/* Takes values from dnn__place_of through the post-ops, and writes them. */
 DNN__INLINE void dnn__finish(const dnn__output *y, size_t at, size_t count, float *values) {
     for (size_t i = 0; i < y->epilogue.count; i++)
         dnn__post_run(y, &y->epilogue.ops[i], at, count, values, values);
-    if (y->codec->narrow)
-        y->codec->narrow((char *)y->data + at * y->codec->bytes, values, count);
+    dnn__write(y, at, count, values);
 }
 
 #endif /* DNN_IMPLEMENTATION */

@@ -39,22 +39,10 @@ static lane draw_exact_or_nonfinite(rng *r) {
     return f32(RANDOM_ITEM(r, values));
 }
 
-/* Of every size below 2^22: whole, halfway, or anywhere between. */
-static lane draw_roundable(rng *r) {
-    const float fractions[] = {0, 0.49999997f, 0.5f, fabsf(random_float(r)) / 2, 0.75f};
-    size_t limit = ((size_t)2 << random_below(r, 22)) - 1;
-    float size = (float)random_below(r, limit);
-    size += RANDOM_ITEM(r, fractions);
-    return f32(random_below(r, 2) ? size : -size);
-}
-
-static lane draw_exponent(rng *r) { return f32((float)random_below(r, 255) - 127); }
-
 static const domain any_bits = {4, draw_bits}, ordinary = {4, draw_ordinary};
 static const domain bound = {4, draw_bound}, special = {4, draw_special};
 static const domain small_integer = {4, draw_small_integer}, positive = {4, draw_positive};
 static const domain exact_or_nonfinite = {4, draw_exact_or_nonfinite};
-static const domain roundable = {4, draw_roundable}, exponent = {4, draw_exponent};
 
 /* ---- What the contract leaves open ----------------------------------------------------------- */
 
@@ -65,11 +53,6 @@ static bool any_nan(lane actual, lane expected, const lane in[MAX_OPERANDS]) {
 
 static bool any_nan_or_zero(lane actual, lane expected, const lane in[MAX_OPERANDS]) {
     return actual.f32 == expected.f32 || any_nan(actual, expected, in);
-}
-
-static bool either_way_on_a_tie(lane actual, lane expected, const lane in[MAX_OPERANDS]) {
-    return fabsf(actual.f32 - in[0].f32) == fabsf(expected.f32 - in[0].f32) &&
-           actual.f32 == floorf(actual.f32);
 }
 
 /* -ffast-math lets the compiler refine a reciprocal in place of dividing. */
@@ -129,21 +112,14 @@ Test(primitives, comparisons) {
     CHECK_LANEWISE(if_equal, .operands = {&ordinary, &ordinary, &ordinary, &ordinary});
 }
 
-Test(primitives, round) {
-    CHECK_LANEWISE(round, .operands = {&roundable}, .also_right = either_way_on_a_tie);
-}
-
-Test(primitives, pow2) { CHECK_LANEWISE(pow2, .operands = {&exponent}); }
-
 Test(harness, the_portable_reference_gives_known_answers) {
-    const lane x[MAX_OPERANDS] = {{-2.75f}, {2}, {5}, {7}}, three[MAX_OPERANDS] = {{3}};
-    const lane lowest[MAX_OPERANDS] = {{-127}}, nan[MAX_OPERANDS] = {{NAN}, {2}, {5}, {7}};
+    const lane x[MAX_OPERANDS] = {{-2.75f}, {2}, {5}, {7}};
+    const lane nan[MAX_OPERANDS] = {{NAN}, {2}, {5}, {7}};
     const vector_layer *p = &portable_layer;
     EXPECT(p->lanes() == 1);
     EXPECT(reference_lane(p->sub, x).f32 == -4.75f && reference_lane(p->fma, x).f32 == -0.5f);
     EXPECT(reference_lane(p->at_least, x).f32 == 2 && reference_lane(p->at_most, x).f32 == -2.75f);
-    EXPECT(reference_lane(p->if_less, x).f32 == 5 && reference_lane(p->round, x).f32 == -3);
-    EXPECT(reference_lane(p->pow2, three).f32 == 8 && reference_lane(p->pow2, lowest).f32 == 0);
+    EXPECT(reference_lane(p->if_less, x).f32 == 5);
     EXPECT(isnan(reference_lane(p->at_least, nan).f32) && reference_lane(p->if_less, nan).f32 == 7);
     EXPECT(isnan(reference_lane(p->at_most, nan).f32) && isnan(reference_lane(p->max, nan).f32));
     EXPECT(reference_lane(p->max, x).f32 == 2 && reference_lane(p->min, x).f32 == -2.75f);

@@ -164,6 +164,8 @@ bool case_next_run(tensor_case *c) {
         c->ctx = *c->threaded;
     else
         c->ctx = c->runs == 3 ? tiny_cache_ctx() : plain_ctx();
+    if (c->runs == 3 || (!c->large && c->seed % 4 == 3))
+        c->ctx.hardware.l3_bytes = 1; /* so that results stream past the caches */
     if (c->runs >= 2 && !is_last)
         use_backwards_pool(&c->ctx, &c->pool, c->runs == 2 ? 2 : 13);
     c->runs = is_last ? 0 : c->runs + 1;

@@ -23,8 +23,6 @@
     X(at_least, STORE_F32, dnn__vf_at_least(F32(0), F32(1)))                                       \
     X(at_most, STORE_F32, dnn__vf_at_most(F32(0), F32(1)))                                         \
     X(if_less, STORE_F32, dnn__vf_if_less(F32(0), F32(1), F32(2), F32(3)))                         \
-    X(round, STORE_F32, dnn__vf_round(F32(0)))                                                     \
-    X(pow2, STORE_F32, dnn__vf_pow2(F32(0)))                                                       \
     X(int_add, STORE_S32, dnn__vi_add(S32(0), S32(1)))                                             \
     X(int_sub, STORE_S32, dnn__vi_sub(S32(0), S32(1)))                                             \
     X(int_mul, STORE_S32, dnn__vi_mul(S32(0), S32(1)))                                             \

@@ -9,6 +9,7 @@ HEADERS := $(wildcard dnn*.h ops/*.h)
 .DEFAULT_GOAL := bench
 
 -include bench/bench.mk
+-include bench/graph/graph.mk
 -include bench/kernel_model/model.mk
 -include tests/tests.mk
 -include examples/examples.mk

@@ -67,7 +67,7 @@ struct dnn_post_op {
     float params[2];
 };
 
-/* Each gives a step that replaces x as shown, and passes NaN on. docs/gemm.md bounds the errors. */
+/* Each gives a step that replaces x as shown, and passes NaN on. For errors, docs/operators.md. */
 DNN__API dnn_post_op dnn_post_bias(const float *bias);      /* x + bias[j] */
 DNN__API dnn_post_op dnn_post_scale(float scale);           /* x * scale */
 DNN__API dnn_post_op dnn_post_relu(void);                   /* max(x, 0) */

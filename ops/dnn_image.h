@@ -57,7 +57,8 @@ struct dnn__stencil {
     dnn__input source;
     dnn__output target;
     int32_t *indices;
-    size_t slab, run; /* the channels and the pixels of a strip */
+    size_t slab, run;   /* the channels and the pixels of a strip */
+    size_t slabs, runs; /* in a line */
     dnn__room room;
 };
 
@@ -76,9 +77,7 @@ static inline void dnn__stencil_strips(const void *arg, size_t thread, size_t fi
     const dnn__stencil *job = (const dnn__stencil *)arg;
     const dnn__images *to = &job->to;
     const bool staged = dnn__has_stage(&job->target);
-    const size_t counts[5] = {dnn__divide_up(job->channels, job->slab),
-                              dnn__divide_up(to->size[2], job->run), to->size[1], to->size[0],
-                              job->batch};
+    const size_t counts[5] = {job->slabs, job->runs, to->size[1], to->size[0], job->batch};
     size_t index[5] = {0};
     DNN__ALIGNED float stage[DNN__RUN];
     (void)thread;
@@ -111,21 +110,23 @@ static inline void dnn__stencil_strips(const void *arg, size_t thread, size_t fi
 /* Whole lines, unless they must fit a stage or are too few for the threads. Returns how many. */
 static inline size_t dnn__cut_strips(dnn__stencil *job, size_t threads) {
     const size_t width = job->to.size[2], lines = job->batch * job->to.size[0] * job->to.size[1];
-    const size_t wanted = threads > 1 ? dnn__divide_up(4 * threads, lines) : 1; /* from a line */
-    job->slab = job->channels, job->run = job->backward ? width : dnn__divide_up(width, wanted);
-    if (wanted > 1)
-        job->slab = dnn__min(
-            job->slab,
-            dnn__round_up(
-                dnn__divide_up(job->slab, dnn__divide_up(wanted, dnn__divide_up(width, job->run))),
-                64));
+    job->slab = job->channels, job->run = width;
+    DNN__ASSUME(width && lines && job->channels);
+    if (threads > 1 && lines < 4 * threads) {
+        const size_t wanted = dnn__divide_up(4 * threads, lines); /* from each */
+        job->run = job->backward ? width : dnn__divide_up(width, wanted);
+        const size_t slabs = dnn__divide_up(wanted, dnn__divide_up(width, job->run));
+        job->slab = dnn__min(job->slab, dnn__round_up(dnn__divide_up(job->slab, slabs), 64));
+    }
     if (dnn__has_stage(&job->target)) {
         job->slab = dnn__min(job->slab, DNN__RUN);
         job->run = dnn__min(job->run, DNN__RUN / job->slab);
     } else if (job->target.epilogue.count) {
         job->run = dnn__min(job->run, dnn__divide_up(4 * DNN__RUN, job->slab));
     }
-    return lines * dnn__divide_up(width, job->run) * dnn__divide_up(job->channels, job->slab);
+    job->runs = job->run < width ? dnn__divide_up(width, job->run) : 1;
+    job->slabs = job->slab < job->channels ? dnn__divide_up(job->channels, job->slab) : 1;
+    return lines * job->runs * job->slabs;
 }
 
 /* ---- Channels first -------------------------------------------------------------------------- */

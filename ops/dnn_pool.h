@@ -324,64 +324,73 @@ DNN__INLINE void dnn__pool_taps(dnn__pool_mode mode, dnn_type type, size_t vecto
     }
 }
 
+/* The vectors from channel c of window w on, which go on across the channels or along the windows.
+ */
+DNN__INLINE dnn__pool_vectors dnn__vectors_at(dnn__pool_mode mode, dnn_type type,
+                                              const dnn__strip *s, size_t stride, size_t w,
+                                              size_t c, bool across) {
+    const size_t bytes = dnn__type_bytes(type), pixel_bytes = s->source_ld * bytes,
+                 at = w * s->target_ld + c;
+    const dnn__pool_vectors v = {s->source + w * stride * pixel_bytes + c * bytes,
+                                 pixel_bytes,
+                                 across ? dnn__lanes() * bytes : stride * pixel_bytes,
+                                 s->target + at,
+                                 mode == DNN__POOL_INDICES ? s->indices + at : NULL,
+                                 across ? dnn__lanes() : s->target_ld,
+                                 w * stride,
+                                 across ? 0 : stride};
+    return v;
+}
+
+DNN__INLINE void dnn__prefetch_taps(const dnn__tap_list *list, dnn__pool_vectors v, size_t bytes) {
+    for (size_t t = 0; t < list->count; t++) {
+        DNN__UNROLL
+        for (size_t i = 0; i < bytes * DNN__VECTOR_BYTES; i += DNN__LINE_BYTES) /* four vectors */
+            DNN__PREFETCH_TO_L2((uintptr_t)v.x + list->pixels[t] * v.pixel_bytes + 4096 + i);
+    }
+}
+
+DNN__INLINE void dnn__pool_along(dnn__pool_mode mode, dnn_type type, const dnn__strip *s,
+                                 const dnn__tap_list *list, size_t w, size_t c) {
+    const size_t n = dnn__min(dnn__lanes(), s->channels - c), end = dnn__min(w + 4, list->windows),
+                 stride = list->stride;
+    if (!DNN__SAVE_FLASH && end == w + 4 && (DNN__MASKS || n == dnn__lanes())) {
+        dnn__pool_taps(mode, type, 4, list, dnn__vectors_at(mode, type, s, stride, w, c, false),
+                       DNN__MASKS ? n : dnn__lanes());
+        return;
+    }
+    for (; w < end; w++)
+        dnn__pool_taps(mode, type, 1, list, dnn__vectors_at(mode, type, s, stride, w, c, false), n);
+}
+
 /* Four vectors at a time, for chains that do not wait on each other: first across the channels, and
  * then, for those left over, along the windows. */
-DNN__INLINE void dnn__pool_list(dnn__pool_mode mode, dnn_type type, const dnn__strip *s,
+DNN__INLINE void dnn__pool_list(dnn__pool_mode mode, dnn_type type, dnn__strip s,
                                 const dnn__tap_list *list) {
-    const size_t lanes = dnn__lanes(), bytes = dnn__type_bytes(type), channels = s->channels,
-                 windows = list->windows;
-    const size_t wide = DNN__SAVE_FLASH ? 0 : channels - channels % (4 * lanes),
-                 stride = list->stride, ld = s->target_ld, pixel_bytes = s->source_ld * bytes;
-    const char *x = s->source;
+    const size_t lanes = dnn__lanes(), windows = list->windows, stride = list->stride;
+    const size_t wide = DNN__SAVE_FLASH ? 0 : s.channels - s.channels % (4 * lanes);
     const bool far = list->far;
-    float *y = s->target + list->window * ld;
-    int32_t *indices = mode == DNN__POOL_INDICES ? s->indices + list->window * ld : NULL;
+    s.target += list->window * s.target_ld;
+    if (mode == DNN__POOL_INDICES)
+        s.indices += list->window * s.target_ld;
     for (size_t w = 0; wide && w < windows; w++) {
         for (size_t c = 0; c < wide; c += 4 * lanes) {
-            const dnn__pool_vectors v = {x + w * stride * pixel_bytes + c * bytes,
-                                         pixel_bytes,
-                                         lanes * bytes,
-                                         y + w * ld + c,
-                                         indices ? indices + w * ld + c : NULL,
-                                         lanes,
-                                         w * stride,
-                                         0};
+            const dnn__pool_vectors v = dnn__vectors_at(mode, type, &s, stride, w, c, true);
             dnn__pool_taps(mode, type, 4, list, v, lanes);
-            for (size_t t = 0; far && t < list->count; t++) {
-                DNN__UNROLL
-                for (size_t i = 0; i < 4 * DNN__VECTOR_BYTES * bytes / sizeof(float);
-                     i += DNN__LINE_BYTES)
-                    DNN__PREFETCH_TO_L2((uintptr_t)v.x + list->pixels[t] * pixel_bytes + 4096 + i);
-            }
+            if (far)
+                dnn__prefetch_taps(list, v, dnn__type_bytes(type));
         }
     }
-    for (size_t w = 0; wide < channels && w < windows; w += 4) {
-        for (size_t c = wide; c < channels; c += lanes) {
-            const size_t n = dnn__min(lanes, channels - c);
-            const bool four = !DNN__SAVE_FLASH && w + 4 <= windows && (DNN__MASKS || n == lanes);
-            for (size_t i = w; i < dnn__min(w + 4, windows); i += four ? 4 : 1) {
-                const dnn__pool_vectors v = {x + i * stride * pixel_bytes + c * bytes,
-                                             pixel_bytes,
-                                             stride * pixel_bytes,
-                                             y + i * ld + c,
-                                             indices ? indices + i * ld + c : NULL,
-                                             ld,
-                                             i * stride,
-                                             stride};
-                if (four)
-                    dnn__pool_taps(mode, type, 4, list, v, DNN__MASKS ? n : lanes);
-                else
-                    dnn__pool_taps(mode, type, 1, list, v, n);
-            }
-        }
-    }
+    for (size_t w = 0; wide < s.channels && w < windows; w += 4)
+        for (size_t c = wide; c < s.channels; c += lanes)
+            dnn__pool_along(mode, type, &s, list, w, c);
 }
 
 typedef void dnn__pool_fn(const dnn__strip *strip, const dnn__tap_list *list);
 
 #define DNN__POOL_KERNEL(name, mode, type)                                                         \
     static inline void name(const dnn__strip *strip, const dnn__tap_list *list) {                  \
-        dnn__pool_list(mode, type, strip, list);                                                   \
+        dnn__pool_list(mode, type, *strip, list);                                                  \
     }
 
 DNN__POOL_KERNEL(dnn__pool_max_f32, DNN__POOL_MAX, DNN_F32)

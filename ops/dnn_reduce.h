@@ -284,6 +284,7 @@ static inline void dnn__reduce_range(const void *job, size_t thread, size_t firs
     DNN__ALIGNED float stage[DNN__RUN];
     (void)thread;
     while (first < end) {
+        DNN__ASSUME(r->results);
         const size_t part = first < r->results ? 0 : first / r->results,
                      at = first - part * r->results;
         const dnn__patch patch = dnn__patch_at(&r->kept, at, dnn__min(r->width, end - first));

@@ -267,11 +267,28 @@ static inline void dnn__stream_row(const dnn__move *m, char *y, const void *row,
     dnn__stream(y, (const char *)row, patch->cols * y_bytes, next, steps);
 }
 
-/* Takes rows of f32 into the patch of y. */
-static inline void dnn__write_patch(const dnn__move *m, dnn__patch patch, dnn__rows values) {
+/* Takes f32 values into the first row of the patch of y. They may be in `scaled`. */
+static inline void dnn__write_row(const dnn__move *m, const dnn__patch *patch, const float *row,
+                                  float *scaled, float *narrowed) {
     const dnn__codec *codec = m->y.codec;
     const size_t step = m->nest.levels[0].steps[DNN__OF_Y];
     const bool narrows = codec->narrow && (!m->scales || codec->bytes == 2);
+    char *y = (char *)m->y.data + patch->offsets[DNN__OF_Y] * codec->bytes;
+    void *to = step == 1 && !m->y.streams ? (void *)y : narrowed;
+    if (m->scales)
+        dnn__scale_row(m, narrows ? scaled : to, row, patch->cols, patch->offsets);
+    if (narrows)
+        codec->narrow(to, m->scales ? scaled : row, patch->cols);
+    const void *done = narrows || m->scales ? to : row;
+    if (m->y.streams)
+        dnn__stream_row(m, y, done, patch);
+    else if (step != 1)
+        dnn__copy_apart(y, step, done, 1, patch->cols, codec->bytes);
+    else if (done != y)
+        memcpy(y, done, patch->cols * sizeof(float));
+}
+
+static inline void dnn__write_patch(const dnn__move *m, dnn__patch patch, dnn__rows values) {
     DNN__ALIGNED float scaled[DNN__RUN], narrowed[DNN__RUN];
     if (patch.rows > 1 && dnn__rows_join(m, patch.cols)) {
         for (size_t i = 0; values.ld != patch.cols && i < patch.rows; i++)
@@ -281,19 +298,7 @@ static inline void dnn__write_patch(const dnn__move *m, dnn__patch patch, dnn__r
         patch.cols *= patch.rows, patch.rows = 1;
     }
     for (size_t i = 0; i < patch.rows; i++) {
-        char *y = (char *)m->y.data + patch.offsets[DNN__OF_Y] * codec->bytes;
-        void *to = step == 1 && !m->y.streams ? (void *)y : narrowed;
-        const float *row = values.data + i * values.ld;
-        if (m->scales)
-            dnn__scale_row(m, narrows ? scaled : to, row, patch.cols, patch.offsets);
-        if (narrows)
-            codec->narrow(to, m->scales ? scaled : row, patch.cols);
-        else if (!m->scales && !m->y.streams)
-            memmove(to, row, patch.cols * sizeof(float));
-        if (m->y.streams)
-            dnn__stream_row(m, y, narrows || m->scales ? narrowed : row, &patch);
-        else if (step != 1)
-            dnn__copy_apart(y, step, narrowed, 1, patch.cols, codec->bytes);
+        dnn__write_row(m, &patch, values.data + i * values.ld, scaled, narrowed);
         for (size_t t = 0; t < DNN__NEST_TENSORS; t++)
             patch.offsets[t] += m->nest.levels[1].steps[t];
     }
@@ -580,6 +585,7 @@ typedef struct dnn__joining {
 static inline void dnn__concat_range(const void *job, size_t thread, size_t first, size_t end) {
     const dnn__joining *c = (const dnn__joining *)job;
     (void)thread;
+    DNN__ASSUME(c->row_bytes);
     for (size_t row = first / c->row_bytes, at = row * c->row_bytes; at < end; row++) {
         for (size_t i = 0; i < c->desc->count && at < end; i++) {
             const size_t bytes = c->desc->lengths[i] * c->slice_bytes, from = dnn__max(at, first),

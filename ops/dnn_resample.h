@@ -169,24 +169,29 @@ static inline const dnn__between *dnn__places_from(const dnn__resampling *r, siz
 
 /* ---- The kernel ------------------------------------------------------------------------------ */
 
-static inline dnn__blend dnn__blend_for(const dnn__resampling *r, const dnn__strip *s,
-                                        size_t bytes) {
+static inline void dnn__choose_lines(dnn__blend *blend, const dnn__resampling *r,
+                                     const dnn__strip *s, size_t bytes) {
     const dnn__between d = dnn__inputs_at(r, 0, s->at[0]), h = dnn__inputs_at(r, 1, s->at[1]);
-    dnn__blend blend = {0};
+    blend->count = 0;
+    DNN__ASSUME(d.low <= d.high && h.low <= h.high);
     for (size_t i = d.low; i <= d.high; i++) {
         for (size_t j = h.low; j <= h.high; j++) {
-            blend.lines[blend.count] =
+            blend->lines[blend->count] =
                 s->source + (i * r->axes[1].in + j) * r->axes[2].in * s->source_ld * bytes;
-            blend.weights[blend.count++] =
+            blend->weights[blend->count++] =
                 (i > d.low ? d.weight : 1 - d.weight) * (j > h.low ? h.weight : 1 - h.weight);
         }
     }
-    return blend;
 }
 
-DNN__INLINE void dnn__blend_lines(dnn_type type, size_t lines, float *to, dnn__blend blend,
+DNN__INLINE void dnn__blend_lines(dnn_type type, size_t lines, float *to, const dnn__blend *from,
                                   size_t at, size_t count) {
     const size_t bytes = dnn__type_bytes(type);
+    dnn__blend
+        blend; /* field by field, as they were just stored, and where no store to `to` can reach */
+    for (size_t i = 0; i < lines; i++)
+        blend.lines[i] = from->lines[i], blend.weights[i] = from->weights[i];
+    DNN__ASSUME(lines);
     DNN__EACH_VECTOR(j, n, count, {
         dnn__vf sum = dnn__vf_scale(dnn__vf_load_as(type, blend.lines[0] + (at + j) * bytes, n),
                                     blend.weights[0]);
@@ -200,9 +205,9 @@ DNN__INLINE void dnn__blend_lines(dnn_type type, size_t lines, float *to, dnn__b
 DNN__INLINE void dnn__blend_as(dnn_type type, float *to, const dnn__blend *blend, size_t at,
                                size_t count) {
     if (blend->count == 2)
-        dnn__blend_lines(type, 2, to, *blend, at, count);
+        dnn__blend_lines(type, 2, to, blend, at, count);
     else
-        dnn__blend_lines(type, blend->count, to, *blend, at, count);
+        dnn__blend_lines(type, blend->count, to, blend, at, count);
 }
 
 #define DNN__BLEND(name, type)                                                                     \
@@ -217,7 +222,7 @@ DNN__BLEND(dnn__blend_f16, DNN_F16)
 /* `line` starts at input `first`. */
 DNN__INLINE void dnn__read_off(bool linear, bool one_vector, bool streams, const dnn_block *y,
                                dnn__rows line, size_t first, const dnn__between *places) {
-    const dnn_block to = *y;
+    const dnn_block to = {y->data, y->ld, y->rows, y->cols, 0, 0, 0};
     for (size_t o = 0; o < to.rows; o++) {
         const float *low = line.data + (places[o].low - first) * line.ld,
                     *high = line.data + (places[o].high - first) * line.ld,
@@ -275,7 +280,8 @@ static inline void dnn__resample_pixels(const dnn__stencil *stencil, const dnn__
 static inline void dnn__resample_strip(const dnn__stencil *stencil, const dnn__strip *s) {
     const dnn__resampling *r = (const dnn__resampling *)stencil->op;
     const bool is_f32 = r->blend == dnn__blend_f32;
-    const dnn__blend blend = dnn__blend_for(r, s, is_f32 ? 4 : 2);
+    dnn__blend blend;
+    dnn__choose_lines(&blend, r, s, is_f32 ? 4 : 2);
     const dnn__rows line = {(const float *)(const void *)blend.lines[0], s->source_ld};
     const size_t width = is_f32 && blend.count == 1 ? s->channels : DNN__BLEND_FLOATS / 2;
     dnn__between spare[DNN__PLACES];

@@ -351,7 +351,8 @@ DNN__INLINE float dnn__softmax_grad_sum(bool log, const float *y, const float *d
 /* A run of dx from the sums of its lines: one for each element, or else one for all. */
 DNN__INLINE void dnn__softmax_grad_run(bool log, const dnn__softmax_job *s, size_t at, size_t count,
                                        const float *sums, bool each, float *stage) {
-    const float *y = (const float *)s->x.data + at, *dy = s->dy + at, scale = s->scale, sum = *sums;
+    const float *y = (const float *)s->x.data + at, *dy = s->dy + at, scale = s->scale,
+                sum = each ? 0 : *sums;
     float *dx = dnn__place_of(&s->y, at, stage);
     DNN__EACH_VECTOR(
         j, n, count,

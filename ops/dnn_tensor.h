@@ -660,6 +660,7 @@ static inline bool dnn__outgrows_caches(const dnn_ctx *ctx, size_t bytes) {
  * lines are in cache already. The kernel reads `ahead` elements before it writes any. */
 static inline void dnn__plan_stores(const dnn_ctx *ctx, dnn__output *y, size_t count, dnn__input a,
                                     dnn__input b, size_t ahead) {
+    DNN__ASSUME(y->codec && a.codec);
     y->streams = dnn__outgrows_caches(ctx, count * y->codec->bytes) && a.data != y->data &&
                  b.data != y->data;
     y->next[0] = a, y->next[1] = b, y->lead = ahead + DNN__RUN;
@@ -793,7 +794,8 @@ static inline void dnn__post_block(const dnn_post_op *op, bool transposed, const
 static inline void dnn__post_run(const dnn__output *y, const dnn_post_op *op, size_t at,
                                  size_t count, float *to, const float *from) {
     if (op->def->apply_from_ && !op->def->has_operand) {
-        const dnn_block run = {to, count, 1, count, 0, 0, 0};
+        dnn_block run = {NULL, count, 1, count, 0, 0, 0};
+        run.data = to;
         op->def->apply_from_(op, &run, from, count);
         return;
     }

@@ -31,7 +31,7 @@ build.armv7-vfp := armv7     | $(ARMV7_CC)    | -march=armv7-a -mfpu=vfpv3-d16 $
 build.rvv       := riscv64   | $(RISCV_CC)    | -march=rv64gcv
 build.rvv-zvfh  := riscv64   | $(RISCV_CC)    | -march=rv64gcv_zvfh $(VARIANT)
 build.rv64gc    := riscv64   | $(RISCV_CC)    | -march=rv64gc
-build.musl      := musl      | $(MUSL_CC)     | $(call flags_of,$(BEST_ISA)) $(VARIANT)
+build.musl      := musl      | $(MUSL_CC)     | $(call flags_of,$(BEST_ISA)) $(LIGHT)
 build.cortex-m4 := cortex-m4 | $(CORTEX_M_CC) | $(CORTEX_M4) -Os
 
 # ---- Runs: build | launcher | the runner's options -----------------------------------------------
@@ -70,11 +70,15 @@ NARROW_EDGES := $(NARROW) --full=edges/narrow
 ANY_LENGTH := pool/ concurrency/callers concurrency/calls concurrency/fork memory/each_allocation \
 	same_bits/under_a_pool conv/every_path_runs_on_the_pool \
 	grad_same_bits/the_bundled_pool same_bits/at_any_thread_count same_bits/with_any_cache_sizes \
-	memory/nothing_is_allocated post_ops/a_users_own_sees_each_element_once
+	memory/nothing_is_allocated post_ops/a_users_own_sees_each_element_once graph/ onnx/ \
+	$(addsuffix /same,binary eltwise lrn norm pooling reduce reorder resample softmax)
 LENGTH := --except=$(subst $(space),$(comma),$(ANY_LENGTH))
 # For the longest vectors, whose problems take minutes to emulate: each operator's values.
 EACH_OPERATOR := primitives/ activations/ known/ packed/ stored/ nonfinite/ edges/sgemm edges/packed \
-	edges/tiny narrow/random quant_gemm/ conv/random conv_narrow/random grad/random attention/ rotary/ rnn/
+	edges/tiny narrow/random quant_gemm/ conv/random conv_narrow/random grad/random attention/ rotary/ rnn/ \
+	eltwise/random binary/random binary/prelu_g binary/select binary/sum binary/int8 softmax/random softmax/gradients \
+	softmax/int8 reduce/random reduce/lanes reduce/argmax reorder/copies reorder/converts reorder/rounds norm/random \
+	norm/known lrn/random pooling/random pooling/a resample/random tflite/
 LONG := --only=$(subst $(space),$(comma),$(EACH_OPERATOR))
 
 run.neon          := neon      | $(CORTEX_A53)            | $(is.neon) $(EDGES)

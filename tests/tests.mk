@@ -62,8 +62,12 @@ suite.tsan      := $(CC) $(TSAN) | $(POSIX) $(MINIMAL)     | $(HOSTED)
 
 # ---- Builds: suite | compiler | flags ------------------------------------------------------------
 AVX512 := -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma
-# A build that is another with a few kernels changed need not be optimised as hard.
-VARIANT := -O1
+# A build that is another with a few kernels changed need not be optimised as hard. If they are all
+# GEMM's, it also does without the operators on whole tensors and the graph, and so without their tests.
+LIGHT := -O1
+VARIANT := $(LIGHT) -DPRODUCTS_ONLY
+TENSOR_SOURCES := $(wildcard $(patsubst %,tests/test_%*.c,binary eltwise graph image lrn norm onnx pooling reduce \
+	reorder resample softmax tensor tflite) $(patsubst %,tests/support/%*.c,graph_ image_ onnx_family tensor_))
 suite_of = $(call column,1,build.$(1))
 compiler_of = $(call column,2,build.$(1))
 flags_of = $(call column,3,build.$(1))
@@ -107,10 +111,12 @@ is.portable   := $(call expect,portable,4) $(call kernels,widen,widen,s16)
 NARROW_SWEEPS := --short --full=narrow/,edges/narrow,conv_narrow/,primitives/
 
 # For a build of an ISA whose sweeps over threads, caches and workspaces another run has done.
-VALUE_SWEEPS := --short --full=activations/,edges/,conv/random,conv_narrow/random,grad/,narrow/random,quant,attention,rnn
+VALUE_SWEEPS := --short --full=activations/,edges/,conv/random,conv_narrow/random,grad/,narrow/random,quant,attention,rnn,$\
+	eltwise/errors,softmax/error,norm/random,reduce/random,reorder/converts
 
 # Guard pages watch the operands, so the sanitizer has most to find where scratch is carved up.
-SCRATCH_SWEEPS := --short --full=edges/blocks,conv/random,grad/random,attention,rnn
+SCRATCH_SWEEPS := --short --full=edges/blocks,conv/random,grad/random,attention,rnn,$\
+	norm/random,lrn/random,pooling/random,resample/random,graph/random
 
 # Criterion takes no options of ours, so the native run finds its kernels in the environment.
 ARCH_MACROS := $(filter __x86_64__ __AVX% __FMA__ __F16C__ DNN_NO_SIMD,$(call compiler_macros,$(ARCH) $(CFLAGS)))
@@ -142,7 +148,8 @@ RUNS := $(call rows_of,run)
 
 # ---- Building ------------------------------------------------------------------------------------
 suite_sources = $(call column,2,suite.$(1))
-suite_objects = $(patsubst tests/%.c,$(TESTS)/suites/$(1)/%.o,$(TEST_SOURCES) $(call suite_sources,$(1)))
+suite_objects = $(patsubst tests/%.c,$(TESTS)/suites/$(1)/%.o,$(filter-out $(2),$(TEST_SOURCES)) $(call suite_sources,$(1)))
+left_out_of = $(if $(filter -DPRODUCTS_ONLY,$(call flags_of,$(1))),$(TENSOR_SOURCES))
 
 # The tests' time goes into the reference and the library, so only those are worth optimising.
 $(TESTS)/suites/%.o: OPTIMISE = $(if $(filter tests/support/%,$<),-O1,-O0)
@@ -161,7 +168,7 @@ $(TESTS)/$(1)/%.o: tests/tier/%.c $(TEST_INPUTS)
 	$(call compiler_of,$(1)) $(WARNINGS) -I. -Itests $$(CFLAGS) $(call flags_of,$(1)) $$(OPTIMISE) \
 		$$< $$(or $$(FINISH),-c -o $$@)
 
-$(TESTS)/$(1)/run: $(addprefix $(TESTS)/$(1)/,$(TIER_OBJECTS)) $(call suite_objects,$(2))
+$(TESTS)/$(1)/run: $(addprefix $(TESTS)/$(1)/,$(TIER_OBJECTS)) $(call suite_objects,$(2),$(call left_out_of,$(1)))
 	$(call column,1,suite.$(2)) $$^ $(call column,3,suite.$(2)) -o $$@
 endef
 

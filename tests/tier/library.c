@@ -3,14 +3,10 @@
 #include "dnn_conv.h"
 #include "dnn_gemm.h"
 #include "ops/dnn_attention.h"
-#include "ops/dnn_binary.h"
 #include "ops/dnn_conv_grad.h"
-#include "ops/dnn_graph.h"
-#include "ops/dnn_lrn.h"
-#include "ops/dnn_norm.h"
-#include "ops/dnn_pool.h"
 #include "ops/dnn_quant.h"
-#include "ops/dnn_reorder.h"
-#include "ops/dnn_resample.h"
 #include "ops/dnn_rnn.h"
-#include "ops/dnn_softmax.h"
+
+#ifndef PRODUCTS_ONLY
+#include "ops/dnn_graph.h" /* and with it every operator on whole tensors */
+#endif

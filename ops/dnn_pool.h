@@ -681,9 +681,12 @@ static inline ptrdiff_t dnn__next_window(const dnn__pool_axis *a, ptrdiff_t i, p
         return a->out;
     if (padded - o * a->stride > a->reach)
         o = (padded - a->reach - 1) / a->stride + 1;
-    for (; o < a->out && o * a->stride <= padded; o++)
-        if (a->dilation == 1 || (padded - o * a->stride) % a->dilation == 0)
+    while (o < a->out && o * a->stride <= padded) {
+        const ptrdiff_t past_tap = a->dilation == 1 ? 0 : (padded - o * a->stride) % a->dilation;
+        if (!past_tap)
             return o;
+        o += (past_tap - 1) / a->stride + 1;
+    }
     return a->out;
 }
 

@@ -369,12 +369,33 @@ DNN__INLINE void dnn__recode(dnn_type to_type, void *to, dnn_type from_type, con
                                        dnn__vf_load_any(from_type, in + j * from_bytes, n), n));
 }
 
+/* The CPU's own conversion may flush subnormals, so a run that has one is done again. Returns how
+ * many elements are done. */
+DNN__INLINE size_t dnn__narrow_natively(dnn_type type, void *to, const float *from, size_t count) {
+#ifdef DNN__ISA_HAS_BF16_STORE
+    const size_t whole = type == DNN_BF16 ? count - count % dnn__lanes() : 0;
+    dnn__vi least = dnn__vi_set(0); /* of size - 1, as unsigned with its top bit turned */
+    for (size_t j = 0; j < whole; j += dnn__lanes()) {
+        dnn__vf v = dnn__vf_load(from + j);
+        dnn__vf_store_normal_bf16((dnn_bf16 *)to + j, v);
+        least =
+            dnn__vi_min(least, dnn__vi_plus(dnn__vi_mask(dnn__vi_bits(v), INT32_MAX), INT32_MAX));
+    }
+    least =
+        dnn__vi_if_less(least, dnn__vi_set(INT32_MIN + 0x7FFFFF), dnn__vi_set(1), dnn__vi_set(0));
+    return whole && !dnn__vi_sum(least) ? whole : 0;
+#else
+    return (void)type, (void)to, (void)from, (void)count, 0;
+#endif
+}
+
 #define DNN__CODEC(name, type, bytes)                                                              \
     static inline void name##_widen(float *to, const void *from, size_t count) {                   \
         dnn__recode(DNN_F32, to, type, from, count);                                               \
     }                                                                                              \
     static inline void name##_narrow(void *to, const float *from, size_t count) {                  \
-        dnn__recode(type, to, DNN_F32, from, count);                                               \
+        const size_t done = dnn__narrow_natively(type, to, from, count);                           \
+        dnn__recode(type, (char *)to + done * (bytes), DNN_F32, from + done, count - done);        \
     }                                                                                              \
     static const dnn__codec name = {type, bytes, name##_widen, name##_narrow}
 

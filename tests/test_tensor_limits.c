@@ -142,6 +142,21 @@ Test(tensor, results_stream_to_any_address) {
 
 Test(tensor, every_operator_runs_on_a_small_stack) { check_every_call(16, 1, true); }
 
+/* Some CPUs' own conversions would flush it. */
+Test(nonfinite, one_subnormal_in_a_run_reaches_bf16) {
+    enum { LENGTH = 150 };
+    const dnn_reorder_desc desc = {.shape = {1, {LENGTH}}, .y_type = DNN_BF16};
+    for (size_t at = 0; at < LENGTH; at += 7) {
+        uint32_t bits[LENGTH];
+        dnn_bf16 y[LENGTH];
+        for (size_t i = 0; i < LENGTH; i++)
+            bits[i] = i == at ? 0x80400000 : (uint32_t)(i % 3) << 29;
+        EXPECT_OK(dnn_reorder(NULL, &desc, bits, y));
+        for (size_t i = 0; i < LENGTH; i++)
+            EXPECT(y[i] == bits[i] >> 16);
+    }
+}
+
 /* Were every window in reach asked whether it meets a pixel, this would take 2^32 steps. */
 Test(tensor, a_wide_dilation_costs_pooling_gradients_nothing) {
     const size_t gap = full_or_short(1 << 16, 1 << 8);

@@ -195,9 +195,12 @@ void onnx_load(onnx_case *c) {
     wire node = c->node;
     field name;
     load_inputs(c);
-    for (unsigned i = 0; next_field(&node, NODE_OUTPUT, &name); i++) {
+    for (unsigned i = 0; next_field(&node, NODE_OUTPUT, &name);) {
+        if (!length_of(name.bytes)) /* one that is left out has no file */
+            continue;
         EXPECT(i <= COUNT(c->later_outputs));
         *(i ? &c->later_outputs[i - 1] : &c->output) = load_tensor(c->folder, "output", i);
+        i++;
     }
 }
 

@@ -147,8 +147,14 @@ static inline void dnn__invert_variances(float *values, size_t count, float epsi
 
 /* ---- Sums along a run ------------------------------------------------------------------------ */
 
-/* The two factors of the sums: x twice, d twice, dy and d, or dy * gamma and d. */
-typedef enum dnn__terms { DNN__TERMS_X, DNN__TERMS_D, DNN__TERMS_DY, DNN__TERMS_G } dnn__terms;
+/* The two factors of the sums: x twice (or only its squares), d twice, dy and d, or g and d. */
+typedef enum dnn__terms {
+    DNN__TERMS_SQUARES,
+    DNN__TERMS_X,
+    DNN__TERMS_D,
+    DNN__TERMS_DY,
+    DNN__TERMS_G
+} dnn__terms;
 
 typedef struct dnn__norm_run {
     const float *x, *dy, *gamma;
@@ -158,12 +164,14 @@ typedef struct dnn__norm_run {
 DNN__INLINE void dnn__add_terms(dnn__terms terms, dnn__norm_run run, size_t j, size_t n,
                                 dnn__vf *first, dnn__vf *second) {
     dnn__vf d = dnn__vf_load_first(run.x + j, n);
-    if (terms != DNN__TERMS_X)
+    if (terms > DNN__TERMS_X)
         d = dnn__vf_first(dnn__vf_sub(d, dnn__vf_set(run.centre)), n, d);
     dnn__vf g = terms >= DNN__TERMS_DY ? dnn__vf_load_first(run.dy + j, n) : d;
     if (terms == DNN__TERMS_G)
         g = dnn__vf_mul(g, dnn__vf_load_first(run.gamma + j, n));
-    *first = dnn__vf_add(*first, g), *second = dnn__vf_fma(g, d, *second);
+    if (terms != DNN__TERMS_SQUARES)
+        *first = dnn__vf_add(*first, g);
+    *second = dnn__vf_fma(g, d, *second);
 }
 
 /* Four pairs of chains, so that none waits for its last step. */
@@ -181,7 +189,7 @@ DNN__INLINE dnn__sums dnn__sum_terms(dnn__terms terms, dnn__norm_run run, size_t
         aa = dnn__vf_add(dnn__vf_add(aa, bb), dnn__vf_add(cc, dd));
     }
     DNN__EACH_VECTOR(j, n, length - fours, dnn__add_terms(terms, run, fours + j, n, &a, &aa));
-    const dnn__sums sums = {dnn__vf_sum(a), dnn__vf_sum(aa)};
+    const dnn__sums sums = {terms == DNN__TERMS_SQUARES ? 0 : dnn__vf_sum(a), dnn__vf_sum(aa)};
     return sums;
 }
 
@@ -199,6 +207,8 @@ DNN__NOINLINE dnn__sums dnn__sums_of_run(const dnn__norm_job *job, size_t at, si
         if (run.dy)
             part = run.gamma ? dnn__sum_terms(DNN__TERMS_G, run, count)
                              : dnn__sum_terms(DNN__TERMS_DY, run, count);
+        else if (job->desc->kind == DNN_NORM_RMS)
+            part = dnn__sum_terms(DNN__TERMS_SQUARES, run, count);
         else
             part = centre == 0 ? dnn__sum_terms(DNN__TERMS_X, run, count)
                                : dnn__sum_terms(DNN__TERMS_D, run, count);
@@ -231,14 +241,14 @@ static inline void dnn__sums_of_rows(const dnn__norm_job *job, size_t row, size_
     }
     dnn__norm_run run = {dnn__read(job->x, row * length, rows * length, stage), NULL, NULL, 0};
     for (size_t i = 0; i < rows; i++, run.x += length)
-        sums[i] = dnn__sum_terms(DNN__TERMS_X, run, length);
+        sums[i] = job->desc->kind == DNN_NORM_RMS ? dnn__sum_terms(DNN__TERMS_SQUARES, run, length)
+                                                  : dnn__sum_terms(DNN__TERMS_X, run, length);
 }
 
 static inline dnn__statistics dnn__find_row_statistics(const dnn__norm_job *job, size_t row,
                                                        dnn__sums sums, float share) {
     const size_t at = row * job->channels;
-    if (job->desc->kind == DNN_NORM_RMS)
-        sums.first = 0;
+
     dnn__statistics found = dnn__statistics_of(sums, 0, share);
     if (found.cancels && job->desc->kind != DNN_NORM_RMS)
         found = dnn__statistics_of(dnn__sums_of_run(job, at, job->channels, found.mean, NULL),
@@ -268,8 +278,8 @@ static inline void dnn__get_row_statistics(const dnn__norm_job *job, size_t row,
     dnn__invert_variances(of->scales, rows, job->epsilon);
 }
 
-DNN__INLINE void dnn__normalise_rows(bool has_gamma, bool has_beta, const dnn_norm_desc *desc,
-                                     const dnn_block *y, const float *x,
+DNN__INLINE void dnn__normalise_rows(bool centred, bool has_gamma, bool has_beta,
+                                     const dnn_norm_desc *desc, const dnn_block *y, const float *x,
                                      const dnn__row_statistics *of) {
     const float *gamma = has_gamma ? desc->gamma + y->col : NULL,
                 *beta = has_beta ? desc->beta + y->col : NULL;
@@ -278,8 +288,11 @@ DNN__INLINE void dnn__normalise_rows(bool has_gamma, bool has_beta, const dnn_no
         dnn__vf mean = dnn__vf_set(of->means[i]), scale = dnn__vf_set(of->scales[i]);
         float *to = y->data + i * cols;
         DNN__EACH_VECTOR(j, n, cols, {
-            dnn__vf d = dnn__vf_sub(dnn__vf_load_first(x + j, n), mean);
-            DNN__PREFETCH(dnn__floats_on(x, j + DNN__RUN)); /* for the next first pass */
+            dnn__vf d = centred ? dnn__vf_sub(dnn__vf_load_first(x + j, n), mean)
+                                : dnn__vf_load_first(x + j, n);
+            if (DNN__VECTOR_BYTES >=
+                DNN__LINE_BYTES) /* for the next first pass, if one covers a vector */
+                DNN__PREFETCH(dnn__floats_on(x, j + DNN__RUN));
             dnn__vf factor =
                 has_gamma ? dnn__vf_mul(scale, dnn__vf_load_first(gamma + j, n)) : scale;
             dnn__vf_store_first(to + j,
@@ -305,11 +318,11 @@ static inline void dnn__layer_norm_range(const void *arg, size_t thread, size_t 
             const dnn_block y = {dnn__place_of(&job->y, at, stage), cols, rows, cols, 0, 0, j};
             const float *x = dnn__read(job->x, at, rows * cols, stage);
             if (desc->gamma && desc->beta)
-                dnn__normalise_rows(true, true, desc, &y, x, &of);
-            else if (desc->gamma)
-                dnn__normalise_rows(true, false, desc, &y, x, &of);
+                dnn__normalise_rows(true, true, true, desc, &y, x, &of);
+            else if (desc->gamma && desc->kind == DNN_NORM_RMS)
+                dnn__normalise_rows(false, true, false, desc, &y, x, &of);
             else
-                dnn__normalise_rows(false, desc->beta, desc, &y, x, &of);
+                dnn__normalise_rows(true, desc->gamma, desc->beta, desc, &y, x, &of);
             dnn__finish(&job->y, at, rows * cols, y.data);
         }
     }
@@ -500,7 +513,8 @@ static inline void dnn__sum_planes(const dnn__norm_unit *u, size_t position, siz
 /* The first position of a part, counted over all domains. */
 static inline size_t dnn__part_start(const dnn__norm_unit *u, size_t part) {
     const size_t positions = u->job->positions, parts = u->job->parts;
-    const size_t each = dnn__round_up(dnn__divide_up(positions, parts), 16); /* whole cache lines */
+    const size_t grain = u->job->pixels > 1 || u->width % 16 ? 16 : 1; /* for whole cache lines */
+    const size_t each = dnn__round_up(dnn__divide_up(positions, parts), grain);
     return u->domain * positions + (part < parts ? dnn__min(part * each, positions) : positions);
 }
 
@@ -831,17 +845,23 @@ static inline dnn_status dnn__describe_norm(dnn__norm_job *job, const dnn_ctx **
     return dnn__is_positive(job->epsilon) ? dnn__describe_groups(job) : DNN_ERR_PARAMETER;
 }
 
+/* A power of two, which the usual numbers of threads share evenly. */
+static inline size_t dnn__even_parts(size_t most) {
+    size_t parts = 1;
+    while (parts < 64 && 2 * parts <= most)
+        parts *= 2;
+    return parts;
+}
+
 /* Cuts the work by the shape alone, so that no bit depends on the threads. Returns how many to use.
  */
 static inline size_t dnn__plan_norm(const dnn_ctx *ctx, dnn__norm_job *job) {
-    const size_t threads = dnn__threads_for_pass(ctx, job->count * 2), part_size = 16384,
-                 most_parts = 64;
+    const size_t threads = dnn__threads_for_pass(ctx, job->count * 2), part_size = 16384;
     dnn__room_plan(&job->room, 0, 0, 1);
     if (!job->count)
         return 1;
     if (dnn__is_by_rows(job->desc)) {
-        job->parts =
-            dnn__max(dnn__min(dnn__min(job->count / part_size, job->domains / 16), most_parts), 1);
+        job->parts = dnn__even_parts(dnn__min(job->count / part_size, job->domains / 16));
         dnn__room_plan(&job->room, job->backward ? job->parts * 2 * job->channels : 0, 0, 1);
         return threads;
     }
@@ -852,7 +872,7 @@ static inline size_t dnn__plan_norm(const dnn_ctx *ctx, dnn__norm_job *job) {
                         : job->channels;
     job->parts =
         dnn__min(job->positions * job->width / part_size, job->positions / (planar ? 2048 : 16));
-    job->parts = dnn__max(dnn__min(job->parts, most_parts), 1);
+    job->parts = dnn__even_parts(job->parts);
     job->joined = 1;
     while (!planar && job->joined * 16 <= job->positions && job->joined * job->width <= 128 &&
            (job->joined * job->width) % (4 * dnn__lanes()))

@@ -105,8 +105,10 @@ DNN__API dnn_status dnn_pool_workspace_size(const dnn_ctx *ctx, const dnn_pool_d
 
 /* ---- Geometry -------------------------------------------------------------------------------- */
 
+/* Keep pad_begin early: with AVX-512, gcc 12.2 stores a constant that starts with four equal words
+ * as eight of them. */
 typedef struct dnn__pool_axis {
-    ptrdiff_t in, out, kernel, stride, dilation, pad_begin;
+    ptrdiff_t in, pad_begin, out, kernel, stride, dilation;
     ptrdiff_t reach;                  /* from the first tap to the last */
     ptrdiff_t first, end, padded_end; /* the inputs that padding does not crop; where it ends */
 } dnn__pool_axis;
@@ -190,7 +192,8 @@ static inline dnn_status dnn__pool_rank(const dnn_pool_desc *desc, size_t *rank)
 
 static inline dnn_status dnn__describe_pool_axes(dnn__pool_axis axes[3], const dnn_pool_desc *desc,
                                                  size_t *rank) {
-    const dnn__pool_axis absent = {1, 1, 1, 1, 1, 0, 0, 0, 1, 1};
+    const dnn__pool_axis absent = {
+        .in = 1, .out = 1, .kernel = 1, .stride = 1, .dilation = 1, .end = 1, .padded_end = 1};
     DNN__TRY(dnn__pool_rank(desc, rank));
     axes[0] = axes[1] = axes[2] = absent;
     for (size_t i = 0; i < *rank; i++) {

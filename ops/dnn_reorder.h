@@ -241,14 +241,6 @@ static inline void dnn__scale_row(const dnn__move *m, void *to, const float *x, 
 
 /* ---- Moving ---------------------------------------------------------------------------------- */
 
-/* y may be x. A short row is not worth a call. */
-DNN__INLINE void dnn__copy_row(char *y, const char *x, size_t bytes) {
-    if (bytes % 4 || bytes > 1024)
-        memmove(y, x, bytes);
-    else
-        DNN__EACH_VECTOR(j, n, bytes / 4, dnn__vi_store(y + 4 * j, dnn__vi_load(x + 4 * j, n), n));
-}
-
 /* Whether rows of this length follow one another in y, with one scaling. */
 static inline bool dnn__rows_join(const dnn__move *m, size_t cols) {
     bool join = true;
@@ -292,8 +284,7 @@ static inline void dnn__write_patch(const dnn__move *m, dnn__patch patch, dnn__r
     DNN__ALIGNED float scaled[DNN__RUN], narrowed[DNN__RUN];
     if (patch.rows > 1 && dnn__rows_join(m, patch.cols)) {
         for (size_t i = 0; values.ld != patch.cols && i < patch.rows; i++)
-            dnn__copy_row((char *)(scaled + i * patch.cols),
-                          (const char *)(values.data + i * values.ld), patch.cols * sizeof(float));
+            dnn__copy_words(scaled + i * patch.cols, values.data + i * values.ld, patch.cols);
         values.data = values.ld == patch.cols ? values.data : scaled;
         patch.cols *= patch.rows, patch.rows = 1;
     }
@@ -325,8 +316,10 @@ static inline void dnn__move_range(const void *job, size_t thread, size_t first,
             char *y = (char *)m->y.data + (p.offsets[DNN__OF_Y] + i * lds[DNN__OF_Y]) * bytes;
             const char *x = (const char *)m->x.data +
                             (p.offsets[DNN__OF_X] + i * lds[DNN__OF_X]) * m->x.codec->bytes;
-            if (copies)
-                dnn__copy_row(y, x, p.cols * bytes);
+            if (copies && p.cols * bytes % 4 == 0 && p.cols * bytes <= 1024)
+                dnn__copy_words(y, x, p.cols * bytes / 4);
+            else if (copies)
+                memmove(y, x, p.cols * bytes);
             else
                 m->x.codec->widen((float *)(void *)y, x, p.cols);
         }

@@ -172,7 +172,7 @@ static inline const dnn__between *dnn__places_from(const dnn__resampling *r, siz
 static inline void dnn__choose_lines(dnn__blend *blend, const dnn__resampling *r,
                                      const dnn__strip *s, size_t bytes) {
     const dnn__between d = dnn__inputs_at(r, 0, s->at[0]), h = dnn__inputs_at(r, 1, s->at[1]);
-    blend->count = 0;
+    blend->count = 0, blend->lines[0] = s->source;
     DNN__ASSUME(d.low <= d.high && h.low <= h.high);
     for (size_t i = d.low; i <= d.high; i++) {
         for (size_t j = h.low; j <= h.high; j++) {

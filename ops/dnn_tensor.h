@@ -501,6 +501,13 @@ DNN__INLINE void dnn__prefetch_rows(uintptr_t first, size_t ld_bytes, size_t row
             DNN__PREFETCH_TO_L2(first + i * ld_bytes + j);
 }
 
+/* Elements of 4 bytes, in runs too short to be worth a call. `to` may be `from`. */
+DNN__INLINE void dnn__copy_words(void *to, const void *from, size_t count) {
+    DNN__EACH_VECTOR(
+        j, n, count,
+        dnn__vi_store((char *)to + 4 * j, dnn__vi_load((const char *)from + 4 * j, n), n));
+}
+
 DNN__INLINE void dnn__copy_each(char *to, size_t to_step, const char *from, size_t from_step,
                                 size_t count, size_t bytes) {
     for (; count >= 4; count -= 4, to += 4 * to_step * bytes, from += 4 * from_step * bytes) {
@@ -523,17 +530,53 @@ DNN__NOINLINE void dnn__copy_apart(void *to, size_t to_step, const void *from, s
         dnn__copy_each((char *)to, to_step, (const char *)from, from_step, count, 1);
 }
 
+/* `lines` lines of `length` elements, all at once. Each pair of steps is from line to line, and
+ * then along one. */
+DNN__INLINE void dnn__copy_lines(size_t lines, float *to, const size_t to_steps[2],
+                                 const float *from, const size_t from_steps[2], size_t length) {
+    for (size_t j = 0; j < length; j++) {
+        DNN__UNROLL
+        for (size_t i = 0; i < lines; i++)
+            memcpy(to + i * to_steps[0] + j * to_steps[1],
+                   from + i * from_steps[0] + j * from_steps[1], sizeof(float));
+    }
+}
+
+DNN__INLINE void dnn__copy_few_lines(size_t lines, float *to, const size_t to_steps[2],
+                                     const float *from, const size_t from_steps[2], size_t length) {
+    for (size_t count; lines;
+         lines -= count, to += count * to_steps[0], from += count * from_steps[0]) {
+        count = DNN__SAVE_FLASH ? 1 : dnn__min(lines, 4);
+        if (count == 4)
+            dnn__copy_lines(4, to, to_steps, from, from_steps, length);
+        else if (count == 3)
+            dnn__copy_lines(3, to, to_steps, from, from_steps, length);
+        else if (count == 2)
+            dnn__copy_lines(2, to, to_steps, from, from_steps, length);
+        else
+            dnn__copy_lines(1, to, to_steps, from, from_steps, length);
+    }
+}
+
+/* A side too short for a square goes by single elements, which beats squares that are mostly
+ * padding. */
+DNN__NOINLINE void dnn__transpose_thin(float *to, size_t ld_to, const float *from, size_t ld,
+                                       size_t rows, size_t cols) {
+    const size_t rows_to[] = {1, ld_to}, rows_from[] = {ld, 1}, cols_to[] = {ld_to, 1},
+                 cols_from[] = {1, ld};
+    if (rows <= cols)
+        dnn__copy_few_lines(rows, to, rows_to, from, rows_from, cols);
+    else
+        dnn__copy_few_lines(cols, to, cols_to, from, cols_from, rows);
+}
+
 /* to(j, i) = from(i, j), for tensors in any cache. Squares go two by two, which finishes the cache
- * lines of both sides before a stride that is a power of two can evict them. A side too short for a
- * square leaves single elements, which go along the other. */
+ * lines of both sides before a stride that is a power of two can evict them. */
 DNN__NOINLINE void dnn__transpose_tile(float *to, size_t ld_to, const float *from, size_t ld,
                                        size_t rows, size_t cols) {
     const size_t side = DNN__SQUARE;
     if (side == 1 || rows < side || cols < side) {
-        for (size_t i = 0; rows <= cols && i < rows; i++)
-            dnn__copy_apart(to + i, ld_to, from + i * ld, 1, cols, sizeof(float));
-        for (size_t j = 0; rows > cols && j < cols; j++)
-            dnn__copy_apart(to + j * ld_to, 1, from + j, ld, rows, sizeof(float));
+        dnn__transpose_thin(to, ld_to, from, ld, rows, cols);
         return;
     }
     for (size_t row = 0; row < rows; row += 2 * side) {

@@ -26,11 +26,11 @@ build.neon-sdot := aarch64   | $(AARCH64_CC)  | -march=armv8.2-a+dotprod+bf16 $(
 build.neon-i8mm := aarch64   | $(AARCH64_CC)  | -march=armv8.2-a+i8mm $(VARIANT)
 build.sve       := aarch64   | $(AARCH64_CC)  | -march=armv8.2-a+sve
 build.sve-i8mm  := aarch64   | $(AARCH64_CC)  | -march=armv8.2-a+sve+i8mm+bf16 $(VARIANT)
-build.armv7     := armv7     | $(ARMV7_CC)    | -march=armv7-a -mfpu=neon-vfpv4
+build.armv7     := armv7     | $(ARMV7_CC)    | -march=armv7-a -mfpu=neon-vfpv4 $(LIGHT)
 build.armv7-vfp := armv7     | $(ARMV7_CC)    | -march=armv7-a -mfpu=vfpv3-d16 $(VARIANT)
 build.rvv       := riscv64   | $(RISCV_CC)    | -march=rv64gcv
 build.rvv-zvfh  := riscv64   | $(RISCV_CC)    | -march=rv64gcv_zvfh $(VARIANT)
-build.rv64gc    := riscv64   | $(RISCV_CC)    | -march=rv64gc
+build.rv64gc    := riscv64   | $(RISCV_CC)    | -march=rv64gc $(VARIANT)
 build.musl      := musl      | $(MUSL_CC)     | $(call flags_of,$(BEST_ISA)) $(LIGHT)
 build.cortex-m4 := cortex-m4 | $(CORTEX_M_CC) | $(CORTEX_M4) -Os
 
@@ -73,12 +73,12 @@ ANY_LENGTH := pool/ concurrency/callers concurrency/calls concurrency/fork memor
 	memory/nothing_is_allocated post_ops/a_users_own_sees_each_element_once graph/ onnx/ \
 	$(addsuffix /same,binary eltwise lrn norm pooling reduce reorder resample softmax)
 LENGTH := --except=$(subst $(space),$(comma),$(ANY_LENGTH))
-# For the longest vectors, whose problems take minutes to emulate: each operator's values.
+# For further lengths, of which the longest would take minutes to emulate: each operator's values.
 EACH_OPERATOR := primitives/ activations/ known/ packed/ stored/ nonfinite/ edges/sgemm edges/packed \
 	edges/tiny narrow/random quant_gemm/ conv/random conv_narrow/random grad/random attention/ rotary/ rnn/ \
 	eltwise/random binary/random binary/prelu_g binary/select binary/sum binary/int8 softmax/random softmax/gradients \
 	softmax/int8 reduce/random reduce/lanes reduce/argmax reorder/copies reorder/converts reorder/rounds norm/random \
-	norm/known lrn/random pooling/random pooling/a resample/random tflite/
+	norm/known lrn/random pooling/random pooling/a resample/random tflite/ tensor/results
 LONG := --only=$(subst $(space),$(comma),$(EACH_OPERATOR))
 
 run.neon          := neon      | $(CORTEX_A53)            | $(is.neon) $(EDGES)
@@ -87,7 +87,7 @@ run.neon-i8mm     := neon-i8mm | $(NEON_ONLY)             | $(is.neon-i8mm) $(NA
 run.armv7         := armv7     | qemu-arm -cpu cortex-a15 | $(is.neon) $(SHORT)
 run.armv7-vfp     := armv7-vfp | $(ARMV7_NO_NEON)         | $(is.portable) $(SHORT) $(LENGTH)
 run.sve-128       := sve       | $(call sve_bytes,16)     | $(call is_sve,16) $(EDGES)
-run.sve-256       := sve-i8mm  | $(call sve_bytes,32)     | $(call is_sve_i8mm,32) $(SHORT) $(LENGTH)
+run.sve-256       := sve-i8mm  | $(call sve_bytes,32)     | $(call is_sve_i8mm,32) $(SHORT) $(LONG)
 run.sve-384       := sve       | $(call sve_bytes,48)     | $(call is_sve,48) $(SHORT) $(LENGTH)
 run.sve-512       := sve       | $(call sve_bytes,64)     | $(call is_sve,64) $(SHORT) $(LONG)
 run.sve-2048      := sve       | $(call sve_bytes,256)    | $(call is_sve,256) $(SHORT) $(LONG)
@@ -95,12 +95,12 @@ run.sve-i8mm-128  := sve-i8mm  | $(call sve_bytes,16)     | $(call is_sve_i8mm,1
 run.sve-i8mm-384  := sve-i8mm  | $(call sve_bytes,48)     | $(call is_sve_i8mm,48) $(NARROW)
 run.sve-i8mm-2048 := sve-i8mm  | $(call sve_bytes,256)    | $(call is_sve_i8mm,256) $(NARROW)
 run.rvv-128       := rvv       | $(call rvv_bits,128)     | $(call is_rvv,16) $(EDGES)
-run.rvv-256       := rvv-zvfh  | $(call zvfh_bits,256)    | $(call is_rvv_zvfh,32) $(SHORT) $(LENGTH)
+run.rvv-256       := rvv-zvfh  | $(call zvfh_bits,256)    | $(call is_rvv_zvfh,32) $(SHORT) $(LONG)
 run.rvv-1024      := rvv       | $(call rvv_bits,1024)    | $(call is_rvv,128) $(SHORT) $(LONG)
-run.rv64gc        := rv64gc    | $(RV64GC)                | $(is.portable) $(SHORT)
+run.rv64gc        := rv64gc    | $(RV64GC)                | $(is.portable) $(SHORT) $(LENGTH)
 run.sse2-only     := sse2      | $(SSE2_ONLY)             | $(is.sse2) $(SHORT) $(LENGTH)
 run.haswell       := avx2      | $(HASWELL)               | $(is.avx2) $(SHORT) $(LENGTH)
-run.musl          := musl      |                          | $(call options_of,$(BEST_ISA)) $(SHORT)
+run.musl          := musl      |                          | $(is.$(BEST_ISA)) $(SHORT)
 run.cortex-m4     := cortex-m4 | $(MPS2_AN386)            | $(is.portable) $(SHORT)
 
 run.refuse-avx2   := avx2      | $(SSE2_ONLY)     | --must-refuse

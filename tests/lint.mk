@@ -8,7 +8,7 @@ PROGRAM_SOURCES := $(filter-out tests/% bench/peers/%,$(filter %.c,$(C_FILES)))
 ISA_PROGRAM_SOURCES := $(shell grep -lE 'DNN_IMPLEMENTATION|DNN_STATIC|DNN__|dnn__|_inline|__(AVX|SSE|FMA)' \
 	$(PROGRAM_SOURCES) /dev/null)
 LINT_CFLAGS := -I. -Itests -Itests/runner $(BENCH_CPPFLAGS)
-# How far the analyser follows each function. Its own default, 225000, makes lint three times as slow.
+# How far the analyser follows each function. Its own default, 225000, makes lint about twice as slow.
 ANALYSER_NODES ?= 25000
 TIDY_CFLAGS := -std=c11 $(LINT_CFLAGS) -fno-caret-diagnostics \
 	-Xclang -analyzer-config -Xclang max-nodes=$(ANALYSER_NODES)
@@ -28,6 +28,9 @@ CROSS_ISAS := $(call rows_of,triple)
 # Following every path through the operators takes most of lint's time. They differ between ISAs
 # only in constants and in DNN__MASKS, so the one with more branches stands for the rest.
 ANALYSED_ISAS := $(or $(filter avx2,$(ISA_TIERS)),portable)
+
+# The rest of the library is the same text for every ISA. These add one lane, and sizeless vectors.
+TIDIED_ISAS := $(filter-out $(ANALYSED_ISAS),portable sve)
 
 target_flags = $(if $(triple.$(1)),--target=$(triple.$(1))) $(call flags_of,$(1))
 lint_compilers = $(if $(triple.$(1)),$(filter %gcc,$(call compiler_of,$(1))) \
@@ -75,7 +78,7 @@ lint/paths/%: always
 lint/isa/%: always
 	$(call tidy,$*) --checks='$(TIDY_CHECKS)' tests/tier/layer.c -- $(TIDY_CFLAGS) \
 		$(call target_flags,$*) $(ANALYSE_HEADERS)
-	$(if $(filter $*,$(ANALYSED_ISAS)),,$(call tidy,$*) --checks='$(TIDY_CHECKS),-clang-analyzer-*' \
+	$(if $(filter $*,$(TIDIED_ISAS)),$(call tidy,$*) --checks='$(TIDY_CHECKS),-clang-analyzer-*' \
 		tests/tier/library.c -- $(TIDY_CFLAGS) $(call target_flags,$*))
 
 # The tests are built without the intrinsics' headers, and need not be read with them.
@@ -85,10 +88,13 @@ lint/tidy/%: $(BENCH_GENERATED) always
 programs_for = $(if $(filter portable,$(1)),$(PROGRAM_SOURCES),\
 	$(if $(filter $(1),$(ISA_TIERS)),$(ISA_PROGRAM_SOURCES)))
 
+# Declarations do not change with the ISA, so only those that hold kernels are read alone for each.
+headers_for = $(if $(filter portable,$(1)),$(HEADERS),$(wildcard dnn_gemm.h dnn_isa_*.h))
+
 # Each header first and alone, then the implementation both ways, then the programs.
 lint/types/%: $(BENCH_GENERATED) always
 	for compiler in $(call lint_compilers,$*); do \
-		for header in $(HEADERS); do \
+		for header in $(call headers_for,$*); do \
 			echo "#include \"$$header\"" | \
 				$$compiler $(WARNINGS) -Werror $(call flags_of,$*) -O2 -fsyntax-only -x c - || exit; \
 		done; \

@@ -113,10 +113,14 @@ NARROW_SWEEPS := --short --full=narrow/,edges/narrow,conv_narrow/,primitives/
 # For a build of an ISA whose sweeps over threads, caches and workspaces another run has done.
 VALUE_SWEEPS := --short --full=activations/,edges/,conv/random,conv_narrow/random,grad/,narrow/random,quant,attention,rnn,$\
 	eltwise/errors,softmax/error,norm/random,reduce/random,reorder/converts
+sweeps_of = $(if $(and $(filter $(1),$(BEST_ISA)),$(filter -march=native,$(ARCH))),$(VALUE_SWEEPS))
 
 # Guard pages watch the operands, so the sanitizer has most to find where scratch is carved up.
 SCRATCH_SWEEPS := --short --full=edges/blocks,conv/random,grad/random,attention,rnn,$\
 	norm/random,lrn/random,pooling/random,resample/random,graph/random
+
+# These start no thread, and take the thread sanitizer longest.
+THREADED := --except=same_bits/under_a_pool,same_bits/with_any,narrow/same_bits_with,onnx/
 
 # Criterion takes no options of ours, so the native run finds its kernels in the environment.
 ARCH_MACROS := $(filter __x86_64__ __AVX% __FMA__ __F16C__ DNN_NO_SIMD,$(call compiler_macros,$(ARCH) $(CFLAGS)))
@@ -128,19 +132,19 @@ NATIVE_KERNELS := $(if $(call arch_has,__AVX512BF16__),avx512-bf16,widen),$\
 AS_NATIVE := $(if $(call arch_has,DNN_NO_SIMD),,$(if $(call arch_has,__x86_64__),env EXPECTED_KERNELS=$(NATIVE_KERNELS)))
 
 run.native          := native | $(AS_NATIVE) | --jobs=1
-run.avx512          := avx512          | | $(is.avx512) $(call unless_host_has,__AVX512VL__)
+run.avx512          := avx512          | | $(is.avx512) $(call sweeps_of,avx512) $(call unless_host_has,__AVX512VL__)
 run.avx512-emulated := avx512-emulated | | $(is.avx512) --emulated
 run.avx512-dot      := avx512-dot      | | $(is.avx512-dot) $(NARROW_SWEEPS) $(call unless_host_has,__AVX512BF16__)
-run.avx2            := avx2            | | $(is.avx2) $(call unless_host_has,__AVX2__)
+run.avx2            := avx2            | | $(is.avx2) $(call sweeps_of,avx2) $(call unless_host_has,__AVX2__)
 run.avx2-f16c       := avx2-f16c       | | $(is.avx2-f16c) $(NARROW_SWEEPS) $(call unless_host_has,__AVX2__)
 run.avx-vnni        := avx-vnni        | | $(is.avx-vnni) $(NARROW_SWEEPS) $(call unless_host_has,__AVXVNNI__)
 run.avx-vnni-emulated := avx-vnni-emulated | | $(is.avx-vnni) $(NARROW_SWEEPS) --emulated
 run.sse2            := sse2            | | $(is.sse2)
 run.portable        := portable        | | $(is.portable)
-run.fast-math       := fast-math       | | $(call options_of,$(BEST_ISA)) $(VALUE_SWEEPS) --except=nonfinite
+run.fast-math       := fast-math       | | $(is.$(BEST_ISA)) $(VALUE_SWEEPS) --except=nonfinite
 run.bare            := bare            | | $(is.portable) --short
 run.asan            := asan            | | $(is.$(BEST_NARROW)) $(SCRATCH_SWEEPS)
-run.tsan            := tsan | $(UNDER_TSAN) | $(call options_of,$(BEST_ISA)) --short
+run.tsan            := tsan | $(UNDER_TSAN) | $(is.$(BEST_ISA)) --short $(THREADED)
 
 HOST_RUNS := $(call rows_of,run)
 include tests/cross.mk

@@ -530,44 +530,14 @@ DNN__NOINLINE void dnn__copy_apart(void *to, size_t to_step, const void *from, s
         dnn__copy_each((char *)to, to_step, (const char *)from, from_step, count, 1);
 }
 
-/* `lines` lines of `length` elements, all at once. Each pair of steps is from line to line, and
- * then along one. */
-DNN__INLINE void dnn__copy_lines(size_t lines, float *to, const size_t to_steps[2],
-                                 const float *from, const size_t from_steps[2], size_t length) {
-    for (size_t j = 0; j < length; j++) {
-        DNN__UNROLL
-        for (size_t i = 0; i < lines; i++)
-            memcpy(to + i * to_steps[0] + j * to_steps[1],
-                   from + i * from_steps[0] + j * from_steps[1], sizeof(float));
-    }
-}
-
-DNN__INLINE void dnn__copy_few_lines(size_t lines, float *to, const size_t to_steps[2],
-                                     const float *from, const size_t from_steps[2], size_t length) {
-    for (size_t count; lines;
-         lines -= count, to += count * to_steps[0], from += count * from_steps[0]) {
-        count = DNN__SAVE_FLASH ? 1 : dnn__min(lines, 4);
-        if (count == 4)
-            dnn__copy_lines(4, to, to_steps, from, from_steps, length);
-        else if (count == 3)
-            dnn__copy_lines(3, to, to_steps, from, from_steps, length);
-        else if (count == 2)
-            dnn__copy_lines(2, to, to_steps, from, from_steps, length);
-        else
-            dnn__copy_lines(1, to, to_steps, from, from_steps, length);
-    }
-}
-
-/* A side too short for a square goes by single elements, which beats squares that are mostly
- * padding. */
-DNN__NOINLINE void dnn__transpose_thin(float *to, size_t ld_to, const float *from, size_t ld,
+/* A side too short for a square leaves single elements, which go along the other. That is faster
+ * than squares that are mostly padding. */
+static inline void dnn__transpose_thin(float *to, size_t ld_to, const float *from, size_t ld,
                                        size_t rows, size_t cols) {
-    const size_t rows_to[] = {1, ld_to}, rows_from[] = {ld, 1}, cols_to[] = {ld_to, 1},
-                 cols_from[] = {1, ld};
-    if (rows <= cols)
-        dnn__copy_few_lines(rows, to, rows_to, from, rows_from, cols);
-    else
-        dnn__copy_few_lines(cols, to, cols_to, from, cols_from, rows);
+    for (size_t i = 0; rows <= cols && i < rows; i++)
+        dnn__copy_apart(to + i, ld_to, from + i * ld, 1, cols, sizeof(float));
+    for (size_t j = 0; rows > cols && j < cols; j++)
+        dnn__copy_apart(to + j * ld_to, 1, from + j, ld, rows, sizeof(float));
 }
 
 /* to(j, i) = from(i, j), for tensors in any cache. Squares go two by two, which finishes the cache

@@ -78,7 +78,7 @@ lint/paths/%: always
 lint/isa/%: always
 	$(call tidy,$*) --checks='$(TIDY_CHECKS)' tests/tier/layer.c -- $(TIDY_CFLAGS) \
 		$(call target_flags,$*) $(ANALYSE_HEADERS)
-	$(if $(filter $*,$(TIDIED_ISAS)),$(call tidy,$*) --checks='$(TIDY_CHECKS),-clang-analyzer-*' \
+	$(if $(filter $*,$(TIDIED_ISAS)),$(call tidy,$*) --checks='$(TIDY_CHECKS)$(comma)-clang-analyzer-*' \
 		tests/tier/library.c -- $(TIDY_CFLAGS) $(call target_flags,$*))
 
 # The tests are built without the intrinsics' headers, and need not be read with them.

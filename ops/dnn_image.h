@@ -263,6 +263,14 @@ static inline dnn_status dnn__run_stencil(const dnn_ctx *ctx, dnn__stencil *job)
     return DNN_OK;
 }
 
+static inline void dnn__plan_stencil_stores(const dnn_ctx *ctx, dnn__stencil *job) {
+    dnn__plan_stores(ctx, &job->target, job->batch * job->channels * job->to.pixels, dnn__no_input,
+                     dnn__no_input, 0);
+    job->streams = !job->planar && dnn__can_stream_rows(&job->target, job->to.ld);
+    job->target.streams =
+        job->target.streams && !job->streams && !job->planar && job->to.ld == job->channels;
+}
+
 /* The job has its source, and its target's data, codec and post-ops. */
 static inline dnn_status dnn__stencil_forward(const dnn_ctx *ctx, dnn__stencil *job) {
     const size_t planes = job->batch * job->channels;
@@ -270,10 +278,7 @@ static inline dnn_status dnn__stencil_forward(const dnn_ctx *ctx, dnn__stencil *
     job->target.transposed = false;
     DNN__TRY(dnn__check_apart(job->source, planes * job->from.pixels, &job->target,
                               planes * job->to.pixels));
-    dnn__plan_stores(ctx, &job->target, planes * job->to.pixels, dnn__no_input, dnn__no_input, 0);
-    job->streams = !job->planar && dnn__can_stream_rows(&job->target, job->to.ld);
-    job->target.streams =
-        job->target.streams && !job->streams && !job->planar && job->to.ld == job->channels;
+    dnn__plan_stencil_stores(ctx, job);
     job->far = !job->planar &&
                planes * job->from.pixels * job->source.codec->bytes > 2 * dnn__l2_bytes(ctx);
     return dnn__run_stencil(ctx, job);
@@ -288,6 +293,8 @@ static inline dnn_status dnn__stencil_backward(const dnn_ctx *ctx, dnn__stencil 
     job->from = job->to, job->to = x, job->backward = true;
     job->source = dnn__f32_input(dy), job->target = dnn__f32_output(dx);
     job->kernel = kernel;
+    dnn__plan_stencil_stores(ctx, job);
+    job->target.streams = false; /* whole lines do not fit a stage */
     return dnn__run_stencil(ctx, job);
 }
 

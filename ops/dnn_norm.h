@@ -452,6 +452,8 @@ DNN__INLINE void dnn__norm_columns(bool backward, bool far, const dnn__norm_unit
             dnn__vf g = backward ? dnn__vf_load_first(dy + i * ld + j, n) : d;
             if (far)
                 DNN__PREFETCH_TO_L2(dnn__floats_on(x, (i + 2 * rows) * ld + j));
+            if (far && backward)
+                DNN__PREFETCH_TO_L2(dnn__floats_on(dy, (i + 2 * rows) * ld + j));
             first = dnn__vf_add(first, g), second = dnn__vf_fma(g, d, second);
         }
         dnn__vf_store_first(firsts + j, dnn__vf_add(dnn__vf_load_first(firsts + j, n), first), n);

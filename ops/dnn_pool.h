@@ -698,7 +698,7 @@ static inline ptrdiff_t dnn__next_window(const dnn__pool_axis *a, ptrdiff_t i, p
 typedef struct dnn__window_list {
     size_t count, offsets[DNN__POOL_TAPS]; /* into dy */
     float shares[DNN__POOL_TAPS];          /* of an average */
-    bool resumes;
+    bool resumes, streams;
     size_t first, pixels, stride; /* the run, within the line */
     size_t line_start;            /* as an index */
 } dnn__window_list;
@@ -707,6 +707,7 @@ DNN__INLINE void dnn__gather_vectors(bool by_index, size_t vectors, const dnn__w
                                      const float *dy, const int32_t *indices, size_t pixel,
                                      float *dx, size_t n) {
     const size_t lanes = dnn__lanes();
+    const bool streams = list->streams;
     dnn__vf s0, s1, s2, s3;
     dnn__vf *const sums[] = {&s0, &s1, &s2, &s3};
     dnn__vi own = dnn__vi_set((int32_t)pixel), zero = dnn__vi_set(0);
@@ -728,7 +729,7 @@ DNN__INLINE void dnn__gather_vectors(bool by_index, size_t vectors, const dnn__w
     }
     DNN__UNROLL
     for (size_t i = 0; i < vectors; i++)
-        dnn__vf_store_first(dx + i * lanes, *sums[i], n);
+        dnn__vf_put(streams, dx + i * lanes, *sums[i], n);
 }
 
 DNN__INLINE void dnn__gather_run(bool by_index, dnn__strip s, const dnn__window_list *list) {
@@ -785,6 +786,7 @@ static inline void dnn__pool_grad_strip(const dnn__stencil *stencil, const dnn__
     const ptrdiff_t low = a->first + a->reach, past = (a->out - 1) * a->stride - a->pad_begin + 1,
                     high = a->end - a->reach < past ? a->end - a->reach : past;
     dnn__window_list list;
+    list.streams = stencil->streams && stencil->taps <= DNN__POOL_TAPS;
     list.stride = (size_t)a->stride,
     list.line_start = (s->at[0] * (size_t)p->axes[1].in + s->at[1]) * s->pixels;
     for (ptrdiff_t i = 0; i < a->in; i++) {

@@ -280,6 +280,13 @@ static inline void dnn__write_row(const dnn__move *m, const dnn__patch *patch, c
         memcpy(y, done, patch->cols * sizeof(float));
 }
 
+/* Whether a dense patch can be quantised as one run, and its bytes then copied row by row. */
+static inline bool dnn__quantises_at_once(const dnn__move *m) {
+    const size_t *cols = m->nest.levels[0].steps, *rows = m->nest.levels[1].steps;
+    return m->scales && m->y.codec->bytes == 1 && !m->y.streams && cols[DNN__OF_Y] == 1 &&
+           dnn__all_zero(cols + DNN__OF_X_SCALING, 2) && dnn__all_zero(rows + DNN__OF_X_SCALING, 2);
+}
+
 static inline void dnn__write_patch(const dnn__move *m, dnn__patch patch, dnn__rows values) {
     DNN__ALIGNED float scaled[DNN__RUN], narrowed[DNN__RUN];
     if (patch.rows > 1 && dnn__rows_join(m, patch.cols)) {
@@ -287,6 +294,13 @@ static inline void dnn__write_patch(const dnn__move *m, dnn__patch patch, dnn__r
             dnn__copy_words(scaled + i * patch.cols, values.data + i * values.ld, patch.cols);
         values.data = values.ld == patch.cols ? values.data : scaled;
         patch.cols *= patch.rows, patch.rows = 1;
+    }
+    if (patch.rows > 1 && values.ld == patch.cols && dnn__quantises_at_once(m)) {
+        char *y = (char *)m->y.data + patch.offsets[DNN__OF_Y];
+        dnn__scale_row(m, narrowed, values.data, patch.rows * patch.cols, patch.offsets);
+        for (size_t i = 0; i < patch.rows; i++, y += m->nest.levels[1].steps[DNN__OF_Y])
+            memcpy(y, (const char *)narrowed + i * patch.cols, patch.cols);
+        return;
     }
     for (size_t i = 0; i < patch.rows; i++) {
         dnn__write_row(m, &patch, values.data + i * values.ld, scaled, narrowed);

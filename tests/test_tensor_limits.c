@@ -13,7 +13,7 @@
 #include "support/system.h"
 
 enum { SIDE = 8, PIXELS = SIDE * SIDE, MOST_CHANNELS = 80, MOST = PIXELS * MOST_CHANNELS };
-enum { IMAGE_CALLS = 6, CALLS = IMAGE_CALLS + 10, LINE_FLOATS = 16 };
+enum { IMAGE_CALLS = 7, CALLS = IMAGE_CALLS + 10, LINE_FLOATS = 16 };
 
 typedef struct trial {
     dnn_ctx ctx;
@@ -47,6 +47,8 @@ static dnn_status call_on_images(const trial *t, dnn_shape shape) {
                                 .format = t->format,
                                 .saved_mean = mean,
                                 .saved_variance = variance};
+    if (t->call == 6)
+        return dnn_pool_grad_f32(&t->ctx, &pool, NULL, t->x, t->y);
     if (t->call < 2)
         return dnn_pool_f32(&t->ctx, &pool, t->x, t->y);
     if (t->call < 4)

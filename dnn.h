@@ -857,6 +857,9 @@ static inline size_t dnn__size_mul(size_t a, size_t b) {
     return both_small || b == 0 || a <= SIZE_MAX / b ? a * b : SIZE_MAX;
 }
 
+/* Within this, no sum of a few lengths overflows. */
+#define DNN__LONGEST_AXIS ((size_t)(PTRDIFF_MAX / 8 < INT32_MAX ? PTRDIFF_MAX / 8 : INT32_MAX))
+
 /* The offset of the last of `count` items that lie `stride` apart. */
 static inline size_t dnn__last_offset(size_t count, size_t stride) {
     return count ? dnn__size_mul(count - 1, stride) : 0;
@@ -871,16 +874,11 @@ DNN__INLINE bool dnn__addressable(size_t elements, size_t element_bytes) {
 /* Between literal float types. */
 DNN__INLINE void dnn__convert_run(dnn_type to_type, void *to, dnn_type from_type, const void *from,
                                   size_t count) {
-    size_t to_bytes = dnn__type_bytes(to_type), from_bytes = dnn__type_bytes(from_type), i = 0;
-    DNN__ROLLED
-    for (; i + dnn__lanes() <= count; i += dnn__lanes()) {
-        dnn__vf v = dnn__vf_load_as(from_type, (const char *)from + i * from_bytes, dnn__lanes());
-        dnn__vf_store_as(to_type, (char *)to + i * to_bytes, v, dnn__lanes());
-    }
-    if (dnn__lanes() > 1 && i < count) {
-        dnn__vf v = dnn__vf_load_as(from_type, (const char *)from + i * from_bytes, count - i);
-        dnn__vf_store_as(to_type, (char *)to + i * to_bytes, v, count - i);
-    }
+    const size_t to_bytes = dnn__type_bytes(to_type), from_bytes = dnn__type_bytes(from_type);
+    DNN__EACH_VECTOR(j, n, count, {
+        dnn__vf v = dnn__vf_load_as(from_type, (const char *)from + j * from_bytes, n);
+        dnn__vf_store_as(to_type, (char *)to + j * to_bytes, v, n);
+    });
 }
 
 DNN__INLINE dnn_status dnn__convert(dnn_type to_type, void *to, dnn_type from_type,

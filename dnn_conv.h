@@ -304,9 +304,6 @@ static inline size_t dnn__pixels(const dnn__conv *c) {
 
 /* ---- Checking geometry ----------------------------------------------------------------------- */
 
-/* Within this, no sum of a few lengths overflows. */
-#define DNN__LONGEST_AXIS ((size_t)(PTRDIFF_MAX / 8 < INT32_MAX ? PTRDIFF_MAX / 8 : INT32_MAX))
-
 static inline size_t dnn__magnitude(ptrdiff_t x) { return x < 0 ? 0 - (size_t)x : (size_t)x; }
 
 /* The distance from the first of `count` points to just past the last. */

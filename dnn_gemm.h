@@ -726,7 +726,7 @@ DNN__INLINE void dnn__transpose_inline(float *to, size_t ld_to, const float *fro
         for (size_t i = 0; i < rows; i++) {
             DNN__ROLLED
             for (size_t j = 0; j < cols; j++)
-                memcpy(to + j * ld_to + i, from + i * ld + j, sizeof(float)); /* any type */
+                memcpy(to + j * ld_to + i, from + i * ld + j, sizeof(float));
         }
         return;
     }
@@ -871,7 +871,7 @@ DNN__INLINE dnn__vf dnn__vf_exp_slope(dnn__vf r) {
     return dnn__vf_polynomial(r, terms, 6);
 }
 
-/* exp(x) for x <= 88; 0 from about -87.7 down. Activations keep to x <= 0, so none can overflow. */
+/* exp(x) for x <= 88; 0 from about -87.7 down. */
 DNN__INLINE dnn__vf dnn__vf_exp_bounded(dnn__vf x) {
     dnn__vi n;
     dnn__vf r = dnn__vf_exp_split(x, &n);

@@ -230,13 +230,10 @@ static inline bool dnn__heads_writable(const dnn__heads *x) {
 DNN__INLINE void dnn__scale_as(dnn_type type, char *to, const float *from, float factor,
                                size_t count) {
     const size_t bytes = dnn__type_bytes(type);
-    size_t j = 0;
-    for (; j + dnn__lanes() <= count; j += dnn__lanes())
-        dnn__vf_store_as(type, to + j * bytes, dnn__vf_scale(dnn__vf_load(from + j), factor),
-                         dnn__lanes());
-    if (j < count)
-        dnn__vf_store_as(type, to + j * bytes,
-                         dnn__vf_scale(dnn__vf_load_first(from + j, count - j), factor), count - j);
+    DNN__EACH_VECTOR(j, n, count, {
+        dnn__vf v = dnn__vf_scale(dnn__vf_load_first(from + j, n), factor);
+        dnn__vf_store_as(type, to + j * bytes, v, n);
+    });
 }
 
 /* to = from * factor, rounded to `type`. */

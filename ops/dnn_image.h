@@ -25,9 +25,6 @@
 #pragma GCC system_header /* C's designated initialisers are an extension to C++ */
 #endif
 
-/* So that a padded axis, and any place on it, fits a ptrdiff_t with room to add another. */
-#define DNN__LONGEST_SIDE ((size_t)(PTRDIFF_MAX / 8 < INT32_MAX ? PTRDIFF_MAX / 8 : INT32_MAX))
-
 /* One of the two tensors. There are always three axes; those that a descriptor lacks come first. */
 typedef struct dnn__images {
     size_t size[3], pixels, ld;
@@ -287,7 +284,6 @@ static inline dnn_status dnn__stencil_forward(const dnn_ctx *ctx, dnn__stencil *
 static inline dnn_status dnn__stencil_backward(const dnn_ctx *ctx, dnn__stencil *job,
                                                dnn__strip_fn *kernel, const float *dy, float *dx) {
     const dnn__images x = job->from;
-
     if (job->batch && job->channels && (!dy || !dx || dy == dx))
         return !dy ? DNN_ERR_NULL_Y : !dx ? DNN_ERR_NULL_X : DNN_ERR_IN_PLACE;
     job->from = job->to, job->to = x, job->backward = true;

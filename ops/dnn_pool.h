@@ -143,7 +143,7 @@ DNN__INLINE dnn__window dnn__window_at(const dnn__pooling *p, size_t axis, size_
 }
 
 static inline bool dnn__is_short(ptrdiff_t x) {
-    return x >= -(ptrdiff_t)DNN__LONGEST_SIDE && x <= (ptrdiff_t)DNN__LONGEST_SIDE;
+    return x >= -(ptrdiff_t)DNN__LONGEST_AXIS && x <= (ptrdiff_t)DNN__LONGEST_AXIS;
 }
 
 /* All but the padding. */
@@ -156,7 +156,7 @@ static inline dnn_status dnn__describe_window(dnn__pool_axis *a, const dnn_pool_
     if (!kernel)
         return DNN_ERR_KERNEL;
     if (dnn__max(dnn__max(desc->in_size[i], stride), dnn__max(dilation, dnn__size_add(reach, 1))) >
-        DNN__LONGEST_SIDE)
+        DNN__LONGEST_AXIS)
         return DNN_ERR_AXIS_LIMIT;
     a->in = (ptrdiff_t)desc->in_size[i], a->kernel = (ptrdiff_t)kernel,
     a->stride = (ptrdiff_t)stride;
@@ -167,7 +167,7 @@ static inline dnn_status dnn__describe_window(dnn__pool_axis *a, const dnn_pool_
 static inline dnn_status dnn__describe_padding(dnn__pool_axis *a, ptrdiff_t pad_begin,
                                                ptrdiff_t pad_end, bool ceil_mode) {
     if (!dnn__is_short(pad_begin) || !dnn__is_short(pad_end) ||
-        pad_begin + a->in + pad_end > (ptrdiff_t)DNN__LONGEST_SIDE)
+        pad_begin + a->in + pad_end > (ptrdiff_t)DNN__LONGEST_AXIS)
         return DNN_ERR_AXIS_LIMIT;
     a->pad_begin = pad_begin, a->first = pad_begin < 0 ? -pad_begin : 0;
     a->padded_end = a->in + pad_end, a->end = pad_end < 0 ? a->padded_end : a->in;

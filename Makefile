@@ -1,4 +1,4 @@
-# The library is its headers and needs no build. These targets run its tests and benchmarks.
+# The library is its headers and needs no build. These targets test, benchmark and package it.
 BUILD ?= build
 ARCH ?= -march=native
 CFLAGS ?= -O2
@@ -15,6 +15,11 @@ HEADERS := $(wildcard dnn*.h ops/*.h)
 -include examples/examples.mk
 -include tests/portability.mk
 -include tests/oracles.mk
+-include ops/cblas.mk
+-include ops/package.mk
+-include tests/cblas/cblas.mk
+-include examples/tutorial/tutorial.mk
+-include tests/packaging/packaging.mk
 
 .PHONY: clean
 clean:

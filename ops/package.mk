@@ -1,0 +1,186 @@
+# The library as one header, as an installation and as a tarball; docs/installing.md describes them.
+PREFIX ?= /usr/local
+
+LIBRARY_HEADERS := $(sort $(filter-out dnn_single.h,$(HEADERS)))
+READ_VERSION := sed -n 's/^.define DNN_VERSION_STRING "\(.*\)"/\1/p'
+RELEASE := $(shell $(READ_VERSION) dnn.h)
+SUMMARY := Deep-learning kernels for CPUs, in C11 headers
+
+.PHONY: single install install-cblas uninstall absolute-prefix dist
+
+# ---- One header ----------------------------------------------------------------------------------
+# A header with an include guard of its own is written once, after those that it needs. Pasted inside
+# another's guard, it would be skipped when included again for its implementation. Any other header
+# (an ISA's, or a part of the graph) is pasted in place of its #include, under the same conditions.
+define JOIN_HEADERS
+function fail(message) {
+    print "make single: " message | "cat >&2"
+    exit 1
+}
+function included(path, i,    quoted, folder, name) {
+    if (text[path, i] !~ /^ *# *include *"/) return ""
+    split(text[path, i], quoted, "\"")
+    folder = path
+    sub("[^/]*$$", "", folder)
+    name = folder quoted[2]
+    sub("^[^/]+/[.][.]/", "", name)
+    if (!(name in lines)) fail(path " includes " name ", which is missing")
+    return name
+}
+function write_needs(path,    i, name) {
+    for (i = 1; i <= lines[path]; i++)
+        if ((name = included(path, i)) in guarded) write_once(name)
+        else if (name != "") write_needs(name)
+}
+function paste(path,    i, name) {
+    pasted[path] = 1
+    for (i = 1; i <= lines[path]; i++)
+        if ((name = included(path, i)) in guarded) print "/* " name " is above. */"
+        else if (name != "") paste(name)
+        else print text[path, i]
+}
+function write_once(path) {
+    if (begun[path]++) return
+    write_needs(path)
+    print path ~ /dnn_cblas/ ? "\n#ifdef DNN_CBLAS" : ""
+    paste(path)
+    if (path ~ /dnn_cblas/) print "#endif /* DNN_CBLAS */"
+}
+{ text[FILENAME, lines[FILENAME] = FNR] = $$0 }
+/^#ifndef DNN_[A-Z0-9_]+_H$$/ { guarded[FILENAME] = 1 }
+END {
+    for (i = 1; i < ARGC; i++) if (ARGV[i] in guarded) write_once(ARGV[i])
+    for (i = 1; i < ARGC; i++) if (!(ARGV[i] in pasted)) fail(ARGV[i] " has no guard, and nothing includes it")
+}
+endef
+
+define SINGLE_PREFACE
+/* dnn_single.h: all of dnn $(RELEASE), joined by `make single`. To change it, edit the separate headers.
+ *
+ *     #define DNN_IMPLEMENTATION            // in one file of the program
+ *     #define DNN_CBLAS                     // only if you want cblas_sgemm and its kin from here
+ *     #include "dnn_single.h"               // wherever the text below names another header
+ *
+endef
+
+single: export PREFACE = $(SINGLE_PREFACE)
+single: export PROGRAM = $(JOIN_HEADERS)
+single: OUTPUT := $(BUILD)/dnn_single.h
+single:
+	@mkdir -p $(BUILD)
+	@set -e; trap 'rm -f $(OUTPUT).new' EXIT; trap "exit 1" HUP INT TERM; \
+	{ \
+		printf '%s\n' "$$PREFACE"; sed 's/^/ * /; s/ $$//' LICENSE; echo ' */'; \
+		awk "$$PROGRAM" $(LIBRARY_HEADERS); \
+	} >$(OUTPUT).new; \
+	mv -f $(OUTPUT).new $(OUTPUT)
+	@echo "Wrote $(OUTPUT)"
+
+# ---- Installing ----------------------------------------------------------------------------------
+# No file holds PREFIX: each finds the headers from its own place, so an installation can be moved.
+define PKG_CONFIG_TEXT
+prefix=$${pcfiledir}/../..
+includedir=$${prefix}/include
+
+Name: dnn
+Description: $(SUMMARY)
+Version: $(RELEASE)
+Cflags: -I$${includedir}/dnn -pthread
+Libs: -pthread -lm
+endef
+
+define CMAKE_CONFIG_TEXT
+include(CMakeFindDependencyMacro)
+find_dependency(Threads)
+
+if(NOT TARGET dnn::dnn)
+  get_filename_component(_dnn_headers "$${CMAKE_CURRENT_LIST_DIR}/../../../include/dnn" ABSOLUTE)
+  add_library(dnn::dnn INTERFACE IMPORTED)
+  set_target_properties(dnn::dnn PROPERTIES
+    INTERFACE_INCLUDE_DIRECTORIES "$${_dnn_headers}"
+    INTERFACE_LINK_LIBRARIES "Threads::Threads;m")
+  unset(_dnn_headers)
+endif()
+endef
+
+define CMAKE_VERSION_TEXT
+# A release stands in for every earlier one, on any architecture, unless a range rules it out.
+set(PACKAGE_VERSION "$(RELEASE)")
+
+if(PACKAGE_VERSION VERSION_LESS PACKAGE_FIND_VERSION
+   OR (PACKAGE_FIND_VERSION_RANGE_MAX STREQUAL "INCLUDE" AND PACKAGE_VERSION VERSION_GREATER PACKAGE_FIND_VERSION_MAX)
+   OR (PACKAGE_FIND_VERSION_RANGE_MAX STREQUAL "EXCLUDE" AND NOT PACKAGE_VERSION VERSION_LESS PACKAGE_FIND_VERSION_MAX))
+  set(PACKAGE_VERSION_COMPATIBLE FALSE)
+else()
+  set(PACKAGE_VERSION_COMPATIBLE TRUE)
+endif()
+if(PACKAGE_VERSION VERSION_EQUAL PACKAGE_FIND_VERSION)
+  set(PACKAGE_VERSION_EXACT TRUE)
+endif()
+endef
+
+INSTALLED_LICENSE := share/doc/dnn/LICENSE
+INSTALLED_PKG_CONFIG := share/pkgconfig/dnn.pc
+INSTALLED_CMAKE := share/cmake/dnn/dnn-config
+INSTALLED := $(LIBRARY_HEADERS:%=include/dnn/%) $(INSTALLED_LICENSE) $(INSTALLED_PKG_CONFIG) \
+	$(INSTALLED_CMAKE).cmake $(INSTALLED_CMAKE)-version.cmake
+INSTALLED_CBLAS := lib/libdnn_cblas.so lib/libdnn_cblas.a
+OWN_FOLDERS := include/dnn/ops include/dnn share/doc/dnn share/cmake/dnn
+
+# The destination reaches the shell through the environment, so it may hold spaces and quotes.
+install install-cblas uninstall: export ROOT = $(DESTDIR)$(PREFIX)
+install install-cblas uninstall: absolute-prefix
+rooted = $(addprefix "$$ROOT"/,$(1))
+
+absolute-prefix:
+	$(if $(filter /%,$(firstword $(PREFIX))),,$(error PREFIX must be an absolute path, not "$(PREFIX)"))
+
+# Between these two, a recipe writes FILE.new for each FILE. Nothing is replaced until all are whole.
+begin_files = set -e; umask 022; mkdir -p $(call rooted,$(sort $(dir $(1)))); \
+	trap 'rm -f $(call rooted,$(1:=.new))' EXIT; trap "exit 1" HUP INT TERM
+commit_files = for file in $(call rooted,$(1)); do mv -f "$$file.new" "$$file"; done
+
+install: export PKG_CONFIG_FILE = $(PKG_CONFIG_TEXT)
+install: export CMAKE_CONFIG_FILE = $(CMAKE_CONFIG_TEXT)
+install: export CMAKE_VERSION_FILE = $(CMAKE_VERSION_TEXT)
+install:
+	@$(call begin_files,$(INSTALLED)); \
+	for header in $(LIBRARY_HEADERS); do cat $$header >"$$ROOT/include/dnn/$$header.new"; done; \
+	cat LICENSE >"$$ROOT/$(INSTALLED_LICENSE).new"; \
+	printf '%s\n' "$$PKG_CONFIG_FILE" >"$$ROOT/$(INSTALLED_PKG_CONFIG).new"; \
+	printf '%s\n' "$$CMAKE_CONFIG_FILE" >"$$ROOT/$(INSTALLED_CMAKE).cmake.new"; \
+	printf '%s\n' "$$CMAKE_VERSION_FILE" >"$$ROOT/$(INSTALLED_CMAKE)-version.cmake.new"; \
+	$(call commit_files,$(INSTALLED))
+	@printf 'Installed dnn $(RELEASE) in %s\n' "$$ROOT"
+
+install-cblas: cblas
+	@$(call begin_files,$(INSTALLED_CBLAS)); \
+	for name in $(notdir $(INSTALLED_CBLAS)); do cat $(BUILD)/$$name >"$$ROOT/lib/$$name.new"; done; \
+	chmod 755 "$$ROOT/lib/libdnn_cblas.so.new"; \
+	$(call commit_files,$(INSTALLED_CBLAS))
+	@printf 'Installed libdnn_cblas in %s\n' "$$ROOT/lib"
+
+uninstall:
+	@rm -f $(call rooted,$(INSTALLED) $(INSTALLED_CBLAS))
+	@for folder in $(call rooted,$(OWN_FOLDERS)); do \
+		[ ! -d "$$folder" ] || [ -n "$$(ls -A "$$folder")" ] || rmdir "$$folder" || exit; \
+	done
+
+# ---- The tarball ---------------------------------------------------------------------------------
+# It is the last commit, whatever the user's settings. In a folder of another project's repository,
+# git would answer for that project.
+GIT_ARCHIVE := git -c tar.umask=022 -c core.autocrlf=false -c core.eol=lf -c core.attributesFile=/dev/null archive
+
+dist:
+	@folder=$$(git rev-parse --show-prefix) && [ -z "$$folder" ] || \
+		{ echo "make dist: needs git, and a clone of dnn itself" >&2; exit 1; }
+	@mkdir -p $(BUILD)
+	@set -e; git rev-parse --verify HEAD:dnn.h >/dev/null; \
+	name=dnn-$$(git show HEAD:dnn.h | $(READ_VERSION)); tar=$(BUILD)/$$name.new; \
+	trap 'rm -f $$tar $$tar.gz' EXIT; trap "exit 1" HUP INT TERM; \
+	[ -z "$$(git --no-optional-locks status --porcelain)" ] || \
+		echo "make dist: warning: uncommitted changes are left out" >&2; \
+	$(GIT_ARCHIVE) --format=tar --prefix=$$name/ HEAD >$$tar; \
+	gzip -9 -n <$$tar >$$tar.gz; \
+	mv -f $$tar.gz $(BUILD)/$$name.tar.gz; \
+	echo "Wrote $(BUILD)/$$name.tar.gz"

@@ -47,7 +47,7 @@ function write_once(path) {
     if (path ~ /dnn_cblas/) print "#endif /* DNN_CBLAS */"
 }
 { text[FILENAME, lines[FILENAME] = FNR] = $$0 }
-/^#ifndef DNN_[A-Z0-9_]+_H$$/ { guarded[FILENAME] = 1 }
+/^#ifndef DNN[A-Z0-9_]*_H$$/ { guarded[FILENAME] = 1 }
 END {
     for (i = 1; i < ARGC; i++) if (ARGV[i] in guarded) write_once(ARGV[i])
     for (i = 1; i < ARGC; i++) if (!(ARGV[i] in pasted)) fail(ARGV[i] " has no guard, and nothing includes it")

@@ -8,6 +8,13 @@ carries_licence() {
         cmp - "$checkout/LICENSE"
 }
 
+holds_each_header_once() {
+    for header in $HEADERS; do
+        count=$(grep -cxF "$(head -n 1 "$checkout/$header")" dnn_single.h)
+        [ "$count" -eq 1 ] || { echo "$header is there $count times" && return 1; }
+    done
+}
+
 fails_cleanly() {
     copy_library "$work/broken" && make_in broken single && cp -R broken/build before &&
         rm broken/dnn_isa_rvv.h && refuses "dnn_isa_rvv.h, which is missing" make_in broken single &&
@@ -24,6 +31,7 @@ cblas_is_optional() {
 check "make single" without cc make_in "$checkout" single BUILD="$work"
 check "the version" grep "all of dnn $version," dnn_single.h
 check "the licence" carries_licence
+check "each header once" holds_each_header_once
 check "a missing header is an error, and the last output stays" fails_cleanly
 
 need "${CC%% *}"

@@ -183,7 +183,8 @@ extern "C" {
     X(DNN_ERR_GRAPH_CYCLE, "a node depends on its own result")                                     \
     X(DNN_ERR_GRAPH_UNBOUND, "a tensor of the graph has no producer or no data")                   \
     X(DNN_ERR_GRAPH_LIMIT, "the graph has too many nodes")                                         \
-    X(DNN_ERR_ARENA, "arena is NULL, or smaller than the graph needs")
+    X(DNN_ERR_ARENA, "arena is NULL, or smaller than the graph needs")                             \
+    X(DNN_ERR_TILE_LAYOUT, "layout is not a dnn_tile_layout")
 
 #define DNN__STATUS_CODE(code, text) code,
 typedef enum dnn_status { DNN__STATUSES(DNN__STATUS_CODE) } dnn_status;

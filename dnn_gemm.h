@@ -2833,6 +2833,12 @@ static inline bool dnn__is_native(const dnn__header *header) {
     return header->panel == native.panel && dnn__column_of(header).group == native.k_group;
 }
 
+/* The other layout that this build runs; see dnn__lay_out. */
+static inline bool dnn__columns_lie_apart(const dnn__header *header) {
+    return header->type == DNN_F32 && header->panel == 1 && header->k_group == 1 &&
+           (size_t)header->n < dnn__lanes();
+}
+
 static inline dnn_status dnn__check_blob_buffer(const void *packed, size_t size, uint64_t needed) {
     if (!packed)
         return DNN_ERR_NULL_PACKED;
@@ -2983,9 +2989,7 @@ static inline dnn_status dnn__gemm_packed(const dnn_ctx *ctx, const dnn__family 
     if (header.n != desc->n || header.k != desc->k)
         return DNN_ERR_PACKED_SHAPE;
     bool in_panels = dnn__is_native(&header);
-    bool apart = header.type == DNN_F32 && header.panel == 1 && header.k_group == 1 &&
-                 desc->n < dnn__lanes();
-    if (!in_panels && !apart)
+    if (!in_panels && !dnn__columns_lie_apart(&header))
         return DNN_ERR_PACKED_LAYOUT;
     if (packed == g.c)
         return DNN_ERR_IN_PLACE;
@@ -4272,18 +4276,21 @@ DNN__INLINE void dnn__finish_by_multiplier(const dnn__int_columns *at, const flo
     }
 }
 
+/* The nearest s32 to x, which is not NaN. */
+DNN__INLINE dnn__vi dnn__vi_saturated(dnn__vf x) {
+    const float top = 2147483520.0F; /* the last float below 2^31 */
+    dnn__vi held = dnn__vi_from_float(dnn__vf_within(x, -2147483648.0F, top));
+    return dnn__vi_if_less(dnn__vi_bits(dnn__vf_set(top)), dnn__vi_bits(x), dnn__vi_set(INT32_MAX),
+                           held);
+}
+
 /* Stores x, which is not NaN, as an f32, s32 or 8-bit C. */
 DNN__INLINE void dnn__store_scaled(dnn_type c_type, const dnn__int_columns *at, char *c,
                                    dnn__vf x) {
-    const float top = 2147483520.0F; /* the last float below 2^31 */
     if (c_type == DNN_F32) {
         dnn__vi_store(c, dnn__vi_bits(x), at->count);
     } else if (c_type == DNN_S32) {
-        dnn__vi held = dnn__vi_from_float(dnn__vf_within(x, -2147483648.0F, top));
-        dnn__vi_store(c,
-                      dnn__vi_if_less(dnn__vi_bits(dnn__vf_set(top)), dnn__vi_bits(x),
-                                      dnn__vi_set(INT32_MAX), held),
-                      at->count);
+        dnn__vi_store(c, dnn__vi_saturated(x), at->count);
     } else {
         dnn__vi held = dnn__vi_from_float(dnn__vf_within(x, (float)at->low, (float)at->high));
         dnn__vi_store_8(c, dnn__vi_plus(held, at->zero_point), at->count);

@@ -4,13 +4,21 @@ EXAMPLES := $(BUILD)/examples
 EXAMPLE_INPUTS := $(HEADERS) $(wildcard examples/*/*.h) examples/examples.mk $(BENCH_OUT)/command
 EXAMPLE_CC = $(CC) $(WARNINGS) -I. $(CFLAGS)
 
-.PHONY: example-linear example-conv example-dispatch example-cortex-m4
+.PHONY: example-linear example-conv example-tile-gemm example-tile-nearest example-dispatch example-cortex-m4
 
 # ---- First programs ------------------------------------------------------------------------------
 example-linear example-conv: example-%: $(EXAMPLES)/%
 	$<
 
 $(EXAMPLES)/linear $(EXAMPLES)/conv: $(EXAMPLES)/%: examples/%.c $(EXAMPLE_INPUTS)
+	@mkdir -p $(@D)
+	$(EXAMPLE_CC) $(ARCH) $< $(LDLIBS) -o $@
+
+# ---- Kernels of one's own, on tiles ---------------------------------------------------------------
+example-tile-gemm example-tile-nearest: example-tile-%: $(EXAMPLES)/tile_%
+	$<
+
+$(EXAMPLES)/tile_gemm $(EXAMPLES)/tile_nearest: $(EXAMPLES)/tile_%: examples/tile/%.c $(EXAMPLE_INPUTS)
 	@mkdir -p $(@D)
 	$(EXAMPLE_CC) $(ARCH) $< $(LDLIBS) -o $@
 

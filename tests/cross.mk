@@ -63,7 +63,7 @@ is_rvv_zvfh   = $(call expect,rvv,$(1)) $(call kernels,widen,zvfh,vwmacc) $(if $
 SHORT := --short
 EDGES := --short --full=edges/
 # For a build whose f32 code another run has tested.
-NARROW := --short --only=narrow/,edges/narrow,conv_narrow/,primitives/,stored/,quant,nonfinite/
+NARROW := --short --only=narrow/,edges/narrow,conv_narrow/,primitives/,stored/,quant,nonfinite/,tile/
 NARROW_EDGES := $(NARROW) --full=edges/narrow
 # For a further vector length or CPU. These tests are of threads, caches and allocations, which work alike at
 # every length, and their problems grow with it.
@@ -78,7 +78,7 @@ EACH_OPERATOR := primitives/ activations/ known/ packed/ stored/ nonfinite/ edge
 	edges/tiny narrow/random quant_gemm/ conv/random conv_narrow/random grad/random attention/ rotary/ rnn/ \
 	eltwise/random binary/random binary/prelu_g binary/select binary/sum binary/int8 softmax/random softmax/gradients \
 	softmax/int8 reduce/random reduce/lanes reduce/argmax reorder/copies reorder/converts reorder/rounds norm/random \
-	norm/known lrn/random pooling/random pooling/a resample/random tflite/ tensor/results
+	norm/known lrn/random pooling/random pooling/a resample/random tflite/ tensor/results tile/
 LONG := --only=$(subst $(space),$(comma),$(EACH_OPERATOR))
 
 run.neon          := neon      | $(CORTEX_A53)            | $(is.neon) $(EDGES)

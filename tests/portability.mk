@@ -8,6 +8,7 @@ PORTABILITY_TARGETS ?= avx512 avx2 sse2 portable neon sve armv7 rvv
 # Optimising the whole library is what takes time, so clang meets each level once, on a cheap
 # target. The examples and the test tiers take gcc through the rest. The slowest come first.
 PORTABILITY_CHECKS := example.dispatch example.conv example.linear example.cortex-m4 \
+	example.tile-gemm example.tile-nearest tile.gcc tile.clang-14 tile.gcc.cxx \
 	build.clang-19.armv7.O3 bare.Os build.clang-14.sse2.Os \
 	build.gcc.avx512.O0.cxx build.clang-14.sve.O0.cxx build.clang-19.rvv.O0.cxx \
 	link.gcc link.clang-19 alone.gcc alone.clang-14 flash \

@@ -28,7 +28,7 @@ picks() {
 }
 
 case $1 in
-linear | conv) check "$1" example_prints "$1" ' 0 outputs wrong' ;;
+linear | conv | tile-*) check "$1" example_prints "$1" ' 0 outputs wrong' ;;
 dispatch)
     need_x86
     check "this CPU" example_prints dispatch "^$(host_isa).* 0 outputs wrong"

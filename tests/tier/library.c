@@ -6,6 +6,7 @@
 #include "ops/dnn_conv_grad.h"
 #include "ops/dnn_quant.h"
 #include "ops/dnn_rnn.h"
+#include "ops/dnn_tile.h"
 
 #ifndef PRODUCTS_ONLY
 #include "ops/dnn_graph.h" /* and with it every operator on whole tensors */

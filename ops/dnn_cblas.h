@@ -10,8 +10,8 @@
  *   - These calls take no context, so they share one pool, which the first large call starts. Its
  *     size is DNN_NUM_THREADS, else OMP_NUM_THREADS, else the usable cores. Any thread may call,
  *     and a forked child starts a pool of its own. Threads never change the bits of a result.
- *   - A bad argument goes to the program's cblas_xerbla or xerbla_, or else is named on stderr. The
- *     dnnl_ calls return a status instead. A refused call has written nothing.
+ *   - A bad argument goes to the program's xerbla, cblas_xerbla or xerbla_, or else is named on
+ *     stderr. The dnnl_ calls return a status instead. A refused call has written nothing.
  *   - Where malloc fails, a call runs on the stack.
  *   - beta == 0 never reads C; alpha == 0 never reads A or B.
  *
@@ -242,22 +242,28 @@ DNN__INLINE dnn_status dnn__cblas_run(dnn__cblas_fn *run, const void *job, size_
 
 #if defined(__GNUC__) && defined(__ELF__)
 /* Their addresses are NULL unless the program, or a library of it, defines them. */
+static void dnn__cblas_mkl_handler(const char *routine, const int *position, int length)
+    __attribute__((weakref("xerbla")));
 static void dnn__cblas_c_handler(int position, const char *routine, const char *format, ...)
     __attribute__((weakref("cblas_xerbla")));
 static void dnn__cblas_fortran_handler(const char *routine, const int *position, size_t length)
     __attribute__((weakref("xerbla_")));
 static int dnn__cblas_row_major_flag __attribute__((weakref("RowMajorStrg")));
 
+/* MKL's handler comes before CBLAS's, since MKL has a cblas_xerbla that takes other arguments. */
 static inline bool dnn__cblas_call_handler(const char *routine, int position) {
-    if (dnn__cblas_c_handler && strncmp(routine, "cblas_", 6) == 0) {
+    const bool from_c = strncmp(routine, "cblas_", 6) == 0;
+    if (dnn__cblas_mkl_handler && (from_c || !dnn__cblas_fortran_handler)) {
+        dnn__cblas_mkl_handler(routine, &position, (int)strlen(routine));
+    } else if (dnn__cblas_c_handler && from_c) {
         if (&dnn__cblas_row_major_flag) /* set, it has Netlib's handler swap m with n, and so on */
             dnn__cblas_row_major_flag = 0;
         dnn__cblas_c_handler(position, routine, "");
-        return true;
-    }
-    if (!dnn__cblas_fortran_handler)
+    } else if (dnn__cblas_fortran_handler) {
+        dnn__cblas_fortran_handler(routine, &position, strlen(routine));
+    } else {
         return false;
-    dnn__cblas_fortran_handler(routine, &position, strlen(routine));
+    }
     return true;
 }
 #else
@@ -295,6 +301,15 @@ typedef struct dnn__cblas_args {
     void *c;
     int64_t ldc;
 } dnn__cblas_args;
+
+DNN__INLINE dnn__cblas_args dnn__cblas_args_of(int layout, int transa, int transb, int64_t m,
+                                               int64_t n, int64_t k, float alpha, const void *a,
+                                               int64_t lda, const void *b, int64_t ldb, float beta,
+                                               void *c, int64_t ldc) {
+    const dnn__cblas_args x = {layout,           m,    n, k,  alpha, {transa, a, lda},
+                               {transb, b, ldb}, beta, c, ldc};
+    return x;
+}
 
 typedef struct dnn__cblas_gemm {
     dnn_gemm_desc desc;
@@ -442,8 +457,8 @@ DNN__INLINE const char *dnn__cblas_multiply_f32(dnn__cblas_args x) {
 DNN__CBLAS_API void cblas_sgemm(CBLAS_LAYOUT layout, CBLAS_TRANSPOSE transa, CBLAS_TRANSPOSE transb,
                                 int m, int n, int k, float alpha, const float *a, int lda,
                                 const float *b, int ldb, float beta, float *c, int ldc) {
-    const dnn__cblas_args x = {(int)layout,           m,    n, k,  alpha, {(int)transa, a, lda},
-                               {(int)transb, b, ldb}, beta, c, ldc};
+    const dnn__cblas_args x = dnn__cblas_args_of((int)layout, (int)transa, (int)transb, m, n, k,
+                                                 alpha, a, lda, b, ldb, beta, c, ldc);
     const char *fault = dnn__cblas_multiply_f32(x);
     if (fault)
         dnn__cblas_report("cblas_sgemm", "layout " DNN__CBLAS_GEMM_ARGUMENTS, fault);
@@ -453,9 +468,9 @@ DNN__CBLAS_API void sgemm_(const char *transa, const char *transb, const int *m,
                            const int *k, const float *alpha, const float *a, const int *lda,
                            const float *b, const int *ldb, const float *beta, float *c,
                            const int *ldc) {
-    const dnn__cblas_input left = {dnn__cblas_trans_of(*transa, true), a, *lda};
-    const dnn__cblas_input right = {dnn__cblas_trans_of(*transb, true), b, *ldb};
-    const dnn__cblas_args x = {CblasColMajor, *m, *n, *k, *alpha, left, right, *beta, c, *ldc};
+    const dnn__cblas_args x = dnn__cblas_args_of(CblasColMajor, dnn__cblas_trans_of(*transa, true),
+                                                 dnn__cblas_trans_of(*transb, true), *m, *n, *k,
+                                                 *alpha, a, *lda, b, *ldb, *beta, c, *ldc);
     const char *fault = dnn__cblas_multiply_f32(x);
     if (fault) /* handlers in Fortran may read six letters */
         dnn__cblas_report("SGEMM ", DNN__CBLAS_GEMM_ARGUMENTS, fault);
@@ -465,9 +480,9 @@ DNN__CBLAS_API dnnl_status_t dnnl_sgemm(char transa, char transb, dnnl_dim_t m, 
                                         dnnl_dim_t k, float alpha, const float *a, dnnl_dim_t lda,
                                         const float *b, dnnl_dim_t ldb, float beta, float *c,
                                         dnnl_dim_t ldc) {
-    const dnn__cblas_input left = {dnn__cblas_trans_of(transa, false), a, lda};
-    const dnn__cblas_input right = {dnn__cblas_trans_of(transb, false), b, ldb};
-    const dnn__cblas_args x = {CblasRowMajor, m, n, k, alpha, left, right, beta, c, ldc};
+    const dnn__cblas_args x = dnn__cblas_args_of(CblasRowMajor, dnn__cblas_trans_of(transa, false),
+                                                 dnn__cblas_trans_of(transb, false), m, n, k, alpha,
+                                                 a, lda, b, ldb, beta, c, ldc);
     bool refused = !a || !b || !c || dnn__cblas_multiply_f32(x);
     return refused ? dnnl_invalid_arguments : dnnl_success;
 }
@@ -480,8 +495,8 @@ static inline dnn_status dnn__cblas_f16(const dnn_ctx *ctx, const void *job) {
 DNN__CBLAS_API void cblas_hgemm(CBLAS_LAYOUT layout, CBLAS_TRANSPOSE transa, CBLAS_TRANSPOSE transb,
                                 int m, int n, int k, dnn_f16 alpha, const dnn_f16 *a, int lda,
                                 const dnn_f16 *b, int ldb, dnn_f16 beta, dnn_f16 *c, int ldc) {
-    dnn__cblas_args x = {(int)layout,           m, n, k,  0, {(int)transa, a, lda},
-                         {(int)transb, b, ldb}, 0, c, ldc};
+    dnn__cblas_args x = dnn__cblas_args_of((int)layout, (int)transa, (int)transb, m, n, k, 0, a,
+                                           lda, b, ldb, 0, c, ldc);
     dnn_f32_from_f16(&x.alpha, &alpha, 1);
     dnn_f32_from_f16(&x.beta, &beta, 1);
     const char *fault = dnn__cblas_multiply(dnn__cblas_f16, &x, NULL);
@@ -500,8 +515,8 @@ DNN__CBLAS_API void cblas_gemm_bf16bf16f32(CBLAS_LAYOUT layout, CBLAS_TRANSPOSE 
                                            CBLAS_TRANSPOSE transb, int m, int n, int k, float alpha,
                                            const dnn_bf16 *a, int lda, const dnn_bf16 *b, int ldb,
                                            float beta, float *c, int ldc) {
-    const dnn__cblas_args x = {(int)layout,           m,    n, k,  alpha, {(int)transa, a, lda},
-                               {(int)transb, b, ldb}, beta, c, ldc};
+    const dnn__cblas_args x = dnn__cblas_args_of((int)layout, (int)transa, (int)transb, m, n, k,
+                                                 alpha, a, lda, b, ldb, beta, c, ldc);
     const char *fault = dnn__cblas_multiply(dnn__cblas_bf16, &x, NULL);
     if (fault)
         dnn__cblas_report("cblas_gemm_bf16bf16f32", "layout " DNN__CBLAS_GEMM_ARGUMENTS, fault);
@@ -539,8 +554,8 @@ DNN__CBLAS_API void cblas_sgemm_batch_strided(CBLAS_LAYOUT layout, CBLAS_TRANSPO
                                               float alpha, const float *a, int lda, int stridea,
                                               const float *b, int ldb, int strideb, float beta,
                                               float *c, int ldc, int stridec, int batch_size) {
-    const dnn__cblas_args x = {(int)layout,           m,    n, k,  alpha, {(int)transa, a, lda},
-                               {(int)transb, b, ldb}, beta, c, ldc};
+    const dnn__cblas_args x = dnn__cblas_args_of((int)layout, (int)transa, (int)transb, m, n, k,
+                                                 alpha, a, lda, b, ldb, beta, c, ldc);
     const char *fault = dnn__cblas_multiply_batch(&x, stridea, strideb, stridec, batch_size);
     if (fault)
         dnn__cblas_report("cblas_sgemm_batch_strided",
@@ -810,8 +825,8 @@ static inline const char *dnn__cblas_compute(const dnn__cblas_args *x) {
 DNN__CBLAS_API void cblas_sgemm_compute(CBLAS_LAYOUT layout, int transa, int transb, int m, int n,
                                         int k, const float *a, int lda, const float *b, int ldb,
                                         float beta, float *c, int ldc) {
-    const dnn__cblas_args x = {(int)layout,      m,    n, k,  1, {transa, a, lda},
-                               {transb, b, ldb}, beta, c, ldc};
+    const dnn__cblas_args x =
+        dnn__cblas_args_of((int)layout, transa, transb, m, n, k, 1, a, lda, b, ldb, beta, c, ldc);
     const char *fault = dnn__cblas_compute(&x);
     if (fault)
         dnn__cblas_report("cblas_sgemm_compute",
@@ -852,9 +867,9 @@ DNN__CBLAS_API dnnl_status_t dnnl_gemm_u8s8s32(char transa, char transb, char of
                                                const int8_t *b, dnnl_dim_t ldb, int8_t bo,
                                                float beta, int32_t *c, dnnl_dim_t ldc,
                                                const int32_t *co) {
-    const dnn__cblas_input left = {dnn__cblas_trans_of(transa, false), a, lda};
-    const dnn__cblas_input right = {dnn__cblas_trans_of(transb, false), b, ldb};
-    const dnn__cblas_args x = {CblasRowMajor, m, n, k, alpha, left, right, beta, c, ldc};
+    const dnn__cblas_args x = dnn__cblas_args_of(CblasRowMajor, dnn__cblas_trans_of(transa, false),
+                                                 dnn__cblas_trans_of(transb, false), m, n, k, alpha,
+                                                 a, lda, b, ldb, beta, c, ldc);
     return dnn__cblas_multiply_ints(&x, DNN_U8, ao, bo, offsetc, co);
 }
 
@@ -864,9 +879,9 @@ DNN__CBLAS_API dnnl_status_t dnnl_gemm_s8s8s32(char transa, char transb, char of
                                                const int8_t *b, dnnl_dim_t ldb, int8_t bo,
                                                float beta, int32_t *c, dnnl_dim_t ldc,
                                                const int32_t *co) {
-    const dnn__cblas_input left = {dnn__cblas_trans_of(transa, false), a, lda};
-    const dnn__cblas_input right = {dnn__cblas_trans_of(transb, false), b, ldb};
-    const dnn__cblas_args x = {CblasRowMajor, m, n, k, alpha, left, right, beta, c, ldc};
+    const dnn__cblas_args x = dnn__cblas_args_of(CblasRowMajor, dnn__cblas_trans_of(transa, false),
+                                                 dnn__cblas_trans_of(transb, false), m, n, k, alpha,
+                                                 a, lda, b, ldb, beta, c, ldc);
     return dnn__cblas_multiply_ints(&x, DNN_S8, ao, bo, offsetc, co);
 }
 

@@ -389,6 +389,7 @@ DNN__NOINLINE dnn_status dnn__cblas_syrk_as_square(const dnn_ctx *ctx, const dnn
     desc.m = desc.n = desc.ldc = job->n, desc.lda = desc.ldb = job->lda;
     /* Short rows of a transposed A are read in place, so many at a time as fit level 1. */
     const size_t kc = job->trans && job->lda <= 64 ? 4096 / job->lda : job->k;
+    DNN__ASSUME(job->k > 0);
     for (size_t p = 0; p < job->k; p += kc) {
         const float *a = job->a + p * job->lda;
         desc.k = dnn__min(kc, job->k - p);
@@ -642,7 +643,7 @@ static inline void dnn__cblas_run_thin(const dnn_ctx *ctx, const dnn__gemm *g) {
 static inline void dnn__cblas_pack_ints(float *to, size_t panel_stride, const dnn__part *part) {
     const char *first = dnn__part_at(part, 0, 0);
     const size_t ld = part->x->col_stride;
-    if (DNN__INT_GROUP != 4 || ld <= 4 || ((uintptr_t)first | ld | part->rows) % 4) {
+    if (ld <= 4 || ((uintptr_t)first | ld | part->rows) % 4 || DNN__INT_GROUP != 4) {
         dnn__pack_as_s8(to, panel_stride, part);
         return;
     }
@@ -673,6 +674,7 @@ static inline dnn_status dnn__cblas_choose_path(const dnn_ctx *ctx, const dnn__g
     dnn__cblas_scaling how = *(const dnn__cblas_scaling *)(const void *)checked->quant;
     dnn__method method = *checked->method;
     dnn__gemm g = *checked;
+    DNN__ASSUME(g.m > 0 && g.n > 0);
     method.pack_b = dnn__cblas_pack_ints, g.method = &method, g.quant = &how.quant;
     if (dnn__cblas_only_adds_bias(&how, g.n, g.k))
         how.quant.bias = how.col_step ? how.offsets : NULL;

@@ -72,7 +72,6 @@ typedef struct problem {
 } problem;
 
 typedef union entry {
-    void *address;
     __typeof__(cblas_sgemm) *gemm;
     __typeof__(cblas_sgemm_batch_strided) *batch;
     __typeof__(cblas_sgemv) *gemv;
@@ -218,9 +217,11 @@ static entry find(const char *folder, const char *file, routine r) {
     char path[4096];
     snprintf(path, sizeof path, "%s%s", folder, file);
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    const entry found = {library ? dlsym(library, symbols[r]) : NULL};
-    if (!found.address)
+    void *address = library ? dlsym(library, symbols[r]) : NULL;
+    entry found;
+    if (!address)
         die("%s", dlerror());
+    memcpy(&found, &address, sizeof found);
     return found;
 }
 

@@ -15,13 +15,10 @@ static float ones[SIZE * SIZE], result[SIZE * SIZE];
 
 static int use(const char *path, int lda) {
     void *library = dlopen(path, RTLD_NOW);
-    const union {
-        void *address;
-        sgemm_fn *call;
-    } sgemm = {library ? dlsym(library, "cblas_sgemm") : NULL};
-    if (!sgemm.address)
+    sgemm_fn *sgemm = library ? __extension__(sgemm_fn *) dlsym(library, "cblas_sgemm") : NULL;
+    if (!sgemm)
         return fprintf(stderr, "%s\n", dlerror());
-    sgemm.call(101, 111, 111, SIZE, SIZE, SIZE, 1, ones, lda, ones, SIZE, 1, result, SIZE);
+    sgemm(101, 111, 111, SIZE, SIZE, SIZE, 1, ones, lda, ones, SIZE, 1, result, SIZE);
     return dlclose(library);
 }
 

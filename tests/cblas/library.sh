@@ -22,7 +22,7 @@ survives_unloading() {
 
 prints_one_line() { echo 'cblas_sgemm: argument 9 (lda) is invalid' | diff - "$out/errors"; }
 
-# prints OUTPUT ARGUMENTS...: for a program whose only handler is Fortran's.
+# prints OUTPUT ARGUMENTS...: for a program whose only handler is HANDLER.
 prints() {
     expected=$1
     shift
@@ -33,7 +33,7 @@ prints() {
 cat >"$out/program.c" <<'END'
 #include HEADER
 #include <stdio.h>
-void xerbla_(const char *name, const int *at, size_t length) { printf("%.*s %d\n", (int)length, name, *at); }
+void HANDLER(const char *name, const int *at, int length) { printf("%.*s %d\n", length, name, *at); }
 int main(void) {
     float a[] = {1, 2, 3, 4}, y[2];
     enum CBLAS_ORDER order = CblasColMajor;
@@ -49,8 +49,9 @@ check "exports of the archive" exports_the_names -g "$1/libdnn_cblas.a"
 check "soname" has_soname
 check "dlclose" survives_unloading
 check "an error without a handler" prints_one_line
-check "a private copy" prints "$answer" -DHEADER='"ops/dnn_cblas.h"' -DDNN_STATIC -DDNN_NO_SIMD \
-    -DDNN_NO_THREADS -DDNN_NO_MALLOC
+check "a private copy, with MKL's handler" prints "$answer" -DHEADER='"ops/dnn_cblas.h"' \
+    -DHANDLER=xerbla -DDNN_STATIC -DDNN_NO_SIMD -DDNN_NO_THREADS -DDNN_NO_MALLOC
 echo '#include <cblas.h>' | $CC -E - >/dev/null 2>&1 || skip_the_rest "needs Debian's libblas-dev"
-check "the system's cblas.h" prints "$answer" -DHEADER='<cblas.h>' -L"$1" -Wl,-rpath,"$1" -ldnn_cblas
+check "the system's cblas.h, with Fortran's handler" prints "$answer" -DHEADER='<cblas.h>' \
+    -DHANDLER=xerbla_ -L"$1" -Wl,-rpath,"$1" -ldnn_cblas
 finish

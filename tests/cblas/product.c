@@ -135,10 +135,9 @@ product new_product(routine r, uint32_t seed, int m, int n, int k) {
 }
 
 void free_product(product *p) {
-    guarded *const buffers[] = {&p->a.memory, &p->a.packed, &p->b.memory, &p->b.packed,
-                                &p->c.memory, &p->old_c,    &p->c_offsets};
-    for (size_t i = 0; i < COUNT(buffers); i++)
-        guarded_free(buffers[i]);
+    guarded_free(&p->a.memory), guarded_free(&p->a.packed);
+    guarded_free(&p->b.memory), guarded_free(&p->b.packed);
+    guarded_free(&p->c.memory), guarded_free(&p->old_c), guarded_free(&p->c_offsets);
 }
 
 /* ---- The call -------------------------------------------------------------------------------- */

@@ -69,9 +69,9 @@ static bool starts_that_many(void *arg) {
     const size_t before = threads_not_joined();
     set_variable("DNN_NUM_THREADS", s->dnn);
     set_variable("OMP_NUM_THREADS", s->omp);
-    return repeats(s->trial) && repeats(s->trial) &&
-           threads_not_joined() - before + 1 ==
-               (s->threads ? s->threads : dnn_hardware_probe().cores);
+    run_product(&s->trial->product);
+    return repeats(s->trial) && threads_not_joined() - before + 1 ==
+                                    (s->threads ? s->threads : dnn_hardware_probe().cores);
 }
 
 Test(pool, takes_its_size_from_the_environment) {

@@ -4,7 +4,9 @@
 #include <math.h>
 #include <stdio.h>
 
-enum { WIDTH = 860, MARGIN = 20, LEFT = 240, PLOT = 470, TOP = 72, ROW = 28, BAR = 18, FOOT = 56 };
+enum { WIDTH = 860, MARGIN = 20, TOP = 72, ROW = 28, BAR = 18, FOOT = 56 };
+
+static const double plot_left = 240, plot_width = 470;
 
 /* 1, 2 or 5 times a power of ten, that cuts the axis into at most six. */
 static double tick_for(double longest) {
@@ -19,20 +21,20 @@ static void draw_text(FILE *svg, double x, size_t y, const char *anchor, const c
 }
 
 static void draw_bar(FILE *svg, size_t y, double length, const char *colour) {
-    fprintf(svg, "<rect x='%d' y='%zu' width='%.1f' height='%d' fill='%s'/>\n", LEFT, y,
+    fprintf(svg, "<rect x='%g' y='%zu' width='%.1f' height='%d' fill='%s'/>\n", plot_left, y,
             fmax(length, 1), BAR, colour);
 }
 
 static void draw_axis(FILE *svg, size_t bottom, double longest) {
     double tick = tick_for(longest);
     for (int i = 0; i * tick <= longest; i++) {
-        double x = LEFT + i * tick / longest * PLOT;
+        double x = plot_left + i * tick / longest * plot_width;
         text number = {0};
         append(&number, "%g", i * tick);
         fprintf(svg, "<path d='M%.1f %dV%zu' stroke='#c9ced6'/>\n", x, TOP - 4, bottom + 4);
         draw_text(svg, x, bottom + 20, "middle", number.chars);
     }
-    draw_text(svg, LEFT + PLOT / 2.0, bottom + 42, "middle",
+    draw_text(svg, plot_left + plot_width / 2.0, bottom + 42, "middle",
               "GFLOP/s; a pale bar is the peak of the same threads");
 }
 
@@ -40,8 +42,9 @@ static void draw_entrant(FILE *svg, size_t y, const entrant *e, double longest) 
     text rate = {0}, share = {0};
     append(&rate, "%.*f", e->rate < 1 ? 3 : 1, e->rate);
     append(&share, "%.1f%%", 100 * e->rate / e->peak);
-    draw_bar(svg, y, e->peak / longest * PLOT, "#e6e9ee");
-    draw_bar(svg, y, e->rate / longest * PLOT, e->multiply == gemm_library ? "#d9822b" : "#2f6fb7");
+    draw_bar(svg, y, e->peak / longest * plot_width, "#e6e9ee");
+    draw_bar(svg, y, e->rate / longest * plot_width,
+             e->multiply == gemm_library ? "#d9822b" : "#2f6fb7");
     draw_text(svg, MARGIN, y + 14, "start", e->name);
     draw_text(svg, WIDTH - MARGIN - 64, y + 14, "end", rate.chars);
     draw_text(svg, WIDTH - MARGIN, y + 14, "end", share.chars);

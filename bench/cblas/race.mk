@@ -1,4 +1,4 @@
-# The drop-in library against OpenBLAS and oneDNN, on one thread and on two. See docs/cblas.md.
+# The drop-in library against OpenBLAS, MKL and oneDNN, on one thread and on two. See docs/cblas.md.
 .PHONY: bench-cblas
 bench-cblas: $(BUILD)/cblas/race $(BUILD)/libdnn_cblas.so $(PEERS)/installed
 	@for threads in 1 2; do $< $(abspath $(BUILD))/libdnn_cblas.so $(PEER_PREFIX)/lib $$threads || exit; done

@@ -1,11 +1,11 @@
-"""Holds numpy's float32 products to float64. tests/cblas/numpy.sh runs it on the drop-in library."""
+"""Holds numpy's float32 products to float64, for tests/cblas/numpy.sh."""
 
 import multiprocessing
 import os
 import sys
 from typing import Any
 
-import numpy as np
+import numpy as np  # type: ignore[import-not-found]  # lint does not install it
 
 
 def is_right(left: Any, right: Any) -> bool:

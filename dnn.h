@@ -344,10 +344,10 @@ DNN__API dnn_status dnn_parallel_for(const dnn_ctx *ctx, size_t count, dnn_task_
  *
  *   DNN__ISA_NAME                       what dnn_hardware reports
  *   DNN__VECTOR_BYTES                   the size of a dnn__vf; the least, if it is sizeless
- *   DNN__ACCUMULATORS                   vectors that a tile may hold, at most 24
+ *   DNN__ACCUMULATORS                   vectors that a tile may hold: from 4 panels' worth to 24
  *   DNN__MAX_ROWS                       rows that a tile may have, at most 8
  *   DNN__MASKS                          1 if a partial vector costs no more than a whole one
- *   DNN__PANEL_VECTORS                  vectors across a panel of B, at most 4
+ *   DNN__PANEL_VECTORS                  vectors across a panel of B: 2 or 4
  *   DNN__L1_BYTES, DNN__L2_BYTES        the usual caches, for when nothing better is known
  *   DNN__SQUARE                         the side of dnn__transpose_square
  *
@@ -365,7 +365,7 @@ DNN__API dnn_status dnn_parallel_for(const dnn_ctx *ctx, size_t count, dnn_task_
  *   dnn__vf_if_less(a, b, then, else), _if_equal    by lane; NaN is neither
  *   dnn__vf_sum(v)                      of the lanes, always in the same order
  *   dnn__vf_greatest(v)                 of the lanes; if one is NaN, any of them or NaN
- *   dnn__transpose_square(to, ld_to, from, ld)
+ *   dnn__transpose_square(to, ld_to, from, ld)      to(j, i) = from(i, j), bit for bit
  *
  * A dnn__vi has as many lanes, of s32 that wrap. Its loads and stores take a count of lanes, touch
  * only those, load 0 into the rest, and need no alignment beyond the element's; _load and _store,
@@ -400,7 +400,9 @@ DNN__API dnn_status dnn_parallel_for(const dnn_ctx *ctx, size_t count, dnn_task_
  *
  *   dnn__fp_mode, _get(), _set(mode)    this thread's rounding and flushing
  *   dnn__spin_pause()                   one turn of a busy wait
- *   dnn__isa_identify(&features)        whether the CPU can run this build; compiled DNN__ANY_CPU
+ *   dnn__isa_identify(&features)        gives the CPU's DNN_CPU_* bits, and whether it can run this
+ *                                       build
+ *   DNN__ANY_CPU                        the attribute that keeps the build's flags out of that
  *
  * Optional, each announced by its macro:
  *   DNN__ISA_FUSES           dnn__vf_fma rounds once
@@ -647,6 +649,11 @@ static inline bool dnn__isa_identify(uint64_t *features) {
     return true;
 }
 #endif /* the portable back end */
+
+#if (DNN__PANEL_VECTORS != 2 && DNN__PANEL_VECTORS != 4) ||                                        \
+    DNN__ACCUMULATORS < 4 * DNN__PANEL_VECTORS || DNN__ACCUMULATORS > 24 || DNN__MAX_ROWS > 8
+#error "this ISA's tile constants are outside the contract above"
+#endif
 
 #ifndef DNN__REGISTER_BYTES
 #define DNN__REGISTER_BYTES DNN__VECTOR_BYTES

@@ -3574,8 +3574,17 @@ static inline void dnn__pack_as_bf16(float *to, size_t panel_stride, const dnn__
     dnn__pack_groups(2, 2, to, panel_stride, part);
 }
 
+/* Where a group along K is one word, a transposed B is packed as floats are. */
 static inline void dnn__pack_as_s8(float *to, size_t panel_stride, const dnn__part *part) {
-    dnn__pack_groups(1, DNN__INT_GROUP, to, panel_stride, part);
+    const char *first = dnn__part_at(part, 0, 0);
+    const size_t ld = part->x->col_stride;
+    if (DNN__INT_GROUP == 4 && ld > 4 && ((uintptr_t)first | ld | part->rows) % 4 == 0) {
+        const dnn__operand b = {.row_stride = 1, .col_stride = ld / 4, .bytes = sizeof(float)};
+        const dnn__part words = {&b, first, 0, 0, part->rows / 4, part->cols};
+        dnn__pack_panels(to, panel_stride, &words);
+    } else {
+        dnn__pack_groups(1, DNN__INT_GROUP, to, panel_stride, part);
+    }
 }
 
 static inline void dnn__pack_rows_as_f32(float *to, size_t ld_to, const dnn__part *part) {

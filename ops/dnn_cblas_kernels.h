@@ -639,19 +639,6 @@ static inline void dnn__cblas_run_thin(const dnn_ctx *ctx, const dnn__gemm *g) {
     dnn__parallel(ctx, threads, dnn__divide_up(count, job.block), dnn__cblas_thin_task, &job);
 }
 
-/* Where a group of B along K is one word, a transposed B is packed as floats are. */
-static inline void dnn__cblas_pack_ints(float *to, size_t panel_stride, const dnn__part *part) {
-    const char *first = dnn__part_at(part, 0, 0);
-    const size_t ld = part->x->col_stride;
-    if (ld <= 4 || ((uintptr_t)first | ld | part->rows) % 4 || DNN__INT_GROUP != 4) {
-        dnn__pack_as_s8(to, panel_stride, part);
-        return;
-    }
-    const dnn__operand b = {.row_stride = 1, .col_stride = ld / 4, .bytes = sizeof(float)};
-    const dnn__part words = {&b, first, 0, 0, part->rows / 4, part->cols};
-    dnn__pack_panels(to, panel_stride, &words);
-}
-
 /* Whether the library's own finish will do: it takes a bias for each column, and would wrap. */
 static inline bool dnn__cblas_only_adds_bias(const dnn__cblas_scaling *how, size_t n, size_t k) {
     if (how->alpha != 1 || how->beta != 0 || how->row_step || k > 33025)
@@ -672,10 +659,9 @@ static inline dnn_status dnn__cblas_choose_path(const dnn_ctx *ctx, const dnn__g
         return DNN_OK;
     }
     dnn__cblas_scaling how = *(const dnn__cblas_scaling *)(const void *)checked->quant;
-    dnn__method method = *checked->method;
     dnn__gemm g = *checked;
     DNN__ASSUME(g.m > 0 && g.n > 0);
-    method.pack_b = dnn__cblas_pack_ints, g.method = &method, g.quant = &how.quant;
+    g.quant = &how.quant;
     if (dnn__cblas_only_adds_bias(&how, g.n, g.k))
         how.quant.bias = how.col_step ? how.offsets : NULL;
     else

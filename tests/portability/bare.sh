@@ -24,7 +24,7 @@ catches() {
 }
 
 use_compiler gcc m4
-check "the library at -$1" stands_alone "-$1" -DDNN_IMPLEMENTATION $every_header $here/caller.c
+check "the library at -$1" stands_alone "-$1" -DDNN_IMPLEMENTATION $own_headers $here/caller.c
 catches malloc 'p = malloc(1)'
 catches puts 'puts("text")'
 catches __aeabi_dmul 'x = (float)(x * 0.1)'

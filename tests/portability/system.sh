@@ -13,7 +13,7 @@ not_linux='-U__linux__ -U__linux -U__gnu_linux__'
 
 # Prints whatever is not portable.
 is_portable() {
-    $cc $strict_c "$@" -DDNN_IMPLEMENTATION $every_header -c /dev/null -o "$out/library.o" &&
+    $cc $strict_c "$@" -DDNN_IMPLEMENTATION $own_headers -c /dev/null -o "$out/library.o" &&
         nm -u "$out/library.o" >"$out/symbols" &&
         ! awk '{ print $NF }' "$out/symbols" | grep -Evx "$allowed" &&
         ! strings "$out/library.o" | grep -E '/(proc|sys)/'

@@ -14,6 +14,7 @@ HEADERS := $(wildcard dnn*.h ops/*.h)
 -include bench/kernel_model/model.mk
 -include tests/tests.mk
 -include examples/examples.mk
+-include examples/networks/networks.mk
 -include tests/portability.mk
 -include tests/oracles.mk
 -include ops/cblas.mk

@@ -57,6 +57,7 @@ format:
 lint/format: always
 	$(CLANG_FORMAT) --dry-run --Werror $(C_FILES)
 
+PYTHON_FILES := $(sort $(shell find $(wildcard tests bench examples) -name '*.py'))
 PYTHON_LINTERS := $(abspath $(BUILD))/python-linters
 
 $(PYTHON_LINTERS)/bin/ruff:
@@ -64,9 +65,10 @@ $(PYTHON_LINTERS)/bin/ruff:
 	$(PYTHON_LINTERS)/bin/pip install --quiet --disable-pip-version-check ruff==0.17.8 mypy==2.5.0
 
 lint/python: $(PYTHON_LINTERS)/bin/ruff always
-	$< check --quiet --no-cache tests/oracles
-	$< format --quiet --no-cache --check tests/oracles
-	cd tests/oracles && $(PYTHON_LINTERS)/bin/mypy --no-error-summary --cache-dir=/dev/null .
+	$< check --quiet --no-cache --config tests/pyproject.toml $(PYTHON_FILES)
+	$< format --quiet --no-cache --config tests/pyproject.toml --check $(PYTHON_FILES)
+	MYPYPATH=examples/networks $(PYTHON_LINTERS)/bin/mypy --config-file tests/pyproject.toml \
+		--explicit-package-bases --no-error-summary --cache-dir=/dev/null $(PYTHON_FILES)
 
 # The analyser skips functions in headers unless it is told that they are the subject.
 ANALYSE_HEADERS := -Xclang -analyzer-opt-analyze-headers

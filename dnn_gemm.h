@@ -3578,7 +3578,7 @@ static inline void dnn__pack_as_bf16(float *to, size_t panel_stride, const dnn__
 static inline void dnn__pack_as_s8(float *to, size_t panel_stride, const dnn__part *part) {
     const char *first = dnn__part_at(part, 0, 0);
     const size_t ld = part->x->col_stride;
-    if (DNN__INT_GROUP == 4 && ld > 4 && ((uintptr_t)first | ld | part->rows) % 4 == 0) {
+    if (ld > 4 && ((uintptr_t)first | ld | part->rows) % 4 == 0 && DNN__INT_GROUP == 4) {
         const dnn__operand b = {.row_stride = 1, .col_stride = ld / 4, .bytes = sizeof(float)};
         const dnn__part words = {&b, first, 0, 0, part->rows / 4, part->cols};
         dnn__pack_panels(to, panel_stride, &words);

@@ -83,9 +83,10 @@ DNN__API dnn_status dnn_qgemm_workspace_size(const dnn_ctx *ctx, const dnn_qgemm
                                              size_t *size);
 
 /* Embedding lookup: row i of `rows`, which is count x k, becomes row indices[i] of B. ld is from
- * one of them to the next; 0: dense. It takes a blob of any layout, and needs no scratch. */
-DNN__API dnn_status dnn_qgemm_lookup(const dnn_ctx *ctx, const void *packed, size_t packed_size,
-                                     const int32_t *indices, size_t count, float *rows, size_t ld);
+ * one of them to the next; 0: dense. It takes a blob of any layout, from this header or from
+ * dnn_gemm_pack_f32, _bf16 or _f16, so that tied weights need be kept only once. No scratch. */
+DNN__API dnn_status dnn_packed_lookup(const dnn_ctx *ctx, const void *packed, size_t packed_size,
+                                      const int32_t *indices, size_t count, float *rows, size_t ld);
 
 #ifdef __cplusplus
 }
@@ -523,11 +524,35 @@ static inline void dnn__q_look_up_row(const void *arg, size_t thread, size_t i) 
     }
 }
 
-DNN__API dnn_status dnn_qgemm_lookup(const dnn_ctx *ctx, const void *packed, size_t packed_size,
-                                     const int32_t *indices, size_t count, float *rows, size_t ld) {
+/* A row of ungrouped weights lies across a panel, so it is gathered and then widened. */
+static inline void dnn__look_up_float_row(const void *arg, size_t thread, size_t i) {
+    const dnn__q_lookup *job = (const dnn__q_lookup *)arg;
+    const dnn__column column = dnn__column_of(&job->header);
+    const size_t gap = (job->header.panel - 1) * column.group * column.bytes;
+    const char *from = (const char *)job->packed +
+                       dnn__packed_offset(&job->header, column, 0, (size_t)job->indices[i]);
+    float run[DNN__Q_MOST_GROUP];
+    (void)thread;
+    for (size_t p = 0, place = 0, count; p < column.length; p += count) {
+        count = dnn__min(DNN__Q_MOST_GROUP, column.length - p);
+        for (size_t at = 0; at < count; at++, place++, from += column.bytes) {
+            if (place == column.group)
+                place = 0, from += gap;
+            column.bytes == 4 ? memcpy(run + at, from, 4) : memcpy((char *)run + 2 * at, from, 2);
+        }
+        dnn__float_widener((dnn_type)job->header.type)(job->rows + i * job->ld + p, 0,
+                                                       (const char *)run, 0, 1, count);
+    }
+}
+
+DNN__API dnn_status dnn_packed_lookup(const dnn_ctx *ctx, const void *packed, size_t packed_size,
+                                      const int32_t *indices, size_t count, float *rows,
+                                      size_t ld) {
     dnn__q_lookup job = {.packed = (const uint32_t *)packed, .indices = indices};
     DNN__TRY(dnn__use_ctx(&ctx));
-    DNN__TRY(dnn__q_read_header(packed, packed_size, &job.header));
+    DNN__TRY(dnn__read_header(packed, packed_size, &job.header));
+    if (job.header.type == DNN_S8)
+        return DNN_ERR_PACKED_TYPE;
     const size_t k = (size_t)job.header.k;
     job.rows = rows, job.ld = dnn__or_default(ld, k);
     if (job.ld < k)
@@ -541,7 +566,8 @@ DNN__API dnn_status dnn_qgemm_lookup(const dnn_ctx *ctx, const void *packed, siz
     for (size_t i = 0; i < count; i++)
         if (indices[i] < 0 || (uint64_t)indices[i] >= job.header.n)
             return DNN_ERR_INDEX;
-    dnn__parallel(ctx, dnn__threads_for(ctx, count * k), count, dnn__q_look_up_row, &job);
+    dnn__parallel(ctx, dnn__threads_for(ctx, count * k), count,
+                  dnn__is_grouped(&job.header) ? dnn__q_look_up_row : dnn__look_up_float_row, &job);
     return DNN_OK;
 }
 

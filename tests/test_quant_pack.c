@@ -1,7 +1,9 @@
 /* Packing group-quantised weights from each source, their blobs, and lookup in them. */
 #include "support/contexts.h"
+#include "support/elements.h"
 #include "support/expect.h"
 #include "support/quant_problem.h"
+#include "support/typed_calls.h"
 
 static void expect_weights(const quant_problem *p, const guarded *packed) {
     const dnn_qgemm_desc *d = &p->spec.desc;
@@ -207,12 +209,39 @@ Test(quant_pack, lookup_takes_any_order_a_stride_and_threads) {
     for (size_t i = 0; i < COUNT(indices); i++)
         memcpy((float *)expected.data + i * LD, (const float *)table.data + (size_t)indices[i] * K,
                K * sizeof(float));
-    EXPECT_OK(dnn_qgemm_lookup(&ctx, p.packed.data, p.packed.bytes, indices, COUNT(indices),
-                               rows.data, LD));
+    EXPECT_OK(dnn_packed_lookup(&ctx, p.packed.data, p.packed.bytes, indices, COUNT(indices),
+                                rows.data, LD));
     EXPECT(pool.most_tasks == 2 && same_bytes(rows.data, expected.data, rows.bytes));
-    EXPECT_OK(dnn_qgemm_lookup(&ctx, p.packed.data, p.packed.bytes, NULL, 0, NULL, 0));
+    EXPECT_OK(dnn_packed_lookup(&ctx, p.packed.data, p.packed.bytes, NULL, 0, NULL, 0));
     guarded_free(&table);
     guarded_free(&rows);
     guarded_free(&expected);
     quant_close(&p);
+}
+
+Test(quant_pack, lookup_reads_ungrouped_weights_too) {
+    const dnn_type types[] = {DNN_F32, DNN_BF16, DNN_F16};
+    const dnn_ctx ctx = plain_ctx();
+    rng r = {6};
+    for (size_t round = 0; round < full_or_short(120, 12); round++) {
+        const dnn_type type = types[round % 3];
+        const size_t n = 1 + random_below(&r, 70), k = 1 + random_below(&r, 300);
+        const dnn_gemm_desc desc = {.trans_b = DNN_TRANS, .n = n, .k = k};
+        const dnn_layout odd = {1 + random_bits(&r) % 9, 1 + random_bits(&r) % 5};
+        const dnn_layout *layout = round % 2 ? &odd : NULL;
+        const int32_t indices[] = {(int32_t)n - 1, 0, (int32_t)random_below(&r, n)};
+        size_t size;
+        EXPECT_OK(typed_pack_size(type, &desc, layout, &size));
+        guarded w = guarded_new(n * k * element_bytes(type), GUARD_END);
+        guarded blob = guarded_new(size, GUARD_END);
+        guarded rows = guarded_new(3 * k * sizeof(float), GUARD_END);
+        for (size_t i = 0; i < n * k; i++)
+            element_set(type, w.data, i, random_float(&r));
+        EXPECT_OK(typed_pack(type, &ctx, &desc, layout, w.data, blob.data, size));
+        EXPECT_OK(dnn_packed_lookup(&ctx, blob.data, size, indices, 3, rows.data, 0));
+        for (size_t i = 0; i < 3 * k; i++)
+            EXPECT(((const float *)rows.data)[i] ==
+                   element_get(type, w.data, (size_t)indices[i / k] * k + i % k));
+        guarded_free(&w), guarded_free(&blob), guarded_free(&rows);
+    }
 }

@@ -47,7 +47,7 @@ static dnn_status multiply(const dnn_qgemm_desc *d, const float *a, float *c) {
 }
 
 static dnn_status look_up(const int32_t *indices, size_t count, float *rows, size_t ld) {
-    return dnn_qgemm_lookup(&x.ctx, x.packed.data, x.packed.bytes, indices, count, rows, ld);
+    return dnn_packed_lookup(&x.ctx, x.packed.data, x.packed.bytes, indices, count, rows, ld);
 }
 
 Test(quant_refusals, of_a_format) {
@@ -170,6 +170,8 @@ Test(quant_refusals, of_a_blob) {
     EXPECT_OK(
         dnn_gemm_pack_f32(NULL, &(dnn_gemm_desc){.n = 1, .k = 1}, NULL, x.floats, blob, size));
     EXPECT_STATUS(multiply(&x.desc, x.floats, c), DNN_ERR_PACKED_TYPE, "type");
+    EXPECT_OK(dnn_gemm_pack_s8(NULL, &(dnn_gemm_desc){.n = 1, .k = 1}, &(dnn_layout){1, 1},
+                               &(int8_t){1}, blob, size));
     EXPECT_STATUS(look_up(NULL, 0, NULL, 0), DNN_ERR_PACKED_TYPE, "type");
     close_arguments();
 }

@@ -5,7 +5,7 @@ import os
 import sys
 from typing import Any
 
-import numpy as np  # type: ignore[import-not-found]  # lint does not install it
+import numpy as np
 
 
 def is_right(left: Any, right: Any) -> bool:

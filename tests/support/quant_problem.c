@@ -158,8 +158,8 @@ guarded quant_all_rows(const guarded *packed) {
     EXPECT_OK(dnn_packed_check(packed->data, packed->bytes, &info));
     guarded rows = guarded_new(info.n * info.k * sizeof(float), GUARD_END);
     for (int32_t j = 0; (size_t)j < info.n; j++)
-        EXPECT_OK(dnn_qgemm_lookup(NULL, packed->data, packed->bytes, &j, 1,
-                                   (float *)rows.data + (size_t)j * info.k, 0));
+        EXPECT_OK(dnn_packed_lookup(NULL, packed->data, packed->bytes, &j, 1,
+                                    (float *)rows.data + (size_t)j * info.k, 0));
     return rows;
 }
 

@@ -4,8 +4,8 @@ CROSS_CLANG_TIDY ?= clang-tidy-19
 
 C_FILES := $(HEADERS) $(sort $(shell find $(wildcard tests bench examples) -name '*.[ch]'))
 PROGRAM_SOURCES := $(filter-out tests/% bench/peers/%,$(filter %.c,$(C_FILES)))
-# Those that compile kernels or ask for an ISA. The rest are the same for all, so are checked once.
-ISA_PROGRAM_SOURCES := $(shell grep -lE 'DNN_IMPLEMENTATION|DNN_STATIC|DNN__|dnn__|_inline|__(AVX|SSE|FMA)' \
+# Those that ask for an ISA. The rest differ only in the library, which is checked itself for each.
+ISA_PROGRAM_SOURCES := $(shell grep -lE 'DNN__|dnn__|_inline|__(AVX|SSE|FMA)' \
 	$(PROGRAM_SOURCES) /dev/null)
 LINT_CFLAGS := -I. -Itests -Itests/runner $(BENCH_CPPFLAGS)
 # How far the analyser follows each function. Its own default, 225000, makes lint about twice as slow.

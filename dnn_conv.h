@@ -1163,9 +1163,45 @@ static inline void dnn__lanewise_floats(dnn__conv_task *task, const float *a, fl
     dnn__lanewise(false, task, a, c, length);
 }
 
+#if DNN__VECTOR_BYTES == 4
+/* Without vectors the tile is some columns of one pixel, which share their pointers. */
+DNN__INLINE void dnn__scalar_columns(size_t cols, const dnn__conv_task *task, size_t from, float *c,
+                                     size_t j) {
+    const size_t a_step = task->call.grid.a_step, ldb = task->call.grid.ldb;
+    dnn__vi sums[8];
+    DNN__UNROLL
+    for (size_t i = 0; i < cols; i++)
+        sums[i] = task->first ? 0 : dnn__word(c + j + i);
+    DNN__ROLLED
+    for (size_t term = 0; term < task->call.terms; term++) {
+        const float *a = task->a_terms[term] + from + j, *b = task->b_terms[term] + j;
+        DNN__ROLLED
+        for (size_t left = task->call.grid.k; left; left--, a += a_step, b += ldb) {
+            DNN__UNROLL
+            for (size_t i = 0; i < cols; i++)
+                sums[i] = dnn__vi_add(sums[i], dnn__vi_mul(dnn__word(a + i), dnn__word(b + i)));
+        }
+    }
+    DNN__UNROLL
+    for (size_t i = 0; i < cols; i++)
+        dnn__vi_store(c + j + i, sums[i], 1);
+}
+#endif
+
 static inline void dnn__lanewise_ints(dnn__conv_task *task, const float *a, float *c,
                                       size_t length) {
+#if DNN__VECTOR_BYTES == 4
+    size_t from = (size_t)(a - task->a_terms[0]);
+    for (; length; length--, from += task->call.grid.lda, c += task->call.grid.ldc) {
+        size_t j = 0;
+        for (; j + 8 <= task->cols; j += 8)
+            dnn__scalar_columns(8, task, from, c, j);
+        for (; j < task->cols; j++)
+            dnn__scalar_columns(1, task, from, c, j);
+    }
+#else
     dnn__lanewise(true, task, a, c, length);
+#endif
 }
 
 /* ---- Three taps that slide ----------------------------------------------------------------------

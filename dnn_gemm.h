@@ -317,6 +317,13 @@ typedef struct dnn_quant {
     const int32_t *clamp; /* the least and the greatest value of an 8-bit C; NULL: its type's */
 } dnn_quant;
 
+/* The multipliers and shifts that TFLite derives, to the bit, from a_scale * b_scales[i] / c_scale.
+ * Scales are finite and above 0, though one of b_scales may be 0. A factor below 2^-32 becomes 0,
+ * and one from 2^30 up is refused. It uses no double arithmetic. */
+DNN__API dnn_status dnn_multipliers_from_scales(int32_t *multipliers, int32_t *shifts,
+                                                float a_scale, const float *b_scales, float c_scale,
+                                                size_t count);
+
 /* As their f32 namesakes, without alpha and beta. A is s8 or u8, and C is s8, u8, s32 or f32. */
 DNN__API dnn_status dnn_gemm_s8(const dnn_ctx *ctx, const dnn_gemm_desc *desc,
                                 const dnn_quant *quant, const void *a, const int8_t *b, void *c);
@@ -1291,6 +1298,59 @@ DNN__INLINE const dnn__call *dnn__int_product(dnn__tile tile, const dnn__call *c
     return call;
 }
 
+#if DNN__SAVE_FLASH
+/* sums += a row of A times `cols` columns of a panel, where each word of A holds two s16. */
+DNN__INLINE void dnn__scalar_dots(size_t cols, dnn__vi *sums, const float *a, const int8_t *b,
+                                  const dnn__grid *grid) {
+    const size_t a_step = grid->a_step,
+                 ldb = cols < DNN__PANEL_VECTORS ? grid->ldb : dnn__step_words(DNN__DOT_INT);
+    const int8_t *const end = b + grid->k * ldb * sizeof(float);
+    if (b == end)
+        return;
+    do {
+        DNN__UNROLL
+        for (size_t at = 0; at < 2 * cols; at++) {
+            int16_t x;
+            memcpy(&x, (const char *)a + at / cols * sizeof x, sizeof x);
+            dnn__vi sum = dnn__vi_add(sums[at % cols], x * b[at % cols * 2 + at / cols]);
+#ifdef __GNUC__
+            __asm__("" : "+r"(sum)); /* or two multiply-adds become three instructions */
+#endif
+            sums[at % cols] = sum;
+        }
+        a += a_step;
+    } while ((b += ldb * sizeof(float)) != end);
+}
+
+DNN__INLINE void dnn__scalar_row(size_t cols, const dnn__call *call, size_t i, size_t j) {
+    const float *a = call->a, *b = call->b;
+    dnn__vi sums[DNN__PANEL_VECTORS];
+    DNN__UNROLL
+    for (size_t at = 0; at < cols; at++)
+        sums[at] = call->sums ? dnn__word(call->sums + i * call->ld_sums + j + at) : 0;
+    for (size_t t = 1;; t++) {
+        dnn__scalar_dots(cols, sums, a + i * call->grid.lda, (const int8_t *)b + 2 * j,
+                         &call->grid);
+        call = dnn__read_again(call);
+        if (t >= call->terms)
+            break;
+        a = call->a_terms[t] + (call->a - call->a_terms[0]);
+        b = call->b_terms[t] + (call->b - call->b_terms[0]);
+    }
+    float *c = call->c + i * call->grid.ldc + j;
+    DNN__UNROLL
+    for (size_t at = 0; at < cols; at++)
+        dnn__vi_store(c + at, sums[at], 1);
+}
+
+/* A microcontroller's registers hold one row of an integer tile, so one kernel serves them all. */
+DNN__NOINLINE void dnn__int_kernel(size_t rows, size_t vectors, const dnn__call *call) {
+    for (size_t i = 0; i < rows && vectors == DNN__PANEL_VECTORS; i++)
+        dnn__scalar_row(DNN__PANEL_VECTORS, call, i, 0);
+    for (size_t at = 0; at < rows * vectors && vectors < DNN__PANEL_VECTORS; at++)
+        dnn__scalar_row(1, call, at / vectors, at % vectors);
+}
+#else
 DNN__INLINE void dnn__int_kernel(size_t rows, size_t vectors, const dnn__call *call) {
     DNN__24_VECTORS(dnn__vi, ints);
     const dnn__tile tile = {DNN__DOT_INT, rows, vectors, dnn__lanes(), NULL, ints, NULL};
@@ -1302,6 +1362,7 @@ DNN__INLINE void dnn__int_kernel(size_t rows, size_t vectors, const dnn__call *c
         dnn__vi_store(c + at / vectors * ldc + at % vectors * dnn__lanes(), *ints[at],
                       dnn__lanes());
 }
+#endif
 
 typedef void dnn__block_fn(const dnn__call *call);
 
@@ -4159,7 +4220,7 @@ static inline int32_t dnn__kernel_zero_point(const dnn__gemm *g) {
     return g->quant->a_zero_point + (g->a.type == DNN_S8 ? 128 : -128);
 }
 
-static inline bool dnn__b_has_zero_point(const dnn_quant *quant) {
+DNN__INLINE bool dnn__b_has_zero_point(const dnn_quant *quant) {
     return quant->b_zero_point || quant->b_zero_points;
 }
 
@@ -4262,10 +4323,32 @@ DNN__INLINE dnn__vi dnn__vi_requantize(dnn__vi x, dnn__vi multiplier, dnn__vi ri
     return dnn__vi_if_less(zero, right, dnn__vi_right(dnn__vi_add(doubled, one), 1), rounded);
 }
 
+#if DNN__VECTOR_BYTES == 4
+/* The usual column, which shifts right into 8 bits. One lane can multiply into 64 bits. */
+DNN__INLINE void dnn__shift_into_bytes(dnn__int_columns at, int32_t offset, int32_t multiplier,
+                                       int right) {
+    const bool once = at.gemm->quant->rounding == DNN_ROUND_ONCE;
+    const int64_t half = once ? 0 : 1 << 30;
+    DNN__ROLLED
+    for (; at.rows; at.rows--, at.sums += at.ld, at.c += at.c_row_bytes) {
+        int32_t x = dnn__vi_add(dnn__word(at.sums), offset);
+        x = (int32_t)(((int64_t)x * multiplier + half) >> 31);
+        x = (((once ? x : x + (x >> 31)) >> (right - 1)) + 1) >> 1;
+        dnn__vi_store_8(at.c, dnn__vi_min(dnn__vi_max(x, at.low), at.high) + at.zero_point, 1);
+    }
+}
+#endif
+
 DNN__INLINE void dnn__finish_by_multiplier(const dnn__int_columns *at, const float *col_sums) {
     const dnn_quant *quant = at->gemm->quant;
     dnn__vi offsets = dnn__column_offsets(at, col_sums), shift = dnn__per_column(at, quant->shifts);
     dnn__vi multiplier = dnn__per_column(at, quant->multipliers);
+#if DNN__VECTOR_BYTES == 4
+    if (shift < 0 && at->gemm->c_type != DNN_S32) {
+        dnn__shift_into_bytes(*at, offsets, multiplier, -shift);
+        return;
+    }
+#endif
     dnn__vi left = dnn__vi_max(shift, dnn__vi_set(0)), right = dnn__vi_sub(left, shift);
     dnn__vi most = dnn__vi_right_each(dnn__vi_set(INT32_MAX), left),
             least = dnn__vi_xor(most, dnn__vi_set(-1));
@@ -4587,6 +4670,66 @@ DNN__API dnn_status dnn_gemm_packed_s8(const dnn_ctx *ctx, const dnn_gemm_desc *
                                        size_t packed_size, void *c) {
     return dnn__gemm_packed(ctx, &dnn__family_s8, desc, packed, packed_size,
                             dnn__int_gemm_of(quant, &a, NULL, c));
+}
+
+/* ---- From scales to multipliers -------------------------------------------------------------- */
+
+static inline bool dnn__is_positive(float x) { return dnn__is_finite(x) && x > 0; }
+
+/* A positive, finite x is mantissa * 2^(*exponent - 23), where the mantissa has 24 bits. */
+static inline uint32_t dnn__mantissa(float x, int *exponent) {
+    const uint32_t bits = (uint32_t)dnn__word(&x), biased = bits >> 23;
+    uint32_t mantissa = biased ? (bits & 0x7FFFFF) | 0x800000 : bits;
+    *exponent = (biased ? (int)biased : 1) - 127;
+    for (; mantissa && mantissa < 0x800000; mantissa *= 2)
+        --*exponent;
+    return mantissa;
+}
+
+/* The factor multiplier / 2^(31 + right). */
+typedef struct dnn__fraction {
+    int32_t multiplier, right;
+} dnn__fraction;
+
+/* a * b / c * 2^exponent, as TFLite rounds it: first to a double's 53 bits, and then to 31. */
+static inline dnn__fraction dnn__fraction_of(float a, float b, float c, int exponent) {
+    int of_a, of_b, of_c;
+    uint64_t rest = (uint64_t)dnn__mantissa(a, &of_a) * dnn__mantissa(b, &of_b), quotient = 0;
+    const uint64_t below = (uint64_t)dnn__mantissa(c, &of_c) << 24;
+    dnn__fraction fraction = {0, of_c - of_a - of_b - exponent - 56};
+    for (; !(quotient >> 53); rest *= 2, fraction.right++) { /* long division, to 54 bits */
+        quotient = 2 * quotient + (rest >= below);
+        rest -= rest >= below ? below : 0;
+    }
+    quotient = (quotient + 1 + (1 << 22)) >> 23;
+    if (quotient >> 31)
+        quotient /= 2, fraction.right--;
+    if (fraction.right > 31)
+        fraction.right = 0;
+    else
+        fraction.multiplier = (int32_t)quotient;
+    return fraction;
+}
+
+DNN__API dnn_status dnn_multipliers_from_scales(int32_t *multipliers, int32_t *shifts,
+                                                float a_scale, const float *b_scales, float c_scale,
+                                                size_t count) {
+    if (count && !(multipliers && shifts && b_scales))
+        return b_scales ? DNN_ERR_NULL_RESULT : DNN_ERR_NULL_SCALES;
+    if (!dnn__is_positive(a_scale) || !dnn__is_positive(c_scale))
+        return DNN_ERR_SCALING;
+    for (size_t i = 0; i < count; i++)
+        if (dnn__word(b_scales + i) &&
+            (!dnn__is_positive(b_scales[i]) ||
+             dnn__fraction_of(a_scale, b_scales[i], c_scale, 0).right < -30))
+            return DNN_ERR_SCALING;
+    for (size_t i = 0; i < count; i++) {
+        dnn__fraction fraction = {0, 0};
+        if (dnn__word(b_scales + i))
+            fraction = dnn__fraction_of(a_scale, b_scales[i], c_scale, 0);
+        multipliers[i] = fraction.multiplier, shifts[i] = -fraction.right;
+    }
+    return DNN_OK;
 }
 
 #endif /* DNN_IMPLEMENTATION */

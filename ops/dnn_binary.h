@@ -423,30 +423,6 @@ DNN__API dnn_status dnn_prelu_grad_f32(const dnn_ctx *ctx, const dnn_binary_desc
 
 /* ---- int8 add -------------------------------------------------------------------------------- */
 
-/* The factor multiplier / 2^(31 + right). */
-typedef struct dnn__fraction {
-    int32_t multiplier, right;
-} dnn__fraction;
-
-/* a / b * 2^exponent, as TFLite rounds it: first to a double, whose last place is 2^-22 of ours. */
-static inline dnn__fraction dnn__fraction_of(float a, float b, int exponent) {
-    int of_a, of_b;
-    uint64_t above = dnn__mantissa(a, &of_a);
-    const uint64_t below = dnn__mantissa(b, &of_b);
-    if (above < below)
-        above *= 2, of_a--;
-    above <<= 30;
-    uint64_t quotient = above / below + (above % below << 23 >= below * ((1 << 22) - 1));
-    dnn__fraction fraction = {0, of_b - of_a - exponent - 1};
-    if (quotient >> 31)
-        quotient /= 2, fraction.right--;
-    if (fraction.right > 31)
-        fraction.right = 0;
-    else
-        fraction.multiplier = (int32_t)quotient;
-    return fraction;
-}
-
 /* Inputs gain this many bits, and are brought to one scale, twice the greater of theirs. */
 #define DNN__ADD_HEADROOM 20
 
@@ -505,9 +481,9 @@ static inline dnn_status dnn__prepare_adder(dnn__int_adder *add, const dnn__broa
     if ((unsigned)q->rounding > DNN_ROUND_ONCE)
         return DNN_ERR_ROUNDING;
     const float greater = q->a.scale > q->b.scale ? q->a.scale : q->b.scale;
-    add->a = dnn__fraction_of(q->a.scale, greater, -1);
-    add->b = dnn__fraction_of(q->b.scale, greater, -1);
-    add->y = dnn__fraction_of(greater, q->y.scale, 1 - DNN__ADD_HEADROOM);
+    add->a = dnn__fraction_of(q->a.scale, 1, greater, -1);
+    add->b = dnn__fraction_of(q->b.scale, 1, greater, -1);
+    add->y = dnn__fraction_of(greater, 1, q->y.scale, 1 - DNN__ADD_HEADROOM);
     return add->y.right < 0 ? DNN_ERR_SCALING : DNN_OK;
 }
 

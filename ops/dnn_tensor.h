@@ -167,8 +167,6 @@ static inline dnn_status dnn__resolve_strides(const dnn_shape *shape, const size
     return dnn__addressable(last, sizeof(float)) ? DNN_OK : DNN_ERR_OVERFLOW_TENSOR;
 }
 
-static inline bool dnn__is_positive(float x) { return dnn__is_finite(x) && x > 0; }
-
 /* A parameter whose 0 means a default. By its bits, since -ffast-math may take NaN for 0. */
 static inline float dnn__float_or(float x, float fallback) {
     return dnn__word(&x) & INT32_MAX ? x : fallback;
@@ -461,16 +459,6 @@ static inline dnn_status dnn__byte_bounds(dnn_type type, const int32_t *clamp, i
     bounds[0] = clamp ? clamp[0] : least, bounds[1] = clamp ? clamp[1] : least + 255;
     return least <= bounds[0] && bounds[0] <= bounds[1] && bounds[1] <= least + 255 ? DNN_OK
                                                                                     : DNN_ERR_CLAMP;
-}
-
-/* A positive, finite x is mantissa * 2^(*exponent - 23), where the mantissa has 24 bits. */
-static inline uint32_t dnn__mantissa(float x, int *exponent) {
-    const uint32_t bits = (uint32_t)dnn__word(&x), biased = bits >> 23;
-    uint32_t mantissa = biased ? (bits & 0x7FFFFF) | 0x800000 : bits;
-    *exponent = (biased ? (int)biased : 1) - 127;
-    for (; mantissa && mantissa < 0x800000; mantissa *= 2)
-        --*exponent;
-    return mantissa;
 }
 
 /* ---- Small tools for kernels ----------------------------------------------------------------- */

@@ -6,7 +6,8 @@
     .word stack_top, reset, fail, fail, fail, fail, fail
 
     .text
-    .global reset, board_print
+    .global reset, board_print, board_stack_used
+    .equ PAINT, 0xA5
 
     .thumb_func
 reset:
@@ -23,6 +24,11 @@ reset:
     movs r1, #0
     ldr r2, =bss_size
     bl memset
+    ldr r0, =stack_limit
+    movs r1, #PAINT
+1:  strb r1, [r0], #1
+    cmp sp, r0
+    bne 1b
     bl main
     ldr r1, =0x20026            /* ADP_Stopped_ApplicationExit */
     cbz r0, stop
@@ -38,4 +44,14 @@ board_print:
     mov r1, r0
     movs r0, #4                 /* SYS_WRITE0 */
     bkpt 0xAB
+    bx lr
+
+    .thumb_func
+board_stack_used:
+    ldr r1, =stack_limit - 4
+1:  ldr r0, [r1, #4]!
+    cmp r0, #PAINT * 0x01010101
+    beq 1b
+    ldr r0, =stack_top
+    subs r0, r1
     bx lr

@@ -1501,12 +1501,14 @@ static inline dnn_block dnn__output_block(const dnn__gemm *g, size_t batch, size
     return block;
 }
 
-/* Loading a vector of B takes as long as a few multiply-adds with it. */
+/* Loading a vector of B takes as long as a few multiply-adds with it, and more from beyond level 2.
+ */
 static inline size_t dnn__gemm_threads(const dnn_ctx *ctx, const dnn__gemm *g) {
     if (ctx->threads < 2)
         return 1;
     size_t vectors = dnn__size_mul(dnn__divide_up(g->n, dnn__lanes()), dnn__depth(g) + 4);
-    return dnn__threads_for(ctx, dnn__size_mul(vectors, dnn__size_mul(g->batch, g->m + 2)));
+    size_t load = !DNN__SAVE_FLASH && vectors > dnn__l2_bytes(ctx) / 2 / DNN__VECTOR_BYTES ? 6 : 2;
+    return dnn__threads_for(ctx, dnn__size_mul(vectors, dnn__size_mul(g->batch, g->m + load)));
 }
 
 /* MR for a method's tiles of this width. */

@@ -403,7 +403,7 @@ DNN__INLINE dnn__cblas_gemm dnn__cblas_to_row_major(const dnn__cblas_args *x) {
     return g;
 }
 
-/* No less than dnn__gemm_threads counts. */
+/* About what dnn__gemm_threads counts. */
 DNN__INLINE size_t dnn__cblas_work(const dnn_gemm_desc *d) {
     return dnn__size_mul(dnn__size_mul(d->m + 2, d->n / dnn__lanes() + 1), d->k + 4);
 }

@@ -11,7 +11,7 @@ from statistics import median
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
 GGUF_TYPES = {"f32": "f32", "bf16": "bf16", "8bit": "q8_0", "4bit": "q4_0"}
 PROMPTS = [
@@ -48,16 +48,18 @@ class Sides:
 
 
 def agrees_with_transformers(sides: Sides, text: str) -> bool:
-    tokenizer = AutoTokenizer.from_pretrained(sides.options.model)
+    # tokenizer.json as it is: AutoTokenizer gives GPT-2's, which lacks the rule for digits.
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(sides.options.model)
     model = AutoModelForCausalLM.from_pretrained(sides.options.model, dtype=torch.float32)
     checks = {
         f"tokens of {sample[:20]!r}": sides.ours("f32", 1, "tokens", sample)
         == tokenizer.encode(sample)
         for sample in [*PROMPTS, AWKWARD_TEXT, text]
     }
+    model.generation_config.eos_token_id = None
     for prompt in PROMPTS:
         start = torch.tensor([tokenizer.encode(prompt)])
-        theirs = model.generate(start, do_sample=False, max_new_tokens=64, eos_token_id=-1)
+        theirs = model.generate(start, attention_mask=torch.ones_like(start), max_new_tokens=64)
         same = sides.ours("f32", 2, "greedy", prompt) == theirs[0, start.shape[1] :].tolist()
         checks[f"64 greedy tokens after {prompt[:20]!r}"] = same
     tokens = torch.tensor([tokenizer.encode(text)[:2048]])

@@ -692,8 +692,7 @@ static inline dnn_status dnn__describe_matrix(dnn__matrix *matrix, dnn_tile_layo
 }
 
 static inline dnn_status dnn__check_matrix(const dnn__matrix *matrix) {
-    const size_t end =
-        dnn__size_add(dnn__last_offset(matrix->lines, matrix->sheet.ld), matrix->length);
+    const size_t end = dnn__span(matrix->lines, matrix->length, matrix->sheet.ld);
     if (!matrix->lines || !matrix->length)
         return DNN_OK;
     if (!matrix->sheet.data)

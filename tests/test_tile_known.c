@@ -1,4 +1,4 @@
-/* The tile macros as users write them, on answers worked out by hand. */
+/* The tile macros as users write them, on answers that need no reference. */
 #include "ops/dnn_tile.h"
 #include "support/contexts.h"
 #include "support/elements.h"

@@ -800,6 +800,44 @@ static inline void dnn__pool_grad_strip(const dnn__stencil *stencil, const dnn__
     }
 }
 
+static inline bool dnn__windows_lie_apart(const dnn__pool_axis *a) {
+    return a->stride > a->reach || a->out == 1;
+}
+
+/* The last window that starts by input i, or else the first. */
+static inline size_t dnn__nearest_window(const dnn__pool_axis *a, size_t i) {
+    const ptrdiff_t padded = (ptrdiff_t)i + a->pad_begin;
+    return padded < 0 ? 0 : dnn__min((size_t)(padded / a->stride), (size_t)a->out - 1);
+}
+
+/* Where windows lie apart, only the nearest can have taken a pixel's value as its maximum. If that
+ * has no tap on the pixel, its index does not name it, so there is nothing to list. */
+static inline void dnn__pool_grad_apart(const dnn__stencil *stencil, const dnn__strip *strip) {
+    const dnn__pool_axis *a = ((const dnn__pool_job *)stencil->op)->pooling.axes;
+    const dnn__strip s = *strip;
+    const bool streams = stencil->streams;
+    const size_t line = dnn__nearest_window(&a[0], s.at[0]) * (size_t)a[1].out +
+                        dnn__nearest_window(&a[1], s.at[1]);
+    const size_t line_start = (s.at[0] * (size_t)a[1].in + s.at[1]) * s.pixels;
+    const size_t windows = (size_t)a[2].out, stride = (size_t)a[2].stride;
+    size_t window = dnn__nearest_window(&a[2], 0);
+    size_t next = (window + 1) * stride - (size_t)a[2].pad_begin; /* where that one starts */
+    for (size_t i = 0; i < s.pixels; i++) {
+        if (i == next && window + 1 < windows)
+            window++, next += stride;
+        const size_t at = (line * windows + window) * s.source_ld;
+        const float *dy = (const float *)(const void *)s.source + at;
+        dnn__vi own = dnn__vi_set((int32_t)(line_start + i)), zero = dnn__vi_set(0);
+        DNN__EACH_VECTOR(j, n, s.channels, {
+            dnn__vi index = dnn__vi_load(s.indices + at + j, n); /* -1 becomes no pixel's */
+            dnn__vi gap = dnn__vi_xor(dnn__vi_and(index, dnn__vi_set(INT32_MAX)), own);
+            dnn__vf_put(
+                streams, s.target + i * s.target_ld + j,
+                dnn__vf_from_bits(dnn__vi_if_less(zero, gap, zero, dnn__vi_load(dy + j, n))), n);
+        });
+    }
+}
+
 DNN__API dnn_status dnn_pool_grad_f32(const dnn_ctx *ctx, const dnn_pool_desc *desc,
                                       const int32_t *indices, const float *dy, float *dx) {
     dnn__stencil stencil;
@@ -808,7 +846,11 @@ DNN__API dnn_status dnn_pool_grad_f32(const dnn_ctx *ctx, const dnn_pool_desc *d
     DNN__TRY(dnn__use_indices(&stencil, desc, indices));
     if (desc->batch && desc->channels && dx && (void *)stencil.indices == dx)
         return DNN_ERR_IN_PLACE;
-    return dnn__stencil_backward(ctx, &stencil, dnn__pool_grad_strip, dy, dx);
+    bool apart = desc->kind == DNN_POOL_MAX;
+    for (size_t i = 0; i < 3; i++)
+        apart = apart && dnn__windows_lie_apart(&job.pooling.axes[i]);
+    return dnn__stencil_backward(ctx, &stencil, apart ? dnn__pool_grad_apart : dnn__pool_grad_strip,
+                                 dy, dx);
 }
 
 #endif /* DNN_IMPLEMENTATION */

@@ -179,6 +179,27 @@ Test(pooling, a_maximum_does_not_start_from_zero) {
     EXPECT(same_bytes(x, y, sizeof x));
 }
 
+/* Windows that lie apart, with gaps within and between them, and an empty one at either end. */
+Test(pooling, a_gradient_reaches_only_the_maxima) {
+    const float x[] = {1, 9, 2, 9, 4, 9, 3, 9}, dy[] = {10, 20, 30, 40};
+    const float expected[] = {0, 0, 20, 0, 30, 0, 0, 0};
+    const dnn_pool_desc d = {.batch = 1,
+                             .channels = 1,
+                             .in_size = {8},
+                             .kernel = {2},
+                             .stride = {4},
+                             .dilation = {2},
+                             .pad_begin = {4},
+                             .pad_end = {3}};
+    float y[4], dx[8];
+    int32_t indices[4];
+    EXPECT_OK(dnn_pool_indices_f32(NULL, &d, x, y, indices));
+    EXPECT(indices[0] == -1 && indices[3] == -1);
+    memset(dx, 0xFF, sizeof dx);
+    EXPECT_OK(dnn_pool_grad_f32(NULL, &d, indices, dy, dx));
+    EXPECT(same_bytes(dx, expected, sizeof dx));
+}
+
 Test(pooling, an_average_does_not_count_the_overhang) {
     const float x[] = {1, 2, 3, 4, 5};
     float y[3] = {0};

@@ -1725,7 +1725,8 @@ static inline dnn__winograd dnn__winograd_of(const dnn__conv_plan *plan,
     size_t positions = dnn__positions(plan->conv, plan->path, w.positions);
     for (size_t a = 0; a < DNN__AXES; a++)
         w.tiles[a] = dnn__steps_in(side[a], plan->grain[a]);
-    w.run = dnn__round_up(positions > 64 ? 16 : 64, dnn__lanes());
+    w.run = dnn__min(positions > 64 ? 16 : 64, dnn__max(plan->kc, plan->nc));
+    w.run = dnn__round_up(w.run, dnn__lanes());
     w.ld_v = dnn__round_up(plan->kc, dnn__lanes());
     w.ld_v += w.ld_v % 256 ? 0 : dnn__max(DNN__LINE_BYTES / sizeof(float), dnn__lanes());
     w.ld_m = dnn__round_up(plan->nc, dnn__lanes());
@@ -1776,7 +1777,64 @@ static inline void dnn__copy_points(const dnn__array *to, const dnn__array *from
     } while (dnn__advance(at, count, DNN__W));
 }
 
-/* A patch that is partly padding, or ends within a vector, is first copied among zeros. */
+/* Of a patch or a tile, the part that lies within the image. */
+typedef struct dnn__inside {
+    const size_t *skipped, *count;
+} dnn__inside;
+
+/* A patch of h and w alone, a vector at a time: down its columns, and then along its rows. Inputs
+ * are read, and results written, only if inside, so the edge of an image needs no copy. */
+DNN__INLINE void dnn__map_plane(dnn__map map, size_t m, dnn__inside inside, const dnn__array *from,
+                                float *room, const dnn__array *to, size_t j, const float *bias) {
+    DNN__8_VECTORS(dnn__vf, v);
+    const bool inputs = map == DNN__MAP_INPUTS;
+    const size_t lanes = dnn__lanes(), side = m + 2, after = inputs ? side : m;
+    const size_t down = from->stride[2], along = to->stride[DNN__W];
+    const size_t top = inside.skipped[2], rows = inside.count[2], cols = inside.count[DNN__W];
+    const size_t written = inputs ? side : rows;
+    DNN__ROLLED
+    for (size_t w = 0; w < side; w++) {
+        const size_t col = w - inside.skipped[DNN__W], at = col * from->stride[DNN__W] + j;
+        const size_t present = col < cols ? rows : 0;
+        DNN__UNROLL
+        for (size_t h = 0; h < side; h++)
+            *v[h] = !inputs || h - top < present
+                        ? dnn__vf_load(from->data + (at + (h - top) * down))
+                        : dnn__vf_set(0);
+        m == 2 ? dnn__map_2(map, v) : dnn__map_4(map, v);
+        dnn__tile_store(dnn__tile_of(after, 1, lanes, v), room + w * lanes, side * lanes);
+    }
+    DNN__ROLLED
+    for (size_t h = 0; h < written; h++) {
+        float *row = to->data + h * to->stride[2] + j;
+        dnn__tile_load(dnn__tile_of(side, 1, lanes, v), room + h * side * lanes, lanes);
+        m == 2 ? dnn__map_2(map, v) : dnn__map_4(map, v);
+        if (bias)
+            dnn__tile_add(dnn__tile_of(after, 1, lanes, v), 1, bias + j, 0);
+        DNN__UNROLL
+        for (size_t w = 0; w < after; w++)
+            if (inputs || w < cols)
+                dnn__vf_store(row + w * along, *v[w]);
+    }
+}
+
+/* False unless the patch is a plane of a few whole vectors. Many repay the cost of a pass. */
+DNN__INLINE bool dnn__map_planes(dnn__map map, const dnn__winograd *w, dnn__inside inside,
+                                 const dnn__array *from, const dnn__array *to, size_t floats,
+                                 const float *bias) {
+    if (DNN__SAVE_FLASH || w->positions[1] > 1 || w->positions[2] == 1 ||
+        w->positions[DNN__W] == 1 || !inside.count[1] || floats % dnn__lanes() || floats >= 64)
+        return false;
+    for (size_t j = 0; j < floats; j += dnn__lanes()) {
+        if (w->m == 2)
+            dnn__map_plane(map, 2, inside, from, w->room.data, to, j, bias);
+        else
+            dnn__map_plane(map, 4, inside, from, w->room.data, to, j, bias);
+    }
+    return true;
+}
+
+/* Any other that is partly padding, or ends within a vector, is first copied among zeros. */
 static inline void dnn__transform_inputs(const dnn__conv_task *task, const dnn__winograd *w,
                                          const size_t tile[DNN__AXES], dnn__array v) {
     size_t skipped[DNN__AXES], first[DNN__AXES], count[DNN__AXES];
@@ -1792,6 +1850,9 @@ static inline void dnn__transform_inputs(const dnn__conv_task *task, const dnn__
     dnn__array x = task->x, inside = w->room;
     if (points)
         x.data += dnn__offset(first, x.stride), inside.data += dnn__offset(skipped, inside.stride);
+    const dnn__inside part = {skipped, count};
+    if (dnn__map_planes(DNN__MAP_INPUTS, w, part, &x, &v, task->channels, NULL))
+        return;
     for (size_t j = 0, floats; j < task->channels;
          j += floats, x.data += points ? floats : 0, v.data += floats) {
         floats = dnn__min(w->run, task->channels - j);
@@ -1825,6 +1886,10 @@ static inline void dnn__transform_products(const dnn__conv_task *task, const dnn
         count[a] = dnn__min(grain[a], task->outputs.count[a] - tile[a] * grain[a]);
         y.data += tile[a] * grain[a] * y.stride[a];
     }
+    const size_t none[DNN__AXES] = {0};
+    const dnn__inside part = {none, count};
+    if (dnn__map_planes(DNN__MAP_PRODUCTS, w, part, &m, &y, task->cols, task->bias))
+        return;
     for (size_t j = 0, floats; j < task->cols; j += floats, m.data += floats, y.data += floats) {
         const float *bias = task->bias ? task->bias + j : NULL;
         floats = dnn__min(w->run, task->cols - j);
@@ -2467,9 +2532,12 @@ static inline dnn_status dnn__choose_path(const dnn__conv *c, dnn_type type,
         return dnn__path_fits(c, type, c->path) ? DNN_OK : DNN_ERR_PATH;
     }
     dnn_conv_path best = DNN_CONV_GENERAL;
+    /* One group's outputs fill the same lanes on the general path, with nothing to spread. */
+    const bool one_group = c->groups == 1 && dnn__spreads(c);
     for (int other = DNN_CONV_FEW_OUTPUTS;
          other <= (c->path == DNN_CONV_AUTO ? DNN_CONV_WINOGRAD_4 : DNN_CONV_DEPTHWISE); other++)
-        if (dnn__path_fits(c, type, (dnn_conv_path)other) &&
+        if (!(one_group && other == DNN_CONV_DEPTHWISE) &&
+            dnn__path_fits(c, type, (dnn_conv_path)other) &&
             dnn__path_cost(c, (dnn_conv_path)other, target) < dnn__path_cost(c, best, target))
             best = (dnn_conv_path)other;
     *path = dnn__refined_path(c, type, best);

@@ -72,7 +72,7 @@ class Ours:
 class PyTorch:
     def __init__(self, weights: list[Any], data: tuple[Any, Any], setup: str) -> None:
         self.images, self.labels = data
-        self.channels_last = "channels last" in setup
+        self.channels_last = setup == "channels last"
         w = [tensor.clone() for tensor in weights]
         if self.channels_last:
             w[:2] = [tensor.to(memory_format=torch.channels_last) for tensor in w[:2]]
@@ -81,7 +81,6 @@ class PyTorch:
         self.w = [tensor.requires_grad_() for tensor in w]
         self.b = [torch.zeros(len(tensor), requires_grad=True) for tensor in w]
         self.optimiser = torch.optim.SGD(self.w + self.b, momentum=MOMENTUM, fused=True)
-        self.run = torch.compile(self.loss, dynamic=False) if "compiled" in setup else self.loss
 
     def logits(self, x: Any) -> Any:
         for w, b in zip(self.w[:2], self.b[:2], strict=True):
@@ -90,12 +89,9 @@ class PyTorch:
         x = functional.linear(x, self.w[2], self.b[2]).relu()
         return functional.linear(x, self.w[3], self.b[3])
 
-    def loss(self, x: Any, labels: Any) -> Any:
-        return functional.cross_entropy(self.logits(x), labels)
-
     def learn(self, picks: Any, rate: float) -> float:
-        run = self.run if len(picks) == BATCH else self.loss  # a short batch would compile anew
-        loss = run(self.images.index_select(0, picks), self.labels.index_select(0, picks))
+        logits = self.logits(self.images.index_select(0, picks))
+        loss = functional.cross_entropy(logits, self.labels.index_select(0, picks))
         self.optimiser.zero_grad()
         loss.backward()
         self.optimiser.param_groups[0]["lr"] = rate
@@ -116,10 +112,10 @@ def timed(learn: Learn, steps: list[Step]) -> tuple[float, list[float]]:
 
 
 def best_setup(weights: list[Any], data: tuple[Any, Any], steps: list[Step]) -> str:
-    setups = ["channels first", "channels last", "channels last, compiled"]
+    setups = ["channels first", "channels last"]
     trials = {setup: PyTorch(weights, data, setup) for setup in setups}
     times = dict.fromkeys(setups, float("inf"))
-    for _ in range(5):  # the first round warms up, and compiles
+    for _ in range(4):  # the first round warms up
         for setup, trial in trials.items():
             times[setup] = min(times[setup], timed(trial.learn, steps)[0] / len(steps))
     for setup in setups:
@@ -145,7 +141,6 @@ def main(library: str, folder: str, threads: int) -> None:
     steps = ours.schedule(len(data[0]))
     setup = best_setup(weights, data, steps[:FIRST_STEPS])
     peer = PyTorch(weights, data, setup)
-    PyTorch(weights, data, setup).learn(*steps[0])
 
     seconds, losses = np.zeros(2), np.zeros((2, len(steps)))
     for first in range(0, len(steps), TURN):

@@ -88,7 +88,8 @@ static inline dnn_conv_desc convolution_of(const layer *l, size_t batch) {
                            .in_size = {l->side, l->side},
                            .kernel = {3, 3},
                            .pad_begin = {1, 1},
-                           .pad_end = {1, 1}};
+                           .pad_end = {1, 1},
+                           .path = DNN_CONV_AUTO};
 }
 
 static inline dnn_pool_desc pooling_of(const layer *l, size_t batch) {

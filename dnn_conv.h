@@ -244,6 +244,21 @@ typedef struct dnn__filter {
     size_t group_stride, out_stride, in_stride, tap_stride;
 } dnn__filter;
 
+/* Post-ops that the kernels can do in registers, after the bias: a residual that is laid out like
+ * y, and then a relu. A pass of their own over y would cost as much as a dozen input channels. */
+typedef struct dnn__ending {
+    const float *residual, *y; /* the first is NULL if there is none */
+    bool relu;
+} dnn__ending;
+
+static inline bool dnn__ending_is_empty(dnn__ending ending) {
+    return !ending.residual && !ending.relu;
+}
+
+DNN__INLINE const float *dnn__residual_for(const dnn__ending *ending, const float *y) {
+    return ending->residual + (y - ending->y);
+}
+
 typedef struct dnn__conv_family dnn__conv_family;
 
 typedef struct dnn__conv {
@@ -256,6 +271,7 @@ typedef struct dnn__conv {
     dnn__filter w;
     dnn_conv_path path; /* as asked for */
     dnn__gemm gemm;     /* how to multiply these types, and how to finish */
+    bool has_ending;
 } dnn__conv;
 
 /* Outputs, inputs or taps. */
@@ -403,6 +419,21 @@ static inline dnn_status dnn__order_weights(dnn__conv *c, dnn_weight_order order
     return DNN_OK;
 }
 
+/* The ending, if that is all of the post-ops but for a bias; otherwise an empty one. */
+static inline dnn__ending dnn__find_ending(const dnn__conv *c, dnn__epilogue rest,
+                                           size_t image_stride, size_t ldy) {
+    const dnn__ending none = {NULL, NULL, false};
+    dnn__ending ending = {NULL, dnn__words(c->y.data), false};
+    if (rest.count && !rest.ops->batch_stride)
+        dnn__epilogue_take_bias(&rest, 0);
+    if (rest.count && rest.ops->def == &dnn__add_def && rest.ops->col_stride == 1 &&
+        rest.ops->row_stride == ldy &&
+        (c->axes[0].out < 2 || rest.ops->batch_stride == image_stride))
+        ending.residual = (const float *)rest.ops++->operand, rest.count--;
+    ending.relu = rest.count == 1 && rest.ops->def == &dnn__relu_def;
+    return rest.count == ending.relu ? ending : none;
+}
+
 /* The axes and the weights: all that packing needs. */
 static inline dnn_status dnn__describe_filter(dnn__conv *c, const dnn_conv_desc *desc, bool hint) {
     memset(c, 0, sizeof *c);
@@ -422,6 +453,12 @@ static inline dnn_status dnn__describe_filter(dnn__conv *c, const dnn_conv_desc 
         return DNN_ERR_FORMAT;
     c->channels_last = desc->x_format == DNN_CHANNELS_LAST && desc->y_format == DNN_CHANNELS_LAST;
     c->transposed = desc->transposed, c->path = desc->path;
+    if (!DNN__SAVE_FLASH) {
+        const dnn__epilogue epilogue = {desc->post_ops, desc->post_ops ? desc->post_op_count : 0};
+        const size_t ldy = dnn__or_default(desc->ldy, desc->out_channels);
+        c->has_ending =
+            !dnn__ending_is_empty(dnn__find_ending(c, epilogue, ldy * dnn__pixels(c), ldy));
+    }
     return dnn__order_weights(c, desc->weight_order);
 }
 
@@ -598,6 +635,7 @@ typedef struct dnn__conv_way {
     void (*prepare)(dnn__conv_task *task);                                 /* a block's inputs */
     void (*multiply)(dnn__conv_task *task); /* them by a block of weights */
     bool finishes_tiles;                    /* if it can */
+    bool takes_ending;
 } dnn__conv_way;
 
 struct dnn__conv_plan {
@@ -629,9 +667,12 @@ struct dnn__conv_task {
     size_t in_step[DNN__AXES]; /* between the inputs that x holds */
     size_t channel, channels, col, cols;
     size_t slid;        /* columns that dnn__lanewise leaves to dnn__slide_line */
+    size_t most_rows;   /* of a tile */
     bool first, last;   /* of the blocks of taps and input channels */
     dnn__array x, sums; /* from the first of `inputs`, and from the first output and `col` */
     const float *bias;  /* from `col`, for the kernels to add in the last block */
+    dnn__ending ending; /* likewise, and then the epilogue is empty */
+    bool ends;          /* there is one, and this block is the last */
     dnn__epilogue epilogue;
     dnn__call call;
     dnn__staged tile;                /* but for its place, if tiles are finished one at a time */
@@ -651,6 +692,7 @@ struct dnn__conv_family {
     /* For zero points: before a region whose tiles are finished, or else after a block. */
     void (*sum_weights)(dnn__conv_task *task, const dnn__regions *region);
     void (*correct)(dnn__conv_task *task);
+    void (*multiply_and_end)(dnn__conv_task *task, size_t rows, size_t cols);
     const dnn__conv_way *winograd;
     void (*transform)(const dnn__conv *c, const dnn__blob *blob, float *panel);
 };
@@ -852,7 +894,7 @@ static inline void dnn__run_regions(dnn__conv_task *task, const dnn__box *taps,
     for (; r.more; dnn__next_region(&r)) {
         if (task->plan->finish_tiles && task->conv->family->sum_weights)
             task->conv->family->sum_weights(task, &r);
-        if (dnn__has_taps(&r) || task->first || task->bias)
+        if (dnn__has_taps(&r) || task->first || task->bias || task->ends)
             dnn__run_region(task, &r, from, line);
     }
 }
@@ -991,6 +1033,59 @@ static inline void dnn__multiply_and_finish(dnn__conv_task *task, float *y, size
     g->finish(g, &tile);
 }
 
+/* For a tile that is on its way to y. */
+DNN__INLINE void dnn__end_tile(dnn__tile tile, const dnn__ending *ending, const float *y,
+                               size_t ld) {
+    if (ending->residual)
+        dnn__tile_add(tile, 1, dnn__residual_for(ending, y), ld);
+    if (ending->relu) {
+        DNN__UNROLL
+        for (size_t at = 0; at < tile.rows * tile.vectors; at++)
+            *tile.sums[at] = dnn__vf_at_least(*tile.sums[at], dnn__vf_set(0));
+    }
+}
+
+/* For rows that are already there. */
+DNN__NOINLINE void dnn__end_rows(const dnn__ending *shared, float *y, size_t ld, size_t rows,
+                                 size_t cols) {
+    const dnn__ending ending = {shared->residual, shared->y, shared->relu};
+    DNN__8_VECTORS(dnn__vf, v);
+    for (size_t i = 0; i < rows; i++)
+        DNN__EACH_VECTOR(j, n, cols, {
+            const dnn__tile one = dnn__tile_of(1, 1, n, v);
+            dnn__tile_load(one, y + i * ld + j, 0);
+            dnn__end_tile(one, &ending, y + i * ld + j, 0);
+            dnn__tile_store(one, y + i * ld + j, 0);
+        });
+}
+
+DNN__NOINLINE void dnn__ending_kernel(const dnn__call *call, const dnn__ending *ending) {
+    DNN__24_VECTORS(dnn__vf, sums);
+    const dnn__tile tile =
+        dnn__tile_of(dnn__mr(DNN__PANEL_VECTORS), DNN__PANEL_VECTORS, dnn__lanes(), sums);
+    call = dnn__float_product(tile, tile, call);
+    if (call->bias)
+        dnn__tile_add(tile, 1, call->bias, 0);
+    dnn__end_tile(tile, ending, call->c, call->grid.ldc);
+    dnn__tile_store(tile, call->c, call->grid.ldc);
+}
+
+/* Runs the f32 tile that task->call describes, and its ending. Only the full tile has a kernel for
+ * both; the rest come back to y while it is in level 1. */
+static inline void dnn__multiply_and_end(dnn__conv_task *task, size_t rows, size_t cols) {
+    const dnn__ending *ending = &task->ending;
+    const size_t ld = task->call.grid.ldc;
+    float *y = task->call.c;
+    if (ending->residual)
+        dnn__prefetch_tile(dnn__residual_for(ending, y), sizeof(float), ld, 0, 0, rows);
+    if (rows == dnn__mr(DNN__PANEL_VECTORS) && cols == dnn__nr()) {
+        dnn__ending_kernel(&task->call, ending);
+        return;
+    }
+    dnn__multiply_tile(task->conv->gemm.method->kernels, &task->call, rows, cols);
+    dnn__end_rows(ending, y, ld, rows, cols);
+}
+
 /* The tile at column j of c. Afterwards the weights' prefetch moves on by what it covered. */
 DNN__INLINE void dnn__multiply_line_tile(dnn__conv_task *task, float *c, size_t j, size_t rows,
                                          size_t cols) {
@@ -1000,6 +1095,9 @@ DNN__INLINE void dnn__multiply_line_tile(dnn__conv_task *task, float *c, size_t 
     call->ahead_of_term = call->ahead.step * (call->grid.k / DNN__K_UNROLL);
     if (task->plan->finish_tiles) {
         dnn__multiply_and_finish(task, c, j, rows, cols);
+    } else if (!DNN__SAVE_FLASH && task->ends) {
+        call->c = c + j;
+        task->conv->family->multiply_and_end(task, rows, cols);
     } else {
         call->c = c + j;
         dnn__multiply_tile(method->kernels, call, rows,
@@ -1016,7 +1114,7 @@ DNN__NOINLINE void dnn__multiply_line(dnn__conv_task *task, const float *a, floa
     const dnn__method *method = task->conv->gemm.method;
     const size_t nr = dnn__nr(),
                  vectors = dnn__min(DNN__PANEL_VECTORS, dnn__divide_up(cols, dnn__lanes()));
-    const size_t most = dnn__method_mr(method, vectors),
+    const size_t most = dnn__min(dnn__method_mr(method, vectors), task->most_rows),
                  y_bytes = dnn__type_bytes(task->conv->y.type);
     const dnn__lead lead = dnn__lead_of(task, a, c);
     const bool burst = !DNN__SAVE_FLASH && task->plan->fetch_y && !lead.pixel_bytes[1];
@@ -1623,50 +1721,117 @@ DNN__INLINE void dnn__map_4(dnn__map map, dnn__vf *const *v) {
     }
 }
 
-/* One map along the last axis of a walk, on `floats` channels of each point. */
+/* One map along the last axis of a walk, on `floats` channels of each point. Of a line's inputs
+ * only `reads` exist, after `skipped` of padding, and only `writes` of its results are wanted. */
 typedef struct dnn__pass {
     dnn__walk walk;
     const float *from, *bias;
+    const dnn__ending *ending;
     float *to;
-    size_t floats; /* whole vectors, except of weights */
+    size_t floats, skipped, reads, writes;
 } dnn__pass;
 
+DNN__INLINE size_t dnn__map_reads(dnn__map map, size_t m) {
+    return map == DNN__MAP_WEIGHTS ? 3 : m + 2;
+}
+
+DNN__INLINE size_t dnn__map_writes(dnn__map map, size_t m) {
+    return map == DNN__MAP_PRODUCTS ? m : m + 2;
+}
+
+DNN__INLINE void dnn__map_vectors(dnn__map map, size_t m, dnn__vf *const *v) {
+    if (m == 2)
+        dnn__map_2(map, v);
+    else
+        dnn__map_4(map, v);
+}
+
+/* A line of whole vectors that meets no border. */
 DNN__INLINE void dnn__map_line(dnn__map map, size_t m, const dnn__pass *pass, const float *from,
                                float *to) {
     DNN__8_VECTORS(dnn__vf, v);
-    const size_t before = map == DNN__MAP_WEIGHTS ? 3 : m + 2,
-                 after = map == DNN__MAP_PRODUCTS ? m : m + 2;
+    const dnn__tile results = dnn__tile_of(dnn__map_writes(map, m), 1, dnn__lanes(), v);
     DNN__ROLLED
     for (size_t j = 0; j < pass->floats; j += dnn__lanes()) {
-        size_t count =
-            map == DNN__MAP_WEIGHTS ? dnn__min(dnn__lanes(), pass->floats - j) : dnn__lanes();
-        dnn__tile_load(dnn__tile_of(before, 1, count, v), from + j, pass->walk.from[DNN__W]);
-        if (m == 2)
-            dnn__map_2(map, v);
-        else
-            dnn__map_4(map, v);
+        dnn__tile_load(dnn__tile_of(dnn__map_reads(map, m), 1, dnn__lanes(), v), from + j,
+                       pass->walk.from[DNN__W]);
+        dnn__map_vectors(map, m, v);
         if (map == DNN__MAP_PRODUCTS && pass->bias)
-            dnn__tile_add(dnn__tile_of(after, 1, count, v), 1, pass->bias + j, 0);
-        dnn__tile_store(dnn__tile_of(after, 1, count, v), to + j, pass->walk.to[DNN__W]);
+            dnn__tile_add(results, 1, pass->bias + j, 0);
+        if (map == DNN__MAP_PRODUCTS && pass->ending)
+            dnn__end_tile(results, pass->ending, to + j, pass->walk.to[DNN__W]);
+        dnn__tile_store(results, to + j, pass->walk.to[DNN__W]);
     }
 }
 
-DNN__INLINE void dnn__map_pass(dnn__map map, size_t m, const dnn__pass *shared) {
-    const dnn__pass pass = *shared;
-    const dnn__walk *w = &pass.walk;
-    for (size_t d = 0; d < w->count[1]; d++)
-        for (size_t h = 0; h < w->count[2]; h++)
-            dnn__map_line(map, m, &pass, pass.from + d * w->from[1] + h * w->from[2],
-                          pass.to + d * w->to[1] + h * w->to[2]);
+/* Any line. */
+DNN__INLINE void dnn__map_edge(dnn__map map, size_t m, const dnn__pass *pass, const float *from,
+                               float *to) {
+    DNN__8_VECTORS(dnn__vf, v);
+    DNN__ROLLED
+    for (size_t j = 0; j < pass->floats; j += dnn__lanes()) {
+        const size_t lanes = dnn__min(dnn__lanes(), pass->floats - j);
+        DNN__UNROLL
+        for (size_t i = 0; i < dnn__map_reads(map, m); i++) {
+            const size_t at = map == DNN__MAP_INPUTS ? i - pass->skipped : i;
+            *v[i] = map != DNN__MAP_INPUTS || at < pass->reads
+                        ? dnn__vf_load_first(from + at * pass->walk.from[DNN__W] + j, lanes)
+                        : dnn__vf_set(0);
+        }
+        dnn__map_vectors(map, m, v);
+        if (map == DNN__MAP_PRODUCTS && pass->bias)
+            dnn__tile_add(dnn__tile_of(m, 1, lanes, v), 1, pass->bias + j, 0);
+        DNN__UNROLL
+        for (size_t i = 0; i < dnn__map_writes(map, m); i++)
+            if (map != DNN__MAP_PRODUCTS || i < pass->writes)
+                dnn__vf_store_first(to + i * pass->walk.to[DNN__W] + j, *v[i], lanes);
+    }
+    if (!DNN__SAVE_FLASH && map == DNN__MAP_PRODUCTS && pass->ending)
+        dnn__end_rows(pass->ending, to, pass->walk.to[DNN__W], pass->writes, pass->floats);
 }
 
-/* Maps a patch along each axis that has several positions: from `from`, through `room`, to `to`. */
+DNN__INLINE void dnn__map_pass(dnn__map map, size_t m, const dnn__pass *pass) {
+    const dnn__walk *w = &pass->walk;
+    const bool whole = !DNN__SAVE_FLASH && map != DNN__MAP_WEIGHTS &&
+                       pass->floats % dnn__lanes() == 0 && pass->reads == dnn__map_reads(map, m) &&
+                       pass->writes == dnn__map_writes(map, m);
+    for (size_t d = 0; d < w->count[1]; d++) {
+        const float *from = pass->from + d * w->from[1];
+        float *to = pass->to + d * w->to[1];
+        for (size_t h = 0; whole && h < w->count[2]; h++)
+            dnn__map_line(map, m, pass, from + h * w->from[2], to + h * w->to[2]);
+        for (size_t h = 0; !whole && h < w->count[2]; h++)
+            dnn__map_edge(map, m, pass, from + h * w->from[2], to + h * w->to[2]);
+    }
+}
+
+/* Each is a function of its own, to have the registers to itself. */
+#define DNN__DEFINE_PASS(name, map, m)                                                             \
+    DNN__NOINLINE void name(const dnn__pass *__restrict pass) { dnn__map_pass(map, m, pass); }
+DNN__DEFINE_PASS(dnn__map_inputs_2, DNN__MAP_INPUTS, 2)
+DNN__DEFINE_PASS(dnn__map_inputs_4, DNN__MAP_INPUTS, 4)
+DNN__DEFINE_PASS(dnn__map_products_2, DNN__MAP_PRODUCTS, 2)
+DNN__DEFINE_PASS(dnn__map_products_4, DNN__MAP_PRODUCTS, 4)
+
+DNN__INLINE void dnn__run_pass(dnn__map map, size_t m, const dnn__pass *pass) {
+    if (map == DNN__MAP_WEIGHTS)
+        m == 2 ? dnn__map_pass(map, 2, pass) : dnn__map_pass(map, 4, pass);
+    else if (map == DNN__MAP_INPUTS)
+        (m == 2 ? dnn__map_inputs_2 : dnn__map_inputs_4)(pass);
+    else
+        (m == 2 ? dnn__map_products_2 : dnn__map_products_4)(pass);
+}
+
+/* Maps a patch along each axis that has several positions: from `from`, through `room`, to `to`.
+ * `inside` is the part of it that lies in the image, which is all that is read of x or written of
+ * y. The array of x starts there. */
 DNN__INLINE void dnn__map_patch(dnn__map map, size_t m, const size_t positions[DNN__AXES],
-                                const dnn__array *from, const dnn__array *room,
-                                const dnn__array *to, size_t floats, const float *bias) {
+                                const dnn__box *inside, const dnn__array *from,
+                                const dnn__array *room, const dnn__array *to, size_t floats,
+                                const float *bias, const dnn__ending *ending) {
     size_t count[DNN__AXES], last = DNN__W;
     for (size_t a = 0; a < DNN__AXES; a++)
-        count[a] = map == DNN__MAP_WEIGHTS ? dnn__min(positions[a], 3) : positions[a];
+        count[a] = map == DNN__MAP_PRODUCTS ? positions[a] : inside->count[a];
     while (positions[last] == 1)
         last--;
     DNN__ROLLED
@@ -1680,13 +1845,14 @@ DNN__INLINE void dnn__map_patch(dnn__map map, size_t m, const size_t positions[D
                                  {0, next->stride[outer], next->stride[inner], next->stride[a]}},
                                 from->data,
                                 a == last ? bias : NULL,
+                                a == last ? ending : NULL,
                                 next->data,
-                                floats};
-        if (m == 2)
-            dnn__map_pass(map, 2, &pass);
-        else
-            dnn__map_pass(map, 4, &pass);
-        count[a] = map == DNN__MAP_PRODUCTS ? m : m + 2, from = next;
+                                floats,
+                                inside->first[a],
+                                count[a],
+                                map == DNN__MAP_PRODUCTS ? inside->count[a] : m + 2};
+        dnn__run_pass(map, m, &pass);
+        count[a] = pass.writes, from = next;
     }
 }
 
@@ -1694,14 +1860,15 @@ DNN__INLINE void dnn__map_patch(dnn__map map, size_t m, const size_t positions[D
 static inline void dnn__transform_weights(const dnn__conv *c, const dnn__blob *blob, float *panel) {
     const dnn_conv_path path = (dnn_conv_path)blob->stack.path;
     const size_t floats = dnn__segment_bytes(blob) / sizeof(float), run = 256;
+    const dnn__box taps = {{0}, {1, c->axes[1].taps, c->axes[2].taps, c->axes[3].taps}};
     size_t positions[DNN__AXES];
     dnn__array u;
     dnn__positions(c, path, positions);
     dnn__dense_strides(u.stride, positions, floats);
     for (size_t j = 0; j < floats; j += run) {
         u.data = panel + j;
-        dnn__map_patch(DNN__MAP_WEIGHTS, dnn__tile_side(path), positions, &u, &u, &u,
-                       dnn__min(run, floats - j), NULL);
+        dnn__map_patch(DNN__MAP_WEIGHTS, dnn__tile_side(path), positions, &taps, &u, &u, &u,
+                       dnn__min(run, floats - j), NULL, NULL);
     }
 }
 
@@ -1755,114 +1922,31 @@ static inline dnn__winograd dnn__task_winograd(const dnn__conv_task *task) {
     return w;
 }
 
-/* Copies `floats` channels of each point in a box, and adds a bias if there is one. */
-static inline void dnn__copy_points(const dnn__array *to, const dnn__array *from,
-                                    const size_t count[DNN__AXES], size_t floats,
-                                    const float *bias) {
-    size_t at[DNN__AXES] = {0};
-    do {
-        const float *source = from->data + dnn__offset(at, from->stride);
-        float *target = to->data + dnn__offset(at, to->stride);
-        for (size_t i = 0; i < count[DNN__W];
-             i++, source += from->stride[DNN__W], target += to->stride[DNN__W]) {
-            DNN__ROLLED
-            for (size_t j = 0; j < floats; j += dnn__lanes()) {
-                size_t lanes = dnn__min(dnn__lanes(), floats - j);
-                dnn__vf v = dnn__vf_load_first(source + j, lanes);
-                dnn__vf_store_first(target + j,
-                                    bias ? dnn__vf_add(v, dnn__vf_load_first(bias + j, lanes)) : v,
-                                    lanes);
-            }
-        }
-    } while (dnn__advance(at, count, DNN__W));
-}
-
-/* Of a patch or a tile, the part that lies within the image. */
-typedef struct dnn__inside {
-    const size_t *skipped, *count;
-} dnn__inside;
-
-/* A patch of h and w alone, a vector at a time: down its columns, and then along its rows. Inputs
- * are read, and results written, only if inside, so the edge of an image needs no copy. */
-DNN__INLINE void dnn__map_plane(dnn__map map, size_t m, dnn__inside inside, const dnn__array *from,
-                                float *room, const dnn__array *to, size_t j, const float *bias) {
-    DNN__8_VECTORS(dnn__vf, v);
-    const bool inputs = map == DNN__MAP_INPUTS;
-    const size_t lanes = dnn__lanes(), side = m + 2, after = inputs ? side : m;
-    const size_t down = from->stride[2], along = to->stride[DNN__W];
-    const size_t top = inside.skipped[2], rows = inside.count[2], cols = inside.count[DNN__W];
-    const size_t written = inputs ? side : rows;
-    DNN__ROLLED
-    for (size_t w = 0; w < side; w++) {
-        const size_t col = w - inside.skipped[DNN__W], at = col * from->stride[DNN__W] + j;
-        const size_t present = col < cols ? rows : 0;
-        DNN__UNROLL
-        for (size_t h = 0; h < side; h++)
-            *v[h] = !inputs || h - top < present
-                        ? dnn__vf_load(from->data + (at + (h - top) * down))
-                        : dnn__vf_set(0);
-        m == 2 ? dnn__map_2(map, v) : dnn__map_4(map, v);
-        dnn__tile_store(dnn__tile_of(after, 1, lanes, v), room + w * lanes, side * lanes);
-    }
-    DNN__ROLLED
-    for (size_t h = 0; h < written; h++) {
-        float *row = to->data + h * to->stride[2] + j;
-        dnn__tile_load(dnn__tile_of(side, 1, lanes, v), room + h * side * lanes, lanes);
-        m == 2 ? dnn__map_2(map, v) : dnn__map_4(map, v);
-        if (bias)
-            dnn__tile_add(dnn__tile_of(after, 1, lanes, v), 1, bias + j, 0);
-        DNN__UNROLL
-        for (size_t w = 0; w < after; w++)
-            if (inputs || w < cols)
-                dnn__vf_store(row + w * along, *v[w]);
-    }
-}
-
-/* False unless the patch is a plane of a few whole vectors. Many repay the cost of a pass. */
-DNN__INLINE bool dnn__map_planes(dnn__map map, const dnn__winograd *w, dnn__inside inside,
-                                 const dnn__array *from, const dnn__array *to, size_t floats,
-                                 const float *bias) {
-    if (DNN__SAVE_FLASH || w->positions[1] > 1 || w->positions[2] == 1 ||
-        w->positions[DNN__W] == 1 || !inside.count[1] || floats % dnn__lanes() || floats >= 64)
-        return false;
-    for (size_t j = 0; j < floats; j += dnn__lanes()) {
-        if (w->m == 2)
-            dnn__map_plane(map, 2, inside, from, w->room.data, to, j, bias);
-        else
-            dnn__map_plane(map, 4, inside, from, w->room.data, to, j, bias);
-    }
-    return true;
-}
-
-/* Any other that is partly padding, or ends within a vector, is first copied among zeros. */
 static inline void dnn__transform_inputs(const dnn__conv_task *task, const dnn__winograd *w,
                                          const size_t tile[DNN__AXES], dnn__array v) {
-    size_t skipped[DNN__AXES], first[DNN__AXES], count[DNN__AXES];
+    size_t first[DNN__AXES];
+    dnn__box inside;
     for (size_t a = 0; a < DNN__AXES; a++) {
         size_t out = task->outputs.first[a] + tile[a] * task->plan->grain[a];
         ptrdiff_t start =
             dnn__place(&task->conv->axes[a], out, 0) - (ptrdiff_t)task->inputs.first[a];
-        skipped[a] = start < 0 ? dnn__min((size_t)-start, w->positions[a]) : 0;
+        inside.first[a] = start < 0 ? dnn__min((size_t)-start, w->positions[a]) : 0;
         first[a] = start < 0 ? 0 : dnn__min((size_t)start, task->inputs.count[a]);
-        count[a] = dnn__min(w->positions[a] - skipped[a], task->inputs.count[a] - first[a]);
+        inside.count[a] =
+            dnn__min(w->positions[a] - inside.first[a], task->inputs.count[a] - first[a]);
     }
-    const size_t points = dnn__volume(count);
-    dnn__array x = task->x, inside = w->room;
-    if (points)
-        x.data += dnn__offset(first, x.stride), inside.data += dnn__offset(skipped, inside.stride);
-    const dnn__inside part = {skipped, count};
-    if (dnn__map_planes(DNN__MAP_INPUTS, w, part, &x, &v, task->channels, NULL))
+    if (!dnn__volume(inside.count)) { /* all padding */
+        for (size_t p = 0; p < dnn__volume(w->positions); p++)
+            memset(v.data + p * v.stride[DNN__W], 0, task->channels * sizeof(float));
         return;
+    }
+    dnn__array x = task->x;
+    x.data += dnn__offset(first, x.stride);
     for (size_t j = 0, floats; j < task->channels;
-         j += floats, x.data += points ? floats : 0, v.data += floats) {
+         j += floats, x.data += floats, v.data += floats) {
         floats = dnn__min(w->run, task->channels - j);
-        bool whole = points == dnn__volume(w->positions) && floats % dnn__lanes() == 0;
-        if (!whole)
-            memset(w->room.data, 0, w->room.stride[0] * sizeof(float));
-        if (!whole && points)
-            dnn__copy_points(&inside, &x, count, floats, NULL);
-        dnn__map_patch(DNN__MAP_INPUTS, w->m, w->positions, whole ? &x : &w->room, &w->room, &v,
-                       dnn__round_up(floats, dnn__lanes()), NULL);
+        dnn__map_patch(DNN__MAP_INPUTS, w->m, w->positions, &inside, &x, &w->room, &v, floats, NULL,
+                       NULL);
     }
 }
 
@@ -1876,29 +1960,28 @@ static inline void dnn__prepare_winograd(dnn__conv_task *task) {
     while (dnn__advance(tile, w.tiles, DNN__AXES));
 }
 
-/* Likewise, a tile that hangs over the edge goes by way of the room. */
 static inline void dnn__transform_products(const dnn__conv_task *task, const dnn__winograd *w,
                                            const size_t tile[DNN__AXES], dnn__array m) {
     const size_t *grain = task->plan->grain;
-    size_t count[DNN__AXES];
+    dnn__box inside = {{0}, {0}};
     dnn__array y = task->sums;
     for (size_t a = 0; a < DNN__AXES; a++) {
-        count[a] = dnn__min(grain[a], task->outputs.count[a] - tile[a] * grain[a]);
+        inside.count[a] = dnn__min(grain[a], task->outputs.count[a] - tile[a] * grain[a]);
         y.data += tile[a] * grain[a] * y.stride[a];
     }
-    const size_t none[DNN__AXES] = {0};
-    const dnn__inside part = {none, count};
-    if (dnn__map_planes(DNN__MAP_PRODUCTS, w, part, &m, &y, task->cols, task->bias))
-        return;
     for (size_t j = 0, floats; j < task->cols; j += floats, m.data += floats, y.data += floats) {
-        const float *bias = task->bias ? task->bias + j : NULL;
         floats = dnn__min(w->run, task->cols - j);
-        bool whole = dnn__volume(count) == dnn__volume(grain) && floats % dnn__lanes() == 0;
-        dnn__map_patch(DNN__MAP_PRODUCTS, w->m, w->positions, &m, &w->room, whole ? &y : &w->room,
-                       dnn__round_up(floats, dnn__lanes()), whole ? bias : NULL);
-        if (!whole)
-            dnn__copy_points(&y, &w->room, count, floats, bias);
+        dnn__map_patch(DNN__MAP_PRODUCTS, w->m, w->positions, &inside, &m, &w->room, &y, floats,
+                       task->bias ? task->bias + j : NULL, task->ends ? &task->ending : NULL);
     }
+}
+
+/* A tile can fetch only so much of the next weights, and any gap stalls the first tile to use them.
+ * So a few rows are cut into enough tiles to fetch them all, if those still fill the pipes. */
+static inline size_t dnn__rows_for_fetching(size_t rows) {
+    const size_t tiles =
+        dnn__divide_up(DNN__K_UNROLL * dnn__nr() * sizeof(float), DNN__STREAMS * DNN__LINE_BYTES);
+    return dnn__max(dnn__divide_up(rows, tiles), 4);
 }
 
 /* One panel of U at every position, each on its way while the one before is at work. */
@@ -1907,14 +1990,17 @@ static inline void dnn__multiply_positions(dnn__conv_task *task, const dnn__wino
     const size_t cols = dnn__round_up(dnn__min(dnn__nr(), task->cols - j), dnn__lanes());
     const dnn__sources u = dnn__take_weights(task, 0, positions, task->col + j, cols);
     dnn__call *call = &task->call;
+    if (!DNN__SAVE_FLASH && task->plan->fetch_weights)
+        task->most_rows = dnn__min(dnn__rows_for_fetching(tiles), DNN__MAX_ROWS);
+    const size_t height = dnn__min(task->most_rows, dnn__mr(DNN__PANEL_VECTORS));
     call->terms = 1, call->grid.k = u.k, call->grid.lda = w->ld_v, call->grid.ldc = w->ld_m;
     for (size_t p = 0; p < positions; p++) {
         float *m = w->m_array.data + p * w->m_array.stride[DNN__W] + j;
         task->b_terms[0] = u.b + p * u.b_tap;
         if (task->plan->fetch_weights)
             dnn__fetch_during(task, (uintptr_t)(task->b_terms[0]) + u.b_tap * sizeof(float),
-                              u.k * call->grid.ldb * sizeof(float),
-                              dnn__divide_up(tiles, dnn__mr(DNN__PANEL_VECTORS)), u.k);
+                              u.k * call->grid.ldb * sizeof(float), dnn__divide_up(tiles, height),
+                              u.k);
         dnn__multiply_line(task, w->v.data + p * w->v.stride[DNN__W], m, tiles, cols, !task->first);
     }
 }
@@ -1922,10 +2008,11 @@ static inline void dnn__multiply_positions(dnn__conv_task *task, const dnn__wino
 static inline void dnn__multiply_winograd(dnn__conv_task *task) {
     const dnn__winograd w = dnn__task_winograd(task);
     const float *bias = task->bias;
-    task->bias = NULL;
+    const bool ends = task->ends;
+    task->bias = NULL, task->ends = false; /* they wait for the last map */
     for (size_t j = 0; j < task->cols; j += dnn__nr())
         dnn__multiply_positions(task, &w, j);
-    task->bias = bias;
+    task->bias = bias, task->ends = ends;
     dnn__array m = w.m_array;
     size_t tile[DNN__AXES] = {0};
     for (bool more = task->last; more;
@@ -2118,6 +2205,19 @@ static inline dnn__box dnn__taps_in_reach(const dnn__conv_plan *plan, const dnn_
     return taps;
 }
 
+/* Takes the post-ops off the task's list, if the kernels can do them all. */
+static inline bool dnn__take_ending(dnn__conv_task *task) {
+    const dnn__conv *c = task->conv;
+    if (DNN__SAVE_FLASH || !c->family->multiply_and_end || !task->plan->way->takes_ending ||
+        task->plan->stage_y)
+        return false;
+    task->ending = dnn__find_ending(c, c->gemm.epilogue, c->y.stride[0], c->y.stride[DNN__W]);
+    if (dnn__ending_is_empty(task->ending))
+        return false;
+    task->epilogue.count = 0;
+    return true;
+}
+
 static inline void dnn__run_task(dnn__conv_task *task) {
     const dnn__conv_plan *plan = task->plan;
     const dnn__conv *c = task->conv;
@@ -2127,6 +2227,7 @@ static inline void dnn__run_task(dnn__conv_task *task) {
     task->epilogue.count = plan->finish_tiles ? 0 : task->epilogue.count;
     bool one_bias = task->epilogue.count && !task->epilogue.ops->batch_stride && !dnn__sums_ints(c);
     const float *bias = one_bias ? dnn__epilogue_take_bias(&task->epilogue, 0) : NULL;
+    const bool ends = dnn__take_ending(task);
     for (size_t block = 0; block < blocks; block++) {
         task->taps = dnn__box_at(&kernel, plan->tap_side, block);
         dnn__find_inputs(task);
@@ -2134,6 +2235,7 @@ static inline void dnn__run_task(dnn__conv_task *task) {
             task->channels = dnn__min(plan->kc, c->inputs - task->channel);
             task->first = block == 0 && task->channel == 0;
             task->last = block + 1 == blocks && task->channel + task->channels == c->inputs;
+            task->ends = ends && task->last;
             dnn__run_block(task, bias);
         }
     }
@@ -2149,6 +2251,7 @@ static inline void dnn__conv_piece(const void *job, size_t thread, size_t index)
                             .a_terms = task.a_terms,
                             .b_terms = task.b_terms,
                             .ahead = {(uintptr_t)plan->packed, 0, 0}};
+    task.most_rows = DNN__MAX_ROWS;
     task.slid = 0, task.plan = plan, task.conv = plan->conv, task.call = call,
     task.fetch_end = task.fetched[0] = task.fetched[1] = 0;
     task.scratch = plan->scratch ? plan->scratch + thread * plan->start[DNN__PARTS]
@@ -2377,17 +2480,26 @@ static inline void dnn__plan_winograd(dnn__conv_plan *plan, size_t l2) {
     }
 }
 
-static const dnn__conv_way dnn__way_tiled = {dnn__plan_tiled, dnn__measure_tiled,
-                                             dnn__prepare_words, dnn__multiply_tiled, true};
-static const dnn__conv_way dnn__way_few_outputs = {dnn__plan_few_outputs, dnn__measure_few_outputs,
-                                                   dnn__prepare_words, dnn__multiply_few_outputs,
+static const dnn__conv_way dnn__way_tiled = {
+    dnn__plan_tiled, dnn__measure_tiled, dnn__prepare_words, dnn__multiply_tiled, true, true};
+static const dnn__conv_way dnn__way_few_outputs = {dnn__plan_few_outputs,
+                                                   dnn__measure_few_outputs,
+                                                   dnn__prepare_words,
+                                                   dnn__multiply_few_outputs,
+                                                   false,
                                                    false};
-static const dnn__conv_way dnn__way_depthwise = {dnn__plan_depthwise, dnn__measure_depthwise,
-                                                 dnn__prepare_depthwise, dnn__multiply_depthwise,
+static const dnn__conv_way dnn__way_depthwise = {dnn__plan_depthwise,
+                                                 dnn__measure_depthwise,
+                                                 dnn__prepare_depthwise,
+                                                 dnn__multiply_depthwise,
+                                                 false,
                                                  false};
-static const dnn__conv_way dnn__way_winograd = {dnn__plan_winograd, dnn__measure_winograd,
-                                                dnn__prepare_winograd, dnn__multiply_winograd,
-                                                false};
+static const dnn__conv_way dnn__way_winograd = {dnn__plan_winograd,
+                                                dnn__measure_winograd,
+                                                dnn__prepare_winograd,
+                                                dnn__multiply_winograd,
+                                                false,
+                                                true};
 
 static inline size_t dnn__count_tasks(dnn__conv_plan *plan) {
     const dnn__box whole = dnn__all_outputs(plan->conv);
@@ -2470,8 +2582,8 @@ static inline float dnn__winograd_cost(const dnn__conv *c, dnn_conv_path path, s
     for (size_t a = 1; a < DNN__AXES; a++)
         tiles *= (float)dnn__divide_up(c->axes[a].out, side[a] > 1 ? side[a] - 2 : 1);
     const float bytes = weights * (float)(c->groups * lanes * sizeof(float));
-    /* From beyond level 2, a line takes as long as 3 to 22 multiply-adds, by CPU. Guess slow. */
-    const float fetch = (float)lanes / 16 * (bytes > 1e6F ? 16.0F : 3.0F);
+    /* From beyond level 2, a line takes as long as 3 to 22 multiply-adds, by CPU. */
+    const float fetch = (float)lanes / 16 * (bytes > 1e6F ? 10.0F : 3.0F);
     const float products = weights * (tiles > fetch ? tiles + fetch / 2 : fetch + tiles / 2);
     return (float)c->groups * (products + tiles * (positions * (in + out) * 8 + 200)) / images;
 }
@@ -2515,7 +2627,9 @@ static inline dnn_conv_path dnn__refined_path(const dnn__conv *c, dnn_type type,
                 pixels = (float)c->axes[0].out * (float)dnn__pixels(c);
     bool streams = (float)c->inputs * bytes <= 1024 &&
                    pixels * (float)(c->inputs + c->outputs) * bytes > 2.0F * DNN__L2_BYTES;
-    if (!streams && dnn__path_fits(c, type, DNN_CONV_GEMM))
+    /* It also has endings, which count for most on a few dozen to a few thousand pixels. */
+    bool ends = c->has_ending && type == DNN_F32 && pixels >= 32 && pixels <= 4096;
+    if (!streams && !ends && dnn__path_fits(c, type, DNN_CONV_GEMM))
         return DNN_CONV_GEMM;
     bool few = c->axes[DNN__W].taps > 1 && c->inputs * dnn__type_bytes(type) <= 64;
     return few && dnn__path_fits(c, type, DNN_CONV_FEW_INPUTS) ? DNN_CONV_FEW_INPUTS
@@ -3163,14 +3277,15 @@ static inline void dnn__widen_ints(float *to, size_t ld_to, const dnn__part *par
     dnn__gather(part->x->type == DNN_S8 ? dnn__widen_s8 : dnn__widen_8_bits, to, ld_to, part);
 }
 
-static const dnn__conv_family dnn__conv_family_f32 = {.gemm = &dnn__family_f32,
-                                                      .pack = dnn__pack_panels,
-                                                      .widen = dnn__pack_rows,
-                                                      .lanewise = dnn__lanewise_floats,
-                                                      .slide =
-                                                          DNN__SAVE_FLASH ? NULL : dnn__slide_line,
-                                                      .winograd = &dnn__way_winograd,
-                                                      .transform = dnn__transform_weights};
+static const dnn__conv_family dnn__conv_family_f32 = {
+    .gemm = &dnn__family_f32,
+    .pack = dnn__pack_panels,
+    .widen = dnn__pack_rows,
+    .lanewise = dnn__lanewise_floats,
+    .slide = DNN__SAVE_FLASH ? NULL : dnn__slide_line,
+    .multiply_and_end = DNN__SAVE_FLASH ? NULL : dnn__multiply_and_end,
+    .winograd = &dnn__way_winograd,
+    .transform = dnn__transform_weights};
 static const dnn__conv_family dnn__conv_family_bf16 = {.gemm = &dnn__family_bf16,
                                                        .pack = dnn__pack_as_bf16,
                                                        .widen = dnn__pack_rows_as_f32,

@@ -223,18 +223,21 @@ Test(nonfinite, conv_folding_refuses_a_variance_of_nan) {
 }
 
 /* Winograd's weights are up to four times as large, and a few tiles do not repay fetching them. */
-Test(conv, auto_takes_winograd_on_a_small_image_only_in_a_batch) {
+Test(conv, auto_takes_winograd_on_a_tiny_image_only_in_a_batch) {
     dnn_conv_desc d = {.batch = 1,
                        .in_channels = 256,
                        .out_channels = 256,
-                       .in_size = {7, 7},
+                       .in_size = {4, 4},
                        .kernel = {3, 3},
                        .path = DNN_CONV_AUTO};
     dnn_conv_path path = DNN_CONV_AUTO;
     EXPECT_OK(dnn_conv_pad_same(&d));
     EXPECT_OK(dnn_conv_choose_path(&d, DNN_F32, &path));
     EXPECT(vector_work(1) < 16 || path == DNN_CONV_GENERAL);
-    d.batch = 16;
+    d.batch = 64;
     EXPECT_OK(dnn_conv_choose_path(&d, DNN_F32, &path));
     EXPECT(is_winograd(path));
+    d.batch = 1, d.in_size[0] = d.in_size[1] = 7;
+    EXPECT_OK(dnn_conv_choose_path(&d, DNN_F32, &path));
+    EXPECT(vector_work(1) > 16 || is_winograd(path));
 }

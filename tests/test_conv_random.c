@@ -61,6 +61,37 @@ Test(conv_narrow, random_few_inputs) { sweep(DNN_CONV_FEW_INPUTS, true); }
 Test(conv_narrow, random_few_outputs) { sweep(DNN_CONV_FEW_OUTPUTS, true); }
 Test(conv_narrow, random_depthwise) { sweep(DNN_CONV_DEPTHWISE, true); }
 
+/* Some of a bias, a residual and a relu. Mostly the residual lies as y does, which the kernels can
+ * take in registers; a dense one beside a slice of y, or one for all images, they cannot. */
+static void draw_ending(conv_spec *spec, rng *r) {
+    const dnn_conv_desc *d = &spec->desc;
+    const size_t pixels = geometry_of(d).out_pixels, parts = 2 + random_below(r, 6);
+    const size_t ld = d->ldy && random_below(r, 4) ? d->ldy : d->out_channels;
+    const step residual = {.kind = STEP_ADD,
+                           .batch_stride = random_below(r, 8) ? pixels * ld : 0,
+                           .row_stride = ld,
+                           .col_stride = 1};
+    spec->step_count = 0, spec->count_visits = false;
+    if (parts & 1)
+        spec->steps[spec->step_count++] = random_step(r, STEP_BIAS, pixels, d->out_channels);
+    if (parts & 2)
+        spec->steps[spec->step_count++] = residual;
+    if (parts & 4)
+        spec->steps[spec->step_count++] = (step){.kind = STEP_RELU};
+}
+
+Test(conv, random_residuals_and_relus) {
+    for (conv_walk w = conv_walk_of(false, full_or_short(60, 8)); conv_walk_next(&w);) {
+        conv_spec spec = w.round % 4 ? random_conv(&w.r, w.path, 0, draw_work(&w.r))
+                                     : plain_conv(small_layer(w.path));
+        draw_ending(&spec, &w.r);
+        conv_problem p;
+        conv_open(&p, &spec);
+        solve_on_a_random_context(&p, &w.r);
+        conv_close(&p);
+    }
+}
+
 /* The sweeps prove little unless their geometries have these traits, on the last axis at least. */
 Test(harness, random_geometries_have_every_trait) {
     enum { TRAITS = 17 };

@@ -21,7 +21,6 @@ import numpy as np
 import onnxruntime
 import timm
 import torch
-
 from resnet.export import open_photo
 
 TOLERANCE = 1e-4  # of each logit
@@ -35,7 +34,7 @@ def run_ours(files: Path, threads: int) -> tuple[float, bytes]:
     """The median milliseconds after a first run, and the logits."""
     with tempfile.TemporaryDirectory() as folder:
         logits = Path(folder, "logits")
-        command = [files.with_name("classify"), f"{files}.model", f"{files}.photo"]
+        command = [str(files.with_name("classify")), f"{files}.model", f"{files}.photo"]
         text = subprocess.check_output([*command, str(threads), str(RUNS), logits], text=True)
         return float(re.findall(r"([\d.]+) ms an image", text)[0]), logits.read_bytes()
 

@@ -58,7 +58,7 @@ static const float *draw(const char *name, const uint32_t dims[4], double low, d
 static image blank(int height, int width, int channels) {
     static double room[ROOM], *next = room;
     const image x = {height, width, channels, next};
-    if (height * width * channels > room + ROOM - next)
+    if ((ptrdiff_t)height * width * channels > room + ROOM - next)
         fail("no room for an image");
     next += (ptrdiff_t)height * width * channels;
     return x;

@@ -23,7 +23,9 @@ NAME_BYTES = 128
 
 
 def fetch(model: str, file: str) -> Path:
-    return Path(model, file) if Path(model).is_dir() else Path(hf_hub_download(model, file))
+    if Path(model).is_dir() or model.startswith(("/", ".", "~")):
+        return Path(model, file).expanduser()
+    return Path(hf_hub_download(model, file))
 
 
 def read_config(model: str) -> Any:

@@ -2582,8 +2582,9 @@ static inline float dnn__winograd_cost(const dnn__conv *c, dnn_conv_path path, s
     for (size_t a = 1; a < DNN__AXES; a++)
         tiles *= (float)dnn__divide_up(c->axes[a].out, side[a] > 1 ? side[a] - 2 : 1);
     const float bytes = weights * (float)(c->groups * lanes * sizeof(float));
-    /* From beyond level 2, a line takes as long as 3 to 22 multiply-adds, by CPU. */
-    const float fetch = (float)lanes / 16 * (bytes > 1e6F ? 10.0F : 3.0F);
+    /* From beyond level 2, a vector takes as long as about 10 multiply-adds. That holds from 256
+     * bits up, since many cores multiply wider ones at half the rate. */
+    const float fetch = bytes > 1e6F ? (float)dnn__min(lanes, 8) * 1.25F : (float)lanes * 3 / 16;
     const float products = weights * (tiles > fetch ? tiles + fetch / 2 : fetch + tiles / 2);
     return (float)c->groups * (products + tiles * (positions * (in + out) * 8 + 200)) / images;
 }

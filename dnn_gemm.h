@@ -1501,8 +1501,7 @@ static inline dnn_block dnn__output_block(const dnn__gemm *g, size_t batch, size
     return block;
 }
 
-/* Loading a vector of B takes as long as a few multiply-adds with it, and more from beyond level 2.
- */
+/* Loading a vector of B takes as long as a few multiply-adds with it; more if B is far. */
 static inline size_t dnn__gemm_threads(const dnn_ctx *ctx, const dnn__gemm *g) {
     if (ctx->threads < 2)
         return 1;

@@ -1,7 +1,7 @@
 /* pack MODEL: runs on the host. Packs a flattened DS-CNN for the portable back end, turns its
  * scales into integers, and prints it all as a C file. */
 #define DNN_STATIC
-#define DNN_NO_SIMD
+#define DNN_NO_SIMD 1
 #include "../flat.h"
 #include "network.h"
 

@@ -769,6 +769,15 @@ DNN__INLINE void dnn__vf_store_normal_bf16(void *p, dnn__vf v) {
 }
 #endif
 
+/* s8 or u8, widened. */
+DNN__INLINE dnn__vi dnn__vi_load_bytes(dnn_type type, const void *p, size_t count) {
+    return type == DNN_S8 ? dnn__vi_load_s8(p, count) : dnn__vi_load_u8(p, count);
+}
+
+DNN__INLINE bool dnn__type_is_float(dnn_type type) {
+    return type == DNN_F32 || type == DNN_BF16 || type == DNN_F16;
+}
+
 DNN__INLINE size_t dnn__type_bytes(dnn_type type) {
     if (type == DNN_F32 || type == DNN_S32)
         return 4;

@@ -1110,6 +1110,16 @@ static inline void dnn__add_run(float *to, const float *x, size_t length) {
             to + j, dnn__vf_add(dnn__vf_load_first(to + j, n), dnn__vf_load_first(x + j, n)), n));
 }
 
+/* y = alpha * sums + beta * y, rounded as the micro-kernel does it. */
+DNN__INLINE void dnn__update_run(float *y, const float *sums, size_t count, float alpha,
+                                 float beta) {
+    DNN__EACH_VECTOR(j, n, count, {
+        dnn__vf v = dnn__vf_scale(dnn__vf_load_first(sums + j, n), alpha);
+        dnn__vf_store_first(
+            y + j, beta != 0 ? dnn__vf_fma_n(beta, dnn__vf_load_first(y + j, n), v) : v, n);
+    });
+}
+
 typedef struct dnn__epilogue {
     const dnn_post_op *ops;
     size_t count;
@@ -3662,10 +3672,7 @@ DNN__INLINE void dnn__copy_run(dnn_type to_type, char *to, dnn_type type, const 
     } else if (to_type == DNN__S16) {
         for (size_t at = 0; at < count; at += dnn__lanes()) {
             size_t lanes = dnn__min(dnn__lanes(), count - at);
-            dnn__vi_store_16(to + 2 * at,
-                             type == DNN_S8 ? dnn__vi_load_s8(from + at, lanes)
-                                            : dnn__vi_load_u8(from + at, lanes),
-                             lanes);
+            dnn__vi_store_16(to + 2 * at, dnn__vi_load_bytes(type, from + at, lanes), lanes);
         }
     } else {
         size_t at = 0;
@@ -3725,8 +3732,7 @@ DNN__INLINE void dnn__pack_words(dnn_type to_type, size_t group, float *to, size
 DNN__INLINE dnn__vf dnn__vf_load_number(dnn_type type, const char *from, size_t count) {
     if (dnn__type_bytes(type) > 1)
         return dnn__vf_load_as(type, from, count);
-    return dnn__vf_from_int(type == DNN_S8 ? dnn__vi_load_s8(from, count)
-                                           : dnn__vi_load_u8(from, count));
+    return dnn__vf_from_int(dnn__vi_load_bytes(type, from, count));
 }
 
 /* Copies `count` elements that lie `step` bytes apart. */

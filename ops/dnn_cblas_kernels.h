@@ -20,16 +20,6 @@
 #pragma GCC system_header /* C's designated initialisers are an extension to C++ */
 #endif
 
-/* y = alpha * sums + beta * y, rounded as the micro-kernel does it. */
-DNN__INLINE void dnn__cblas_update(float *y, const float *sums, size_t count, float alpha,
-                                   float beta) {
-    DNN__EACH_VECTOR(j, n, count, {
-        dnn__vf v = dnn__vf_scale(dnn__vf_load_first(sums + j, n), alpha);
-        dnn__vf_store_first(
-            y + j, beta != 0 ? dnn__vf_fma_n(beta, dnn__vf_load_first(y + j, n), v) : v, n);
-    });
-}
-
 /* ---- A matrix by a vector -----------------------------------------------------------------------
  *
  * Each element of A is used once, so all that counts is to read it in a few long streams. A task
@@ -129,14 +119,14 @@ DNN__NOINLINE void dnn__cblas_gemv_finish(const dnn__cblas_gemv *job, const floa
                                           size_t first, size_t count) {
     float gathered[DNN__GATHER_FLOATS];
     if (job->y_step == 1) {
-        dnn__cblas_update(job->y + first, sums, count, job->alpha, job->beta);
+        dnn__update_run(job->y + first, sums, count, job->alpha, job->beta);
         return;
     }
     for (size_t i = 0; i < count; i += DNN__GATHER_FLOATS) {
         size_t run = dnn__min(DNN__GATHER_FLOATS, count - i);
         float *y = job->y + (ptrdiff_t)(first + i) * job->y_step;
         dnn__cblas_copy(gathered, 1, y, job->y_step, job->beta != 0 ? run : 0);
-        dnn__cblas_update(gathered, sums + i, run, job->alpha, job->beta);
+        dnn__update_run(gathered, sums + i, run, job->alpha, job->beta);
         dnn__cblas_copy(y, job->y_step, gathered, 1, run);
     }
 }
@@ -294,9 +284,9 @@ DNN__NOINLINE void dnn__cblas_update_triangle(const dnn__cblas_syrk *job, const 
         size_t first = dnn__max(sums->col, job->upper ? i : 0);
         size_t end = dnn__min(sums->col + sums->cols, job->upper ? job->n : i + 1);
         if (first < end)
-            dnn__cblas_update(job->c + i * job->ldc + first,
-                              sums->data + (i - sums->row) * sums->ld + (first - sums->col),
-                              end - first, job->alpha, beta);
+            dnn__update_run(job->c + i * job->ldc + first,
+                            sums->data + (i - sums->row) * sums->ld + (first - sums->col),
+                            end - first, job->alpha, beta);
     }
 }
 
@@ -521,10 +511,6 @@ typedef struct dnn__cblas_thin {
     size_t block; /* of the many, in one task */
 } dnn__cblas_thin;
 
-DNN__INLINE dnn__vi dnn__cblas_load_bytes(dnn_type type, const char *from, size_t count) {
-    return type == DNN_S8 ? dnn__vi_load_s8(from, count) : dnn__vi_load_u8(from, count);
-}
-
 /* sums += four lines by x, if they run along K. Past the last line, that one repeats. */
 DNN__INLINE void dnn__cblas_int_dots(dnn_type type, uint32_t *sums, const char *data, size_t ld,
                                      size_t lines, const int32_t *x, size_t depth) {
@@ -536,7 +522,7 @@ DNN__INLINE void dnn__cblas_int_dots(dnn_type type, uint32_t *sums, const char *
         dnn__vi v = dnn__vi_load(x + p, n);
         DNN__UNROLL
         for (size_t i = 0; i < 4; i++) {
-            dnn__vi line = dnn__cblas_load_bytes(type, data + dnn__min(i, lines - 1) * ld + p, n);
+            dnn__vi line = dnn__vi_load_bytes(type, data + dnn__min(i, lines - 1) * ld + p, n);
             *dots[i] = dnn__vi_add(*dots[i], dnn__vi_mul(line, v));
         }
     });
@@ -553,7 +539,7 @@ DNN__INLINE void dnn__cblas_int_rows(dnn_type type, uint32_t *sums, const char *
         dnn__vi v = dnn__vi_load(sums + j, n);
         DNN__UNROLL
         for (size_t p = 0; p < 4; p++) {
-            dnn__vi row = dnn__cblas_load_bytes(type, data + dnn__min(p, depth - 1) * ld + j, n);
+            dnn__vi row = dnn__vi_load_bytes(type, data + dnn__min(p, depth - 1) * ld + j, n);
             v = dnn__vi_add(v, dnn__vi_mul(row, dnn__vi_set(weights[p])));
         }
         dnn__vi_store(sums + j, v, n);

@@ -13,9 +13,6 @@
 
 static inline bool dnn__type_is_half(dnn_type type) { return type == DNN_BF16 || type == DNN_F16; }
 static inline bool dnn__type_is_byte(dnn_type type) { return type == DNN_S8 || type == DNN_U8; }
-static inline bool dnn__type_is_float(dnn_type type) {
-    return type == DNN_F32 || dnn__type_is_half(type);
-}
 
 static inline dnn__node_def dnn__define_node(dnn_status (*infer)(dnn_tensor *),
                                              dnn_status (*run)(const dnn__node_call *)) {

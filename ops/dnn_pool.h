@@ -267,7 +267,7 @@ DNN__INLINE dnn__vf dnn__vf_load_tap(dnn__pool_mode mode, dnn_type type, const c
         return dnn__vf_load_number(type, x, n);
     if (type == DNN_F32)
         return dnn__vf_from_bits(dnn__vi_from_float(dnn__vf_load_as(type, x, n)));
-    return dnn__vf_from_bits(type == DNN_S8 ? dnn__vi_load_s8(x, n) : dnn__vi_load_u8(x, n));
+    return dnn__vf_from_bits(dnn__vi_load_bytes(type, x, n));
 }
 
 DNN__INLINE dnn__vf dnn__vf_pool(dnn__pool_mode mode, dnn__vf so_far, dnn__vf x) {

@@ -1073,17 +1073,8 @@ static inline void dnn__q_prepare_a(const dnn__q_task *task) {
 /* c = post_ops(alpha * totals + beta * c) */
 DNN__NOINLINE void dnn__q_finish(const dnn__gemm *g, const float *totals, size_t ld, dnn_block c) {
     const float alpha = g->alpha, beta = g->beta;
-    for (size_t i = 0; i < c.rows; i++) {
-        DNN__ROLLED
-        for (size_t j = 0; j < c.cols; j += dnn__lanes()) {
-            size_t count = dnn__min(dnn__lanes(), c.cols - j);
-            float *to = c.data + i * c.ld + j;
-            dnn__vf x = dnn__vf_scale(dnn__vf_load(totals + i * ld + j), alpha);
-            if (beta != 0)
-                x = dnn__vf_fma_n(beta, dnn__vf_load_first(to, count), x);
-            dnn__vf_store_first(to, x, count);
-        }
-    }
+    for (size_t i = 0; i < c.rows; i++)
+        dnn__update_run(c.data + i * c.ld, totals + i * ld, c.cols, alpha, beta);
     dnn__epilogue_apply(g->epilogue, &c);
 }
 

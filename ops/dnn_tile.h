@@ -350,9 +350,8 @@ static inline dnn__sheet dnn__plain_sheet(const void *data, dnn_type type, size_
     return sheet;
 }
 
-static inline bool dnn__holds_floats(dnn_type type) { return type <= DNN_F16; }
 static inline dnn_type dnn__lane_type(dnn_type type) {
-    return dnn__holds_floats(type) ? DNN_F32 : DNN_S32;
+    return dnn__type_is_float(type) ? DNN_F32 : DNN_S32;
 }
 
 /* The top bit is flipped where a kernel wants the other sign. */
@@ -395,18 +394,27 @@ DNN__INLINE dnn__sheet dnn__sheet_from(const dnn__sheet *sheet, size_t i, size_t
     return rest;
 }
 
-/* The address of the rectangle's (i, j). */
+/* The part of a sheet from column j to the end of that panel; lowers *cols to fit. */
+static inline dnn__sheet dnn__sheet_panel(const dnn__sheet *sheet, size_t j, size_t *cols) {
+    dnn__sheet rest = dnn__sheet_from(sheet, 0, j);
+    if (rest.panel) {
+        rest.data += rest.col / rest.panel * rest.panel_stride * dnn__type_bytes(rest.stored);
+        rest.col %= rest.panel;
+        *cols = dnn__min(*cols, rest.panel - rest.col);
+    }
+    return rest;
+}
+
+/* The address of the rectangle's (i, j), within one panel. */
 static inline char *dnn__sheet_at(const dnn__sheet *sheet, size_t i, size_t j) {
-    size_t at = 0;
+    size_t at;
     i += sheet->row, j += sheet->col;
-    if (sheet->panel && j >= sheet->panel)
-        at = j / sheet->panel * sheet->panel_stride, j %= sheet->panel;
     if (sheet->transposed)
-        at += j * sheet->ld + i;
+        at = j * sheet->ld + i;
     else if (sheet->group == 1)
-        at += i * sheet->ld + j;
+        at = i * sheet->ld + j;
     else
-        at += i / sheet->group * sheet->ld + j * sheet->group + i % sheet->group;
+        at = i / sheet->group * sheet->ld + j * sheet->group + i % sheet->group;
     return sheet->data + at * dnn__type_bytes(sheet->stored);
 }
 
@@ -552,9 +560,9 @@ static inline void dnn__recode_band(dnn__band *band, const dnn__sheet *to, const
     const size_t count = band->rows * band->cols;
     if (from->stored != DNN_F32)
         dnn__decode_lanes(lanes, count, from->type, dnn__sheet_flip(from));
-    if (dnn__holds_floats(to->type) && !dnn__holds_floats(from->type))
+    if (dnn__type_is_float(to->type) && !dnn__type_is_float(from->type))
         DNN__RECODE_LANES(lanes, count, dnn__vi_bits(dnn__vf_from_int(v)));
-    if (!dnn__holds_floats(to->type) && dnn__holds_floats(from->type))
+    if (!dnn__type_is_float(to->type) && dnn__type_is_float(from->type))
         DNN__RECODE_LANES(
             lanes, count,
             dnn__vi_saturated(dnn__vf_from_bits(dnn__vi_if_nan(v, dnn__vi_set(0), v))));
@@ -589,7 +597,7 @@ static inline size_t dnn__move_directly(const dnn__sheet *to, const dnn__sheet *
     if (to->transposed || from->group != group || (to->row | from->row) & (group - 1))
         return 0;
     if (dnn__type_bytes(to->stored) == 4 &&
-        (to->type == from->type || (to->type == DNN_F32 && dnn__holds_floats(from->type)))) {
+        (to->type == from->type || (to->type == DNN_F32 && dnn__type_is_float(from->type)))) {
         dnn__gather_sheet(dnn__float_widener(to->type == DNN_S32 ? DNN_F32 : from->stored),
                           (float *)(void *)dnn__sheet_at(to, 0, 0), to->ld, from, rows, cols);
         return rows;
@@ -614,17 +622,6 @@ static inline void dnn__move_by_bands(const dnn__sheet *to, const dnn__sheet *fr
             dnn__write_band(&out, &band);
         }
     }
-}
-
-/* The part of a sheet from column j to the end of that panel; lowers *cols to fit. */
-static inline dnn__sheet dnn__sheet_panel(const dnn__sheet *sheet, size_t j, size_t *cols) {
-    dnn__sheet rest = dnn__sheet_from(sheet, 0, j);
-    if (rest.panel) {
-        rest.data += rest.col / rest.panel * rest.panel_stride * dnn__type_bytes(rest.stored);
-        rest.col %= rest.panel;
-        *cols = dnn__min(*cols, rest.panel - rest.col);
-    }
-    return rest;
 }
 
 DNN__NOINLINE void dnn__move_sheet(const dnn__sheet *to, const dnn__sheet *from, size_t rows,
@@ -845,7 +842,8 @@ static inline bool dnn__next_strip(dnn__mad *mad) {
         return false;
     if (mad->kind == DNN__DOT_INT && mad->width > dnn__lanes())
         mad->width -= mad->width % dnn__lanes();
-    call->b = dnn__words(dnn__sheet_at(&mad->b, 0, 0));
+    const dnn__sheet panel = dnn__sheet_panel(&mad->b, 0, &mad->width);
+    call->b = dnn__words(dnn__sheet_at(&panel, 0, 0));
     dnn__grid_set_cols(&call->grid, 0, mad->width, mad->kind != DNN__BY_F32);
     return true;
 }
@@ -951,7 +949,7 @@ DNN__API size_t dnn_tile_combinations(dnn_tile_combination *combinations, size_t
     const size_t count = sizeof a_types / sizeof *a_types;
     for (size_t i = 0; combinations && i < dnn__min(count, capacity); i++) {
         dnn_tile_combination *it = &combinations[i];
-        const bool floats = dnn__holds_floats(a_types[i]);
+        const bool floats = dnn__type_is_float(a_types[i]);
         const size_t group = dnn__dot_group(a_types[i]);
         it->a_type = a_types[i], it->b_type = floats ? a_types[i] : DNN_S8;
         it->accumulator_type = dnn__lane_type(a_types[i]);

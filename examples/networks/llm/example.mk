@@ -20,8 +20,10 @@ $(LLM_FILES)/%.packed: $(LLM)/pack $(LLM_FILES)/model.flat
 	mv $@.new $@
 
 # Those for the check are quick to build, and count their allocations.
+LLM_CHECKED := $(addprefix $(LLM)/check/,chat pack probe)
 LLM_CC = mkdir -p $(@D) && $(CC) $(NETWORK_FLAGS) $(CFLAGS) $(ARCH) $(filter %.c,$^) $(LLM_FLAGS) $(LDLIBS) -o $@
-$(LLM)/check/%: LLM_FLAGS := -O0 -Werror tests/networks/llm_allocations.c -Wl,--wrap=malloc,--wrap=aligned_alloc
+$(LLM)/check/%: LLM_FLAGS := -O0 -Werror -Wl,--wrap=malloc,--wrap=aligned_alloc
+$(LLM_CHECKED): tests/networks/llm_allocations.c
 
 $(LLM)/chat $(LLM)/check/chat: examples/networks/llm/chat.c $(LLM_INPUTS)
 	$(LLM_CC)
@@ -33,7 +35,7 @@ $(LLM)/probe $(LLM)/check/probe: bench/networks/llm_probe.c bench/machine.c benc
 	$(LLM_CC) -DDNN_STATIC=
 
 NETWORK_CHECKS += llm
-$(call logs,llm): $(addprefix $(LLM)/check/,chat pack probe) always
+$(call logs,llm): $(LLM_CHECKED) always
 	@PYTHONPATH=examples/networks $(TALLY) run $@ python3 -B tests/networks/llm_check.py $(LLM)/check
 
 bench-llm: $(LLM)/probe $(LLM_TYPES:%=$(LLM_FILES)/%.packed) $(LLM_FILES)/f32.gguf

@@ -21,7 +21,18 @@
  *     DNN_NO_SIMD         the portable back end, whatever the compiler's flags allow
  *
  * The compiler's flags choose the ISA (-march=native, say). Link with -pthread -lm.
- * Names that start dnn__ or DNN__, and fields that end in an underscore, are private.
+ *
+ * What holds in every header:
+ *
+ *   - An operator is dnn_NAME_TYPE(ctx, desc, inputs, results). TYPE is that of the weights or, if
+ *     it has none, of the data. A function without one serves every type.
+ *   - Beside it stand, where it needs them, _workspace_size, _grad, and for weights that are used
+ *     again _pack_size, _pack and _packed. A function named X_from_Y takes X first.
+ *   - Write a descriptor with designated initialisers, since later versions add fields at its end.
+ *     Zero means the default; an `axis` or GEMM's `beta`, where it is a value, is an argument.
+ *   - Shapes and strides count elements, and the size of a blob or a buffer counts bytes.
+ *   - Names that start dnn__ or DNN__, and fields that end in an underscore, are private. The rest
+ *     stay as they are in every later version, though an enum may gain values.
  *
  * MIT licence; see LICENSE. */
 #ifndef DNN_H
@@ -105,7 +116,7 @@ extern "C" {
     X(DNN_ERR_ROUNDING, "quant.rounding is neither DNN_ROUND_TWICE nor DNN_ROUND_ONCE")            \
     X(DNN_ERR_MULTIPLIER, "quant needs both multipliers, from 0 up, and shifts, from -31 to 30")   \
     X(DNN_ERR_MULTIPLIER_MIX, "quant.multipliers rule out scales, post-ops and f32 output")        \
-    X(DNN_ERR_GROUP, "group is not 32, 64 or 128, or for GGUF blocks not 32")                      \
+    X(DNN_ERR_GROUP_SIZE, "group is not 32, 64 or 128, or for GGUF blocks not 32")                 \
     X(DNN_ERR_NULL_SCALES, "scales is NULL")                                                       \
     X(DNN_ERR_WEIGHT_RANGE, "a weight is not finite, or too large for an f16 scale")               \
     X(DNN_ERR_INDEX, "an index is beyond the last row")                                            \
@@ -113,16 +124,16 @@ extern "C" {
     X(DNN_ERR_NULL_Y, "y, or its gradient, is NULL")                                               \
     X(DNN_ERR_NULL_WEIGHTS, "weights is NULL")                                                     \
     X(DNN_ERR_CHANNELS, "desc.in_channels or desc.out_channels is 0, or above 2^31 - 1")           \
-    X(DNN_ERR_CHANNEL_GROUPS, "desc.groups does not divide in_channels and out_channels")          \
+    X(DNN_ERR_GROUPS, "desc.groups does not divide the channels")                                  \
     X(DNN_ERR_KERNEL, "desc.kernel is 0 on an axis that desc uses, or on all")                     \
-    X(DNN_ERR_IN_SIZE, "desc.in_size is 0 on an axis of the kernel")                               \
+    X(DNN_ERR_IN_SIZE, "desc.in_size is empty, or it and another array differ in their axes")      \
     X(DNN_ERR_AXIS_LIMIT, "an axis, with its padding, stride and dilation, is too long")           \
     X(DNN_ERR_NO_OUTPUT, "no output is left: check desc.in_size, kernel, dilation and padding")    \
     X(DNN_ERR_OUTPUT_PADDING, "desc.output_padding is set, but desc.transposed is not")            \
     X(DNN_ERR_FORMAT, "desc.format, x_format or y_format is not a dnn_format")                     \
     X(DNN_ERR_WEIGHT_ORDER, "desc.weight_order is not one that this call takes")                   \
-    X(DNN_ERR_LDX, "desc.ldx is less than the channels of x")                                      \
-    X(DNN_ERR_LDY, "desc.ldy is less than the channels of y")                                      \
+    X(DNN_ERR_LDX, "desc.ldx is less than the channels of x, or than a row of it")                 \
+    X(DNN_ERR_LDY, "desc.ldy is less than the channels of y, or than a row of it")                 \
     X(DNN_ERR_OVERFLOW_X, "the size of x overflows the address space")                             \
     X(DNN_ERR_OVERFLOW_Y, "the size of y overflows the address space")                             \
     X(DNN_ERR_OVERFLOW_WEIGHTS, "the size of the weights overflows the address space")             \
@@ -151,17 +162,16 @@ extern "C" {
     X(DNN_ERR_CELL, "desc.cell is not a dnn_rnn_cell")                                             \
     X(DNN_ERR_DIRECTION, "desc.direction is not a dnn_rnn_direction")                              \
     X(DNN_ERR_RNN_SIZE, "input_size or hidden_size is 0, or a size or layers is too large")        \
-    X(DNN_ERR_RNN_LD, "desc.ldx or desc.ldy is shorter than a row of x or y")                      \
     X(DNN_ERR_DATA_TYPE, "desc.data_type is neither f32 nor the type of float weights")            \
     X(DNN_ERR_NOT_LSTM, "only an LSTM has a cell state, peepholes or a projection")                \
     X(DNN_ERR_PROJECTION, "weights has a projection, but desc.projection_size is 0")               \
-    X(DNN_ERR_ATTENTION, "an AUGRU needs io.attention, and no other cell takes it")                \
+    X(DNN_ERR_AUGRU, "an AUGRU needs io.attention, and no other cell takes it")                    \
     X(DNN_ERR_NULL_IO, "io is NULL")                                                               \
     X(DNN_ERR_SAVED, "saved is NULL, or smaller than dnn_rnn_saved_size_f32 gives")                \
     X(DNN_ERR_RANK, "a shape is NULL, or its rank is above DNN_MAX_RANK or too low")               \
     X(DNN_ERR_AXIS, "an axis is not one that the shape has")                                       \
     X(DNN_ERR_BROADCAST, "the shapes cannot be broadcast together")                                \
-    X(DNN_ERR_KIND, "desc.op, kind, method or alignment is not one that this call takes")          \
+    X(DNN_ERR_KIND, "desc.op, kind, alignment or log is not one that this call takes")             \
     X(DNN_ERR_PARAMETER, "desc.scale, p, epsilon, least, size, alpha, beta or k is out of range")  \
     X(DNN_ERR_NO_POST_OPS, "this call takes no post-ops")                                          \
     X(DNN_ERR_NO_GRADIENT, "desc.post_ops is not one function whose gradient this call knows")     \
@@ -169,12 +179,10 @@ extern "C" {
     X(DNN_ERR_ORDER, "desc.order does not name each axis once")                                    \
     X(DNN_ERR_AXIS_LENGTH, "the axis, window or image is empty, or too long for this call")        \
     X(DNN_ERR_CONCAT_LENGTHS, "desc.lengths is NULL, or does not add up to the axis of y")         \
-    X(DNN_ERR_AXIS_GROUPS, "desc.groups does not divide the channels")                             \
     X(DNN_ERR_STATISTICS,                                                                          \
       "a mean or a variance, given or saved, is NULL without the other, or needed")                \
     X(DNN_ERR_NULL_INDICES, "indices is NULL")                                                     \
     X(DNN_ERR_NULL_MASK, "mask is NULL")                                                           \
-    X(DNN_ERR_IMAGE_SIZE, "desc.in_size is empty, or another array does not have its axes")        \
     X(DNN_ERR_DENSE, "this call takes no strides")                                                 \
     X(DNN_ERR_NULL_GRAPH, "graph is NULL")                                                         \
     X(DNN_ERR_GRAPH_STATE, "the graph is not yet compiled, or already is")                         \

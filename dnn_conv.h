@@ -101,14 +101,15 @@ DNN__API const char *dnn_conv_path_name(dnn_conv_path path);
 typedef struct dnn_batch_norm {
     const float *mean, *variance;
     const float *gamma, *beta; /* NULL: 1 and 0 */
-    float epsilon;
+    float epsilon;             /* 0: 1e-5 */
 } dnn_batch_norm;
 
 /* The weights and bias of one convolution that equals this one followed by `norm`. bias may be
  * NULL, and each result may take the place of its source. */
-DNN__API dnn_status dnn_conv_fold_batch_norm(const dnn_conv_desc *desc, const dnn_batch_norm *norm,
-                                             const float *weights, const float *bias,
-                                             float *folded_weights, float *folded_bias);
+DNN__API dnn_status dnn_conv_fold_batch_norm_f32(const dnn_conv_desc *desc,
+                                                 const dnn_batch_norm *norm, const float *weights,
+                                                 const float *bias, float *folded_weights,
+                                                 float *folded_bias);
 
 /* ---- f32 ------------------------------------------------------------------------------------- */
 
@@ -442,7 +443,7 @@ static inline dnn_status dnn__describe_filter(dnn__conv *c, const dnn_conv_desc 
         return DNN_ERR_CHANNELS;
     c->groups = dnn__or_default(desc->groups, 1);
     if (desc->in_channels % c->groups || desc->out_channels % c->groups)
-        return DNN_ERR_CHANNEL_GROUPS;
+        return DNN_ERR_GROUPS;
     c->inputs = desc->in_channels / c->groups, c->outputs = desc->out_channels / c->groups;
     c->taps = dnn__size_mul(dnn__size_mul(c->axes[1].taps, c->axes[2].taps), c->axes[3].taps);
     if (!dnn__addressable(dnn__size_mul(dnn__size_mul(c->taps, c->inputs), desc->out_channels),
@@ -3227,26 +3228,34 @@ DNN__API const char *dnn_conv_path_name(dnn_conv_path path) {
     return (size_t)path < sizeof names / sizeof *names ? names[path] : "unknown";
 }
 
+static inline float dnn__padded_variance(const dnn_batch_norm *norm, size_t channel) {
+    return norm->variance[channel] + (norm->epsilon != 0 ? norm->epsilon : 1e-5F);
+}
+
+static inline float dnn__batch_norm_scale(const dnn_batch_norm *norm, size_t channel) {
+    return (norm->gamma ? norm->gamma[channel] : 1) / sqrtf(dnn__padded_variance(norm, channel));
+}
+
 static inline dnn_status dnn__check_batch_norm(const dnn_batch_norm *norm, size_t channels) {
     if (!norm || !norm->mean || !norm->variance)
         return DNN_ERR_BATCH_NORM;
     for (size_t j = 0; j < channels; j++)
-        if (!(norm->variance[j] + norm->epsilon > 0))
+        if (!(dnn__padded_variance(norm, j) > 0))
             return DNN_ERR_BATCH_NORM;
     return DNN_OK;
 }
 
-DNN__API dnn_status dnn_conv_fold_batch_norm(const dnn_conv_desc *desc, const dnn_batch_norm *norm,
-                                             const float *weights, const float *bias,
-                                             float *folded_weights, float *folded_bias) {
+DNN__API dnn_status dnn_conv_fold_batch_norm_f32(const dnn_conv_desc *desc,
+                                                 const dnn_batch_norm *norm, const float *weights,
+                                                 const float *bias, float *folded_weights,
+                                                 float *folded_bias) {
     dnn__conv c;
     DNN__TRY(dnn__describe_filter(&c, desc, true));
     DNN__TRY(dnn__check_batch_norm(norm, desc->out_channels));
     if (!weights || !folded_weights || !folded_bias)
         return weights ? DNN_ERR_NULL_RESULT : DNN_ERR_NULL_WEIGHTS;
     for (size_t j = 0; j < desc->out_channels; j++) {
-        const float scale =
-            (norm->gamma ? norm->gamma[j] : 1) / sqrtf(norm->variance[j] + norm->epsilon);
+        const float scale = dnn__batch_norm_scale(norm, j);
         const size_t first = j / c.outputs * c.w.group_stride + j % c.outputs * c.w.out_stride;
         for (size_t p = 0; p < c.inputs; p++) {
             for (size_t tap = 0; tap < c.taps; tap++) {

@@ -2870,7 +2870,7 @@ static inline size_t dnn__panels_end(const dnn__header *header) {
 static inline dnn_status dnn__complete_header(dnn__header *header) {
     size_t n = (size_t)header->n, group = header->k_group;
     if (header->kind != DNN__PACKED_MATRIX && group != 32 && group != 64 && group != 128)
-        return DNN_ERR_GROUP;
+        return DNN_ERR_GROUP_SIZE;
     if (header->panel - 1 >= 4096 || (header->kind == DNN__PACKED_MATRIX && group - 1 >= 64))
         return DNN_ERR_LAYOUT;
     dnn__column column = dnn__column_of(header);

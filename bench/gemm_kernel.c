@@ -22,7 +22,7 @@ static dnn_status multiply_packed(const gemm_state *s, const void *a, const void
     const size_t size = s->packed_size;
     const float alpha = s->epilogue.alpha, beta = s->view->beta;
     if (s->grouped.group)
-        return dnn_qgemm(s->ctx, &s->grouped, alpha, a, b, size, beta, c);
+        return dnn_qgemm_packed_f32(s->ctx, &s->grouped, alpha, a, b, size, beta, c);
     switch (s->b_type) {
     case TYPE_BF16: return dnn_gemm_packed_bf16(s->ctx, d, alpha, a, b, size, beta, c);
     case TYPE_F16: return dnn_gemm_packed_f16(s->ctx, d, alpha, a, b, size, beta, c);

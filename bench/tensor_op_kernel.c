@@ -28,7 +28,7 @@ typedef struct session {
         dnn_pool_desc pool;
         dnn_resample_desc resample;
     };
-    dnn_add_quant add_quant;
+    dnn_binary_quant add_quant;
     int32_t *indices;
     void *args[ARG_COUNT];
 } session;
@@ -88,15 +88,15 @@ static const char *describe_binary(session *s) {
                                   COMMON_FIELDS(s)};
     copy_strides_unless_dense(&s->view.tensors[ARG_SRC], s->binary.a_strides);
     copy_strides_unless_dense(&s->view.tensors[ARG_WEI], s->binary.b_strides);
-    s->add_quant = (dnn_add_quant){.a.scale = scale_of(s, ARG_SRC),
-                                   .b.scale = scale_of(s, ARG_WEI),
-                                   .y.scale = scale_of(s, ARG_DST)};
+    s->add_quant = (dnn_binary_quant){.a.scale = scale_of(s, ARG_SRC),
+                                      .b.scale = scale_of(s, ARG_WEI),
+                                      .y.scale = scale_of(s, ARG_DST)};
     return s->type == TYPE_S8 && s->binary.op != DNN_BINARY_ADD ? "int8 has only add" : NULL;
 }
 
 static dnn_status call_binary(session *s, void *src, void *dst) {
     if (s->type == TYPE_S8)
-        return dnn_add_s8(&s->ctx, &s->binary, &s->add_quant, src, s->args[ARG_WEI], dst);
+        return dnn_binary_s8(&s->ctx, &s->binary, &s->add_quant, src, s->args[ARG_WEI], dst);
     return CALL_TYPED(s, dnn_binary, &s->binary, src, s->args[ARG_WEI], dst);
 }
 
@@ -287,8 +287,8 @@ static const char *describe_resampling(session *s) {
     dnn_resample_desc *d = &s->resample;
     *d = (dnn_resample_desc){.batch = v->batch,
                              .channels = v->in_channels,
-                             .method = s->view.op.algorithm == ALG_LINEAR ? DNN_RESAMPLE_LINEAR
-                                                                          : DNN_RESAMPLE_NEAREST,
+                             .kind = s->view.op.algorithm == ALG_LINEAR ? DNN_RESAMPLE_LINEAR
+                                                                        : DNN_RESAMPLE_NEAREST,
                              .format = s->format,
                              .x_type = type_of(s, ARG_SRC),
                              COMMON_FIELDS(s)};

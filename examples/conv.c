@@ -55,7 +55,7 @@ static void prepare(const dnn_ctx *ctx, const layer *l, branch *b) {
 
     static float folded[OUTPUTS * INPUTS * MOST_TAPS];
     const dnn_batch_norm norm = {l->mean, l->variance, l->gamma, l->beta, EPSILON};
-    check(dnn_conv_fold_batch_norm(&b->desc, &norm, l->weights, NULL, folded, b->bias));
+    check(dnn_conv_fold_batch_norm_f32(&b->desc, &norm, l->weights, NULL, folded, b->bias));
 
     check(dnn_conv_pack_size_f32(&b->desc, NULL, &b->packed_size));
     b->packed = aligned_alloc(64, b->packed_size);

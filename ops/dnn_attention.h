@@ -46,7 +46,7 @@ typedef enum dnn_causal {
  * DNN_BF16 or DNN_F16 the value is added to the scaled score, and minus infinity hides it. */
 typedef struct dnn_attention_mask {
     const void *data; /* NULL: no mask */
-    dnn_type type;
+    dnn_type type;    /* has no default */
     size_t batch_stride, head_stride, row_stride;
 } dnn_attention_mask;
 

@@ -58,22 +58,23 @@ DNN__API dnn_status dnn_binary_bf16(const dnn_ctx *ctx, const dnn_binary_desc *d
 DNN__API dnn_status dnn_binary_f16(const dnn_ctx *ctx, const dnn_binary_desc *desc, const void *a,
                                    const void *b, void *y);
 
-/* The gradients of DNN_BINARY_PRELU, for dense tensors, where y has the shape of a. At a = 0 the
- * slope is b. Either result may be NULL, and is left out; da may be dy. */
-DNN__API dnn_status dnn_prelu_grad_f32(const dnn_ctx *ctx, const dnn_binary_desc *desc,
-                                       const float *a, const float *b, const float *dy, float *da,
-                                       float *db);
+/* For DNN_BINARY_PRELU only, on dense tensors, where y has the shape of a. At a = 0 the slope is b.
+ * Either result may be NULL, and is left out; da may be dy. */
+DNN__API dnn_status dnn_binary_grad_f32(const dnn_ctx *ctx, const dnn_binary_desc *desc,
+                                        const float *a, const float *b, const float *dy, float *da,
+                                        float *db);
 
-typedef struct dnn_add_quant {
+typedef struct dnn_binary_quant {
     dnn_scaling a, b, y; /* y.scale is above 2^-19 of the greater of the others */
     dnn_rounding rounding;
     const int32_t *clamp; /* the least and the greatest value of y; NULL: its type's */
-} dnn_add_quant;
+} dnn_binary_quant;
 
-/* DNN_BINARY_ADD in integers, to the bit as in TFLite's reference kernel. Each tensor is s8 or u8,
- * and there are no post-ops. A NULL quant is an all-zero one. */
-DNN__API dnn_status dnn_add_s8(const dnn_ctx *ctx, const dnn_binary_desc *desc,
-                               const dnn_add_quant *quant, const void *a, const void *b, void *y);
+/* For DNN_BINARY_ADD only: in integers, to the bit as in TFLite's reference kernel. Each tensor is
+ * s8 or u8, and there are no post-ops. A NULL quant is an all-zero one. */
+DNN__API dnn_status dnn_binary_s8(const dnn_ctx *ctx, const dnn_binary_desc *desc,
+                                  const dnn_binary_quant *quant, const void *a, const void *b,
+                                  void *y);
 
 typedef struct dnn_select_desc {
     dnn_shape mask_shape, a_shape, b_shape; /* broadcast together */
@@ -395,9 +396,9 @@ static inline dnn_status dnn__describe_prelu_grad(dnn__broadcast *job, const dnn
     return job->count ? dnn__broadcast_nest(job) : DNN_OK;
 }
 
-DNN__API dnn_status dnn_prelu_grad_f32(const dnn_ctx *ctx, const dnn_binary_desc *desc,
-                                       const float *a, const float *b, const float *dy, float *da,
-                                       float *db) {
+DNN__API dnn_status dnn_binary_grad_f32(const dnn_ctx *ctx, const dnn_binary_desc *desc,
+                                        const float *a, const float *b, const float *dy, float *da,
+                                        float *db) {
     size_t slopes;
     DNN__TRY(dnn__use_ctx(&ctx));
     if (!desc)
@@ -427,7 +428,7 @@ DNN__API dnn_status dnn_prelu_grad_f32(const dnn_ctx *ctx, const dnn_binary_desc
 #define DNN__ADD_HEADROOM 20
 
 typedef struct dnn__int_adder {
-    dnn_add_quant quant;
+    dnn_binary_quant quant;
     dnn__fraction a, b, y;
     int32_t bounds[2];
 } dnn__int_adder;
@@ -473,7 +474,7 @@ static inline dnn_status dnn__check_byte_scaling(dnn_scaling *scaling, dnn_type 
 }
 
 static inline dnn_status dnn__prepare_adder(dnn__int_adder *add, const dnn__broadcast *job) {
-    dnn_add_quant *q = &add->quant;
+    dnn_binary_quant *q = &add->quant;
     DNN__TRY(dnn__check_byte_scaling(&q->a, job->x[DNN__IN_A].codec->type));
     DNN__TRY(dnn__check_byte_scaling(&q->b, job->x[DNN__IN_B].codec->type));
     DNN__TRY(dnn__check_byte_scaling(&q->y, job->y.codec->type));
@@ -487,8 +488,9 @@ static inline dnn_status dnn__prepare_adder(dnn__int_adder *add, const dnn__broa
     return add->y.right < 0 ? DNN_ERR_SCALING : DNN_OK;
 }
 
-DNN__API dnn_status dnn_add_s8(const dnn_ctx *ctx, const dnn_binary_desc *desc,
-                               const dnn_add_quant *quant, const void *a, const void *b, void *y) {
+DNN__API dnn_status dnn_binary_s8(const dnn_ctx *ctx, const dnn_binary_desc *desc,
+                                  const dnn_binary_quant *quant, const void *a, const void *b,
+                                  void *y) {
     dnn__int_adder add;
     memset(&add, 0, sizeof add);
     DNN__TRY(dnn__use_ctx(&ctx));

@@ -3,12 +3,12 @@
  * dnn_cblas.h, which checks the arguments and turns them to row-major.
  *
  * MIT licence; see LICENSE. */
-#ifndef DNN_CBLAS_KERNELS_H
-#define DNN_CBLAS_KERNELS_H
+#ifndef DNN__CBLAS_KERNELS_H
+#define DNN__CBLAS_KERNELS_H
 
 #include "../dnn_gemm.h"
 
-#endif /* DNN_CBLAS_KERNELS_H */
+#endif /* DNN__CBLAS_KERNELS_H */
 
 #if defined(DNN_IMPLEMENTATION) && !defined(DNN__CBLAS_KERNELS_IMPLEMENTED)
 #define DNN__CBLAS_KERNELS_IMPLEMENTED

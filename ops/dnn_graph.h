@@ -113,7 +113,7 @@ DNN__API dnn_tensor *dnn_graph_pool(dnn_graph *graph, const dnn_pool_desc *desc,
 DNN__API dnn_tensor *dnn_graph_resample(dnn_graph *graph, const dnn_resample_desc *desc,
                                         dnn_tensor *x);
 
-#define DNN_INFER SIZE_MAX /* on one axis of a reshape: whatever size the others leave */
+#define DNN_GRAPH_INFER SIZE_MAX /* on one axis of a reshape: whatever size the others leave */
 DNN__API dnn_tensor *dnn_graph_reshape(dnn_graph *graph, dnn_shape shape, dnn_tensor *x);
 
 /* Axis i of the result is axis order[i] of x. */
@@ -166,13 +166,13 @@ DNN__API dnn_status dnn_graph_run(const dnn_ctx *ctx, const dnn_graph *graph,
 
 /* ---- Looking inside -------------------------------------------------------------------------- */
 
-#define DNN_NO_STEP SIZE_MAX
+#define DNN_GRAPH_NO_STEP SIZE_MAX
 
 typedef struct dnn_tensor_info {
     dnn_shape shape;
     dnn_type type;
     const char *name; /* "" if it has none */
-    size_t step;      /* the one that does its node's work; DNN_NO_STEP if none does */
+    size_t step;      /* the one that does its node's work; DNN_GRAPH_NO_STEP if none does */
 } dnn_tensor_info;
 
 /* Also while building, unless x comes from a placeholder. */
@@ -550,7 +550,7 @@ static inline void dnn__step_init(dnn__graph_step *step, dnn_tensor *node) {
     step->input_count = node->input_count, step->type = node->kernel_type;
     step->cols = dnn__dim_from_end(shape, 0), step->rows = dnn__dim_from_end(shape, 1);
     step->batch = shape->rank > 2 ? dnn__dims_product(shape->dims, 0, shape->rank - 2) : 1;
-    step->x_axis = step->y_axis = DNN__NO_AXIS, step->index = DNN_NO_STEP;
+    step->x_axis = step->y_axis = DNN__NO_AXIS, step->index = DNN_GRAPH_NO_STEP;
 }
 
 /* Has the operator check its descriptor, which each does before it looks at a pointer. */
@@ -811,7 +811,7 @@ DNN__API dnn_status dnn_graph_run(const dnn_ctx *ctx, const dnn_graph *graph,
 /* ---- Looking inside -------------------------------------------------------------------------- */
 
 static inline size_t dnn__step_number(const dnn_tensor *node) {
-    return node->graph->compiled && node->step ? node->step->index : DNN_NO_STEP;
+    return node->graph->compiled && node->step ? node->step->index : DNN_GRAPH_NO_STEP;
 }
 
 DNN__API dnn_status dnn_graph_tensor_info(const dnn_graph *graph, const dnn_tensor *x,
@@ -856,7 +856,7 @@ static inline void dnn__write_escaped(dnn__writer to, const char *text) {
 
 static inline void dnn__write_dot_node(dnn__writer to, const dnn_tensor *node) {
     const size_t step = dnn__step_number(node);
-    if (step != DNN_NO_STEP) { /* Graphviz joins subgraphs of one name */
+    if (step != DNN_GRAPH_NO_STEP) { /* Graphviz joins subgraphs of one name */
         dnn__write_number(to, "  subgraph cluster_", step);
         dnn__write_number(to, " { label=\"step ", step);
         dnn__write_text(to, "\";");
@@ -873,7 +873,7 @@ static inline void dnn__write_dot_node(dnn__writer to, const dnn_tensor *node) {
         dnn__write_shape(to, node);
     }
     dnn__write_text(to, node == node->graph->fault ? "\", color=red];" : "\"];");
-    dnn__write_text(to, step != DNN_NO_STEP ? " }\n" : "\n");
+    dnn__write_text(to, step != DNN_GRAPH_NO_STEP ? " }\n" : "\n");
     for (size_t i = 0; i < node->source_count; i++) {
         dnn__write_number(to, "  n", node->sources[i]->number);
         dnn__write_number(to, " -> n", node->number);

@@ -516,7 +516,7 @@ static inline dnn_status dnn__plan_arena(dnn_graph *graph) {
 /* ---- What each step stands for --------------------------------------------------------------- */
 
 static inline bool dnn__is_in_a_step(const dnn_tensor *node) {
-    return node->step && node->step->index != DNN_NO_STEP;
+    return node->step && node->step->index != DNN_GRAPH_NO_STEP;
 }
 
 /* A node that was read past counts towards a step that did so. */

@@ -320,7 +320,7 @@ static inline dnn_status dnn__reshape_node_infer(dnn_tensor *node) {
         return DNN_ERR_RANK;
     size_t known = 1, *open = NULL;
     for (size_t i = 0; i < node->shape.rank; i++) {
-        if (node->shape.dims[i] == DNN_INFER && !open)
+        if (node->shape.dims[i] == DNN_GRAPH_INFER && !open)
             open = &node->shape.dims[i];
         else
             known = dnn__size_mul(known, node->shape.dims[i]);
@@ -777,8 +777,8 @@ static inline dnn_status dnn__product_fold(const dnn__graph_step *step, const dn
     *folded = (float *)dnn__allocate(&weights->graph->allocator, dnn__bytes_of(weights));
     if (!*folded)
         return DNN_ERR_NO_MEMORY;
-    return dnn_conv_fold_batch_norm(filter, &step->norm->norm, (const float *)weights->data,
-                                    step->norm->bias, *folded, step->norm->bias);
+    return dnn_conv_fold_batch_norm_f32(filter, &step->norm->norm, (const float *)weights->data,
+                                        step->norm->bias, *folded, step->norm->bias);
 }
 
 /* With so much, any context can run any shape, whatever it would have asked for. */
@@ -1533,7 +1533,7 @@ static inline void dnn__append_norm(dnn__graph_step *step, const dnn_batch_norm 
         return;
     float *shifts = scales + channels;
     for (size_t j = 0; j < channels; j++) {
-        scales[j] = (norm->gamma ? norm->gamma[j] : 1) / sqrtf(norm->variance[j] + norm->epsilon);
+        scales[j] = dnn__batch_norm_scale(norm, j);
         shifts[j] = (norm->beta ? norm->beta[j] : 0) - norm->mean[j] * scales[j];
     }
     const size_t batch = fitted.batch_stride, row = fitted.row_stride, col = fitted.col_stride;
@@ -1556,7 +1556,7 @@ static inline bool dnn__norm_node_join(dnn_tensor *node) {
     if (!dnn__fit_operand(step, &node->shape, &per_channel, &op))
         return false;
     const dnn_batch_norm norm = {desc->mean, desc->variance, desc->gamma, desc->beta,
-                                 dnn__float_or(desc->epsilon, 1e-5F)};
+                                 desc->epsilon};
     const bool by_column = channels == step->cols && !op.batch_stride && !op.row_stride;
     if (!by_column || !dnn__fold_norm(step, &norm))
         dnn__append_norm(step, &norm, channels, op);

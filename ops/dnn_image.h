@@ -2,12 +2,12 @@
  * here is public. Needs dnn_tensor.h.
  *
  * MIT licence; see LICENSE. */
-#ifndef DNN_IMAGE_H
-#define DNN_IMAGE_H
+#ifndef DNN__IMAGE_H
+#define DNN__IMAGE_H
 
 #include "dnn_tensor.h"
 
-#endif /* DNN_IMAGE_H */
+#endif /* DNN__IMAGE_H */
 
 /* =================================================================================================
  * Implementation

@@ -21,14 +21,12 @@ extern "C" {
 /* As in PyTorch, a window runs from size / 2 before an element to (size - 1) / 2 after it, and what
  * lies outside the tensor counts as 0. */
 typedef struct dnn_lrn_desc {
-    dnn_shape
-        shape;   /* axis 0 is the batch, the format places the channels, and the rest are pixels */
-    size_t size; /* from 1 up */
+    dnn_shape shape; /* the batch, then channels and pixels as `format` orders them */
+    size_t size;     /* from 1 up */
     dnn_format format;
-    bool
-        within_channel; /* the window is `size` pixels along each of their axes, and not channels */
-    float alpha, beta;  /* finite, and alpha from 0 up; these have no defaults */
-    float k;            /* finite and above 0; 0: 1 */
+    bool within_channel; /* the window is `size` pixels along each axis, and not channels */
+    float alpha, beta;   /* finite, and alpha from 0 up; these have no defaults */
+    float k;             /* finite and above 0; 0: 1 */
     dnn_type x_type, y_type;
 } dnn_lrn_desc;
 

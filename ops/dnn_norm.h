@@ -811,7 +811,7 @@ static inline dnn_status dnn__describe_groups(dnn__norm_job *job) {
     job->channels = shape->dims[first ? 1 : shape->rank - 1];
     const size_t groups = desc->kind == DNN_NORM_GROUP ? dnn__or_default(desc->groups, 1) : 1;
     if (job->channels % groups)
-        return DNN_ERR_AXIS_GROUPS;
+        return DNN_ERR_GROUPS;
     if (!dnn__addressable(job->channels, sizeof(float)))
         return DNN_ERR_OVERFLOW_TENSOR;
     if (!job->count)

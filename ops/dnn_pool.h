@@ -186,7 +186,7 @@ static inline dnn_status dnn__pool_rank(const dnn_pool_desc *desc, size_t *rank)
     for (size_t i = *rank; i < 3; i++)
         if (!i || desc->kernel[i] || desc->stride[i] || desc->dilation[i] || desc->pad_begin[i] ||
             desc->pad_end[i])
-            return DNN_ERR_IMAGE_SIZE;
+            return DNN_ERR_IN_SIZE;
     return DNN_OK;
 }
 

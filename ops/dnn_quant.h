@@ -10,14 +10,16 @@
  *     dnn_qgemm_pack_size(&layer, NULL, &size);
  *     void *packed = aligned_alloc(64, size);
  *     dnn_qgemm_pack_f32(&ctx, &layer, NULL, w, packed, size);
- *     dnn_qgemm(&ctx, &layer, 1, x, packed, size, 0, y);
+ *     dnn_qgemm_packed_f32(&ctx, &layer, 1, x, packed, size, 0, y);
  *
  * The weights B are n x k, as PyTorch keeps a linear layer or an embedding. Each row is cut into
  * groups, of which the last may be short, and each group has an f16 scale and a zero point:
  *
  *     weight = scale * (code - zero point)           exactly, in f32
  *
- * The rules at the top of dnn_gemm.h hold here too. docs/quant.md has the formats and error bounds.
+ * The blob knows its format, so a suffix names what a function is given: the weights for _pack, and
+ * A and C for the rest. Otherwise the rules at the top of dnn_gemm.h hold here too. docs/quant.md
+ * has the formats and error bounds.
  *
  * MIT licence; see LICENSE. */
 #ifndef DNN_QUANT_H
@@ -72,15 +74,15 @@ DNN__API dnn_status dnn_qgemm_pack_gguf(const dnn_ctx *ctx, const dnn_qgemm_desc
 /* ---- Running --------------------------------------------------------------------------------- */
 
 /* C = post_ops(alpha * A * transpose(B) + beta * C), for any m. n and k must be the blob's. */
-DNN__API dnn_status dnn_qgemm(const dnn_ctx *ctx, const dnn_qgemm_desc *desc, float alpha,
-                              const float *a, const void *packed, size_t packed_size, float beta,
-                              float *c);
+DNN__API dnn_status dnn_qgemm_packed_f32(const dnn_ctx *ctx, const dnn_qgemm_desc *desc,
+                                         float alpha, const float *a, const void *packed,
+                                         size_t packed_size, float beta, float *c);
 
-/* The ctx.workspace_size with which dnn_qgemm runs this shape at full speed on ctx, in any format.
+/* The ctx.workspace_size with which that runs this shape at full speed on ctx, in any format.
  * A smaller workspace gives the same bits; 4 KB is enough for every shape (but 16 KB where vectors
  * are wider than 512 bits). */
-DNN__API dnn_status dnn_qgemm_workspace_size(const dnn_ctx *ctx, const dnn_qgemm_desc *desc,
-                                             size_t *size);
+DNN__API dnn_status dnn_qgemm_workspace_size_f32(const dnn_ctx *ctx, const dnn_qgemm_desc *desc,
+                                                 size_t *size);
 
 /* Embedding lookup: row i of `rows`, which is count x k, becomes row indices[i] of B. ld is from
  * one of them to the next; 0: dense. It takes a blob of any layout, from this header or from
@@ -375,7 +377,7 @@ static inline dnn_status dnn__q_describe_blob(const dnn_qgemm_desc *desc, const 
     if (desc->b_type != DNN_TYPE_DEFAULT && desc->b_type != DNN_U4 && desc->b_type != DNN_U8)
         return DNN_ERR_TYPE;
     if (desc->group > DNN__Q_MOST_GROUP)
-        return DNN_ERR_GROUP;
+        return DNN_ERR_GROUP_SIZE;
     header->kind = desc->zero_points ? DNN__PACKED_GROUPS_ZEROS : DNN__PACKED_GROUPS;
     header->type = desc->b_type == DNN_U8 ? DNN_U8 : DNN_U4;
     header->k_group = (uint32_t)dnn__or_default(desc->group, 32);
@@ -467,7 +469,7 @@ DNN__API dnn_status dnn_qgemm_pack_gguf(const dnn_ctx *ctx, const dnn_qgemm_desc
     dnn__q_packing job = {.read = dnn__q_read_gguf, .source = blocks};
     DNN__TRY(dnn__q_start_packing(&job, &ctx, desc, layout, packed, packed_size));
     if (job.format.group != 32)
-        return DNN_ERR_GROUP;
+        return DNN_ERR_GROUP_SIZE;
     if (job.format.zeros)
         return DNN_ERR_ZERO_POINT;
     job.row_bytes = job.format.groups * (2 + 4 * job.format.code_words);
@@ -1269,9 +1271,9 @@ static inline dnn_status dnn__q_run(const dnn_ctx *ctx, const dnn__gemm *g, dnn_
     return DNN_OK;
 }
 
-DNN__API dnn_status dnn_qgemm(const dnn_ctx *ctx, const dnn_qgemm_desc *desc, float alpha,
-                              const float *a, const void *packed, size_t packed_size, float beta,
-                              float *c) {
+DNN__API dnn_status dnn_qgemm_packed_f32(const dnn_ctx *ctx, const dnn_qgemm_desc *desc,
+                                         float alpha, const float *a, const void *packed,
+                                         size_t packed_size, float beta, float *c) {
     dnn__header header;
     const char *b = NULL;
     dnn__gemm g = dnn__gemm_of(alpha, &a, &b, beta, c);
@@ -1292,8 +1294,8 @@ DNN__API dnn_status dnn_qgemm(const dnn_ctx *ctx, const dnn_qgemm_desc *desc, fl
     return dnn__q_run(ctx, &g, dnn__q_format_of(&header), desc->quantize_a);
 }
 
-DNN__API dnn_status dnn_qgemm_workspace_size(const dnn_ctx *ctx, const dnn_qgemm_desc *desc,
-                                             size_t *size) {
+DNN__API dnn_status dnn_qgemm_workspace_size_f32(const dnn_ctx *ctx, const dnn_qgemm_desc *desc,
+                                                 size_t *size) {
     dnn__gemm g = dnn__gemm_of(1, NULL, NULL, 0, NULL);
     size_t most = 0;
     DNN__TRY(dnn__use_ctx(&ctx));

@@ -565,7 +565,7 @@ DNN__API dnn_status dnn_shuffle(const dnn_ctx *ctx, const dnn_shuffle_desc *desc
     DNN__TRY(dnn__fibres_along(&desc->shape, axis, &lines));
     const size_t groups = dnn__or_default(desc->groups, 1), each = lines.length / groups;
     if (lines.length % groups)
-        return DNN_ERR_AXIS_GROUPS;
+        return DNN_ERR_GROUPS;
     if (!dnn__any_codec(desc->type))
         return DNN_ERR_TYPE;
     if (lines.count && x && x == y)

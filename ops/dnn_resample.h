@@ -4,7 +4,7 @@
  *     #define DNN_IMPLEMENTATION            // in one file of the program
  *     #include "ops/dnn_resample.h"
  *
- *     dnn_resample_desc layer = {.method = DNN_RESAMPLE_LINEAR, .batch = 1, .channels = 64,
+ *     dnn_resample_desc layer = {.kind = DNN_RESAMPLE_LINEAR, .batch = 1, .channels = 64,
  *                                .in_size = {28, 28}, .out_size = {56, 56}};
  *     dnn_resample_f32(&ctx, &layer, x, y);
  *
@@ -18,18 +18,18 @@
 extern "C" {
 #endif
 
-typedef enum dnn_resample_method {
+typedef enum dnn_resample_kind {
     DNN_RESAMPLE_NEAREST = 0,
     DNN_RESAMPLE_LINEAR = 1
-} dnn_resample_method;
+} dnn_resample_kind;
 
 /* Where output o stands among the inputs. It is worked out exactly, and held within them. Nearest
  * rounds ties up, except that with DNN_ALIGN_STARTS it rounds everything down. */
-typedef enum dnn_alignment {
-    DNN_ALIGN_CENTRES = 0, /* (o + 1/2) * in / out - 1/2: PyTorch's linear and nearest-exact */
+typedef enum dnn_resample_alignment {
+    DNN_ALIGN_CENTERS = 0, /* (o + 1/2) * in / out - 1/2: PyTorch's linear and nearest-exact */
     DNN_ALIGN_CORNERS = 1, /* o * (in - 1) / (out - 1), or 0 for a single output */
     DNN_ALIGN_STARTS = 2   /* o * in / out: PyTorch's nearest */
-} dnn_alignment;
+} dnn_resample_alignment;
 
 /* There are as many axes as `in_size` has entries, outermost first, each below 2^31. Leave the
  * other entries 0. */
@@ -40,8 +40,8 @@ typedef struct dnn_resample_desc {
     size_t ldx, ldy;
     const dnn_post_op *post_ops;
     size_t post_op_count;
-    dnn_resample_method method;
-    dnn_alignment alignment;
+    dnn_resample_kind kind;
+    dnn_resample_alignment alignment;
     dnn_format format;
     dnn_type x_type, y_type;
 } dnn_resample_desc;
@@ -116,12 +116,12 @@ typedef struct dnn__resampling {
     dnn__between kept[2][DNN__PLACES];
 } dnn__resampling;
 
-static inline dnn__resample_axis dnn__resample_axis_of(size_t in, size_t out,
-                                                       dnn_alignment alignment, bool linear) {
+static inline dnn__resample_axis
+dnn__resample_axis_of(size_t in, size_t out, dnn_resample_alignment alignment, bool linear) {
     const bool corners = alignment == DNN_ALIGN_CORNERS;
     const uint64_t half = corners && out > 1 ? out - 1 : out;
     dnn__resample_axis a = {2 * half, 2 * (uint64_t)(in - corners), 2 * half, in, out};
-    if (alignment == DNN_ALIGN_CENTRES)
+    if (alignment == DNN_ALIGN_CENTERS)
         a.start = a.start + in - out;
     if (!linear && alignment != DNN_ALIGN_STARTS)
         a.start += half;
@@ -314,11 +314,10 @@ static inline dnn_status dnn__describe_resampling(dnn__stencil *stencil, dnn__re
         return DNN_ERR_NULL_DESC;
     const size_t rank = dnn__image_rank(desc->in_size);
     if (!rank || dnn__image_rank(desc->out_size) != rank)
-        return DNN_ERR_IMAGE_SIZE;
-    if ((unsigned)desc->method > DNN_RESAMPLE_LINEAR ||
-        (unsigned)desc->alignment > DNN_ALIGN_STARTS)
+        return DNN_ERR_IN_SIZE;
+    if ((unsigned)desc->kind > DNN_RESAMPLE_LINEAR || (unsigned)desc->alignment > DNN_ALIGN_STARTS)
         return DNN_ERR_KIND;
-    r->linear = desc->method == DNN_RESAMPLE_LINEAR;
+    r->linear = desc->kind == DNN_RESAMPLE_LINEAR;
     for (size_t i = 0; i < 3; i++) {
         const size_t in = i + rank < 3 ? 1 : desc->in_size[i + rank - 3],
                      out = i + rank < 3 ? 1 : desc->out_size[i + rank - 3];

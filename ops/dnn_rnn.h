@@ -111,10 +111,10 @@ DNN__API dnn_status dnn_rnn_packed_f32(const dnn_ctx *ctx, const dnn_rnn_desc *d
                                        const dnn_rnn_weights *weights, const void *packed,
                                        size_t packed_size, const dnn_rnn_io *io);
 
-/* The ctx.workspace_size for dnn_rnn_packed_f32, or if `packs`, for dnn_rnn_f32 and
- * dnn_rnn_train_f32. It also serves fewer steps and a smaller batch. */
+/* The ctx.workspace_size for dnn_rnn_packed_f32. It also serves fewer steps and a smaller batch.
+ * For dnn_rnn_f32 and dnn_rnn_train_f32 add the size of the packed weights. */
 DNN__API dnn_status dnn_rnn_workspace_size_f32(const dnn_ctx *ctx, const dnn_rnn_desc *desc,
-                                               bool packs, size_t *size);
+                                               size_t *size);
 
 /* The same five for 16-bit weights, and for s8. With s8, x and y are f32, and each row that enters
  * a product is rounded to 8 bits, in steps of 1/127 of its largest magnitude. */
@@ -129,7 +129,7 @@ DNN__API dnn_status dnn_rnn_packed_bf16(const dnn_ctx *ctx, const dnn_rnn_desc *
                                         const dnn_rnn_weights *weights, const void *packed,
                                         size_t packed_size, const dnn_rnn_io *io);
 DNN__API dnn_status dnn_rnn_workspace_size_bf16(const dnn_ctx *ctx, const dnn_rnn_desc *desc,
-                                                bool packs, size_t *size);
+                                                size_t *size);
 
 DNN__API dnn_status dnn_rnn_f16(const dnn_ctx *ctx, const dnn_rnn_desc *desc,
                                 const dnn_rnn_weights *weights, const dnn_rnn_io *io);
@@ -142,7 +142,7 @@ DNN__API dnn_status dnn_rnn_packed_f16(const dnn_ctx *ctx, const dnn_rnn_desc *d
                                        const dnn_rnn_weights *weights, const void *packed,
                                        size_t packed_size, const dnn_rnn_io *io);
 DNN__API dnn_status dnn_rnn_workspace_size_f16(const dnn_ctx *ctx, const dnn_rnn_desc *desc,
-                                               bool packs, size_t *size);
+                                               size_t *size);
 
 DNN__API dnn_status dnn_rnn_s8(const dnn_ctx *ctx, const dnn_rnn_desc *desc,
                                const dnn_rnn_weights *weights, const dnn_rnn_io *io);
@@ -155,11 +155,12 @@ DNN__API dnn_status dnn_rnn_packed_s8(const dnn_ctx *ctx, const dnn_rnn_desc *de
                                       const dnn_rnn_weights *weights, const void *packed,
                                       size_t packed_size, const dnn_rnn_io *io);
 DNN__API dnn_status dnn_rnn_workspace_size_s8(const dnn_ctx *ctx, const dnn_rnn_desc *desc,
-                                              bool packs, size_t *size);
+                                              size_t *size);
 
 /* ---- Training -------------------------------------------------------------------------------- */
 
-/* dnn_rnn_f32, which also fills `saved` with all that the gradients need but the weights. */
+/* dnn_rnn_f32, which also fills `saved`, of so many bytes, with all that the gradients need but the
+ * weights. */
 DNN__API dnn_status dnn_rnn_saved_size_f32(const dnn_rnn_desc *desc, size_t *size);
 DNN__API dnn_status dnn_rnn_train_f32(const dnn_ctx *ctx, const dnn_rnn_desc *desc,
                                       const dnn_rnn_weights *weights, const dnn_rnn_io *io,
@@ -278,7 +279,7 @@ static inline dnn_status dnn__rnn_describe(dnn__rnn_shape *s, const dnn_rnn_desc
     if (s->data_type != DNN_F32 && s->data_type != usual)
         return DNN_ERR_DATA_TYPE;
     if (s->ldx < d->input_size || s->ldy < s->y_size)
-        return DNN_ERR_RNN_LD;
+        return s->ldx < d->input_size ? DNN_ERR_LDX : DNN_ERR_LDY;
     if (!dnn__addressable(dnn__size_mul(s->rows, s->ldx), dnn__type_bytes(s->data_type)))
         return DNN_ERR_OVERFLOW_X;
     if (!dnn__addressable(dnn__size_mul(s->rows, s->ldy), dnn__type_bytes(s->data_type)))
@@ -1369,7 +1370,7 @@ static inline dnn_status dnn__rnn_check_io(dnn__rnn_shape *s, const dnn_rnn_io *
     if (!io->x)
         return DNN_ERR_NULL_X;
     if (s->augru != (io->attention != NULL))
-        return DNN_ERR_ATTENTION;
+        return DNN_ERR_AUGRU;
     const void *const with_h[] = {io->y, saved,         io->h_out, io->c_out,
                                   io->x, io->attention, io->c_in};
     const void *const with_c[] = {io->y, saved, io->c_out, io->x, io->attention, io->h_in};
@@ -1424,17 +1425,14 @@ static inline dnn_status dnn__rnn_packed(const dnn_ctx *ctx, const dnn__rnn_meth
 }
 
 static inline dnn_status dnn__rnn_workspace(const dnn_ctx *ctx, const dnn__rnn_method *method,
-                                            const dnn_rnn_desc *desc, bool packs, size_t *size) {
+                                            const dnn_rnn_desc *desc, size_t *size) {
     dnn__rnn net = {.method = method};
-    dnn__blob blob;
     DNN__TRY(dnn__use_ctx(&ctx));
     DNN__TRY(dnn__rnn_describe(&net.shape, desc, method->type));
-    DNN__TRY(dnn__rnn_pass_blob(&net.shape, &blob));
     if (!size)
         return DNN_ERR_NULL_RESULT;
     net.chunk_steps = dnn__rnn_chunk_steps(desc);
-    *size = dnn__size_add(dnn__rnn_lay_out(&net, NULL, packs ? (size_t)blob.header.size : 0),
-                          DNN__LINE_BYTES);
+    *size = dnn__size_add(dnn__rnn_lay_out(&net, NULL, 0), DNN__LINE_BYTES);
     return DNN_OK;
 }
 
@@ -1497,8 +1495,8 @@ DNN__API dnn_status dnn_rnn_packed_f32(const dnn_ctx *ctx, const dnn_rnn_desc *d
 }
 
 DNN__API dnn_status dnn_rnn_workspace_size_f32(const dnn_ctx *ctx, const dnn_rnn_desc *desc,
-                                               bool packs, size_t *size) {
-    return dnn__rnn_workspace(ctx, dnn__rnn_method_f32(desc), desc, packs, size);
+                                               size_t *size) {
+    return dnn__rnn_workspace(ctx, dnn__rnn_method_f32(desc), desc, size);
 }
 
 DNN__API dnn_status dnn_rnn_bf16(const dnn_ctx *ctx, const dnn_rnn_desc *desc,
@@ -1525,8 +1523,8 @@ DNN__API dnn_status dnn_rnn_packed_bf16(const dnn_ctx *ctx, const dnn_rnn_desc *
 }
 
 DNN__API dnn_status dnn_rnn_workspace_size_bf16(const dnn_ctx *ctx, const dnn_rnn_desc *desc,
-                                                bool packs, size_t *size) {
-    return dnn__rnn_workspace(ctx, dnn__rnn_method_bf16(desc), desc, packs, size);
+                                                size_t *size) {
+    return dnn__rnn_workspace(ctx, dnn__rnn_method_bf16(desc), desc, size);
 }
 
 DNN__API dnn_status dnn_rnn_f16(const dnn_ctx *ctx, const dnn_rnn_desc *desc,
@@ -1553,8 +1551,8 @@ DNN__API dnn_status dnn_rnn_packed_f16(const dnn_ctx *ctx, const dnn_rnn_desc *d
 }
 
 DNN__API dnn_status dnn_rnn_workspace_size_f16(const dnn_ctx *ctx, const dnn_rnn_desc *desc,
-                                               bool packs, size_t *size) {
-    return dnn__rnn_workspace(ctx, dnn__rnn_method_f16(desc), desc, packs, size);
+                                               size_t *size) {
+    return dnn__rnn_workspace(ctx, dnn__rnn_method_f16(desc), desc, size);
 }
 
 DNN__API dnn_status dnn_rnn_s8(const dnn_ctx *ctx, const dnn_rnn_desc *desc,
@@ -1580,8 +1578,8 @@ DNN__API dnn_status dnn_rnn_packed_s8(const dnn_ctx *ctx, const dnn_rnn_desc *de
 }
 
 DNN__API dnn_status dnn_rnn_workspace_size_s8(const dnn_ctx *ctx, const dnn_rnn_desc *desc,
-                                              bool packs, size_t *size) {
-    return dnn__rnn_workspace(ctx, dnn__rnn_method_s8(desc), desc, packs, size);
+                                              size_t *size) {
+    return dnn__rnn_workspace(ctx, dnn__rnn_method_s8(desc), desc, size);
 }
 
 DNN__API dnn_status dnn_rnn_saved_size_f32(const dnn_rnn_desc *desc, size_t *size) {
@@ -2093,7 +2091,7 @@ static inline dnn_status dnn__rnn_check_grads(const dnn__rnn_shape *s,
     if (!s->lstm && (io->dc_in || io->dc_out))
         return DNN_ERR_NOT_LSTM;
     if (io->dattention && !s->augru)
-        return DNN_ERR_ATTENTION;
+        return DNN_ERR_AUGRU;
     for (size_t pass = 0; dweights && pass < s->layers * s->directions; pass++) {
         const dnn_rnn_weights *w = weights + pass;
         const dnn_rnn_weight_grads *dw = dweights + pass;

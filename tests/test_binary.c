@@ -162,8 +162,8 @@ static void check_prelu_gradients(tensor_case *c) {
     operand absent = {0};
     operand *da = c->seed % 5 == 3 ? &absent : case_output(c, DNN_F32, p.dy->count, p.dy);
     operand *db = c->seed % 5 == 4 ? &absent : case_output(c, DNN_F32, p.b.data->count, NULL);
-    CASE_RUN(c, dnn_prelu_grad_f32(&c->ctx, &desc, p.a.data->data, p.b.data->data, p.dy->data,
-                                   da->data, db->data));
+    CASE_RUN(c, dnn_binary_grad_f32(&c->ctx, &desc, p.a.data->data, p.b.data->data, p.dy->data,
+                                    da->data, db->data));
     for (size_t i = 0; i < da->count; i++) {
         const double slope = p.a.data->values[i] > 0 ? 1 : value_at(&p.b, i);
         case_expect(c, da, i, combined(DNN_BINARY_MUL, p.dy->values[i], slope));
@@ -182,7 +182,7 @@ Test(binary, prelu_has_the_slope_b_at_zero) {
     const dnn_binary_desc desc = {.op = DNN_BINARY_PRELU, .a_shape = {1, {2}}};
     const float a[] = {0, -0.0f}, b = 0.25f, dy[] = {8, 8};
     float da[2], db;
-    EXPECT_OK(dnn_prelu_grad_f32(NULL, &desc, a, &b, dy, da, &db));
+    EXPECT_OK(dnn_binary_grad_f32(NULL, &desc, a, &b, dy, da, &db));
     EXPECT(all_equal(da, 2, 2) && db == 0);
 }
 
@@ -256,7 +256,7 @@ static int64_t rescaled(int64_t x, double real, dnn_rounding rounding) {
 }
 
 /* TFLite's reference ADD: both inputs go to a common scale with 20 more bits. */
-static double quantised_sum(const dnn_add_quant *q, dnn_type y_type, double a, double b) {
+static double quantised_sum(const dnn_binary_quant *q, dnn_type y_type, double a, double b) {
     const double common = 2 * (double)fmaxf(q->a.scale, q->b.scale), headroom = 0x1p20;
     const int64_t sum =
         rescaled((int64_t)((a - q->a.zero_point) * headroom), q->a.scale / common, q->rounding) +
@@ -281,7 +281,7 @@ static void check_int8_add(tensor_case *c) {
     const dnn_shape shape = case_shape(c, 0);
     dnn_binary_desc d = {0};
     dnn_type a_type, b_type, y_type;
-    dnn_add_quant q = {.rounding = c->seed % 2 ? DNN_ROUND_ONCE : DNN_ROUND_TWICE};
+    dnn_binary_quant q = {.rounding = c->seed % 2 ? DNN_ROUND_ONCE : DNN_ROUND_TWICE};
     q.a = draw_scaling(c, &a_type, &d.a_type, -15);
     q.b = draw_scaling(c, &b_type, &d.b_type, -40);
     q.y = draw_scaling(c, &y_type, &d.y_type, -20);
@@ -289,13 +289,14 @@ static void check_int8_add(tensor_case *c) {
     q.clamp = one_in(c, 3) ? clamp : NULL;
     const bool defaults = c->seed % 16 == 5;
     if (defaults)
-        q = (dnn_add_quant){.a.scale = 1, .b.scale = 1, .y.scale = 1};
+        q = (dnn_binary_quant){.a.scale = 1, .b.scale = 1, .y.scale = 1};
     draw_parts(c, &shape, (dnn_shape *[]){&d.a_shape, &d.b_shape}, 2);
     const binary_input a = draw_input(c, a_type, &d.a_shape, &shape, d.a_strides);
     const binary_input b = draw_input(c, b_type, &d.b_shape, &shape, d.b_strides);
     operand *y =
         case_output(c, y_type, shape_count(&shape), one_in(c, 2) ? a.if_dense : b.if_dense);
-    CASE_RUN(c, dnn_add_s8(&c->ctx, &d, defaults ? NULL : &q, a.data->data, b.data->data, y->data));
+    CASE_RUN(c,
+             dnn_binary_s8(&c->ctx, &d, defaults ? NULL : &q, a.data->data, b.data->data, y->data));
     for (size_t i = 0; i < y->count; i += c->large ? 13 : 1)
         case_expect(c, y, i,
                     (estimate){quantised_sum(&q, y_type, value_at(&a, i), value_at(&b, i)), 0});

@@ -160,8 +160,8 @@ static void check_folding(conv_problem *p, rng *r) {
     const float *weights_in =
         in_place ? memcpy(weights.data, p->weights, weights.bytes) : p->weights;
     const float *bias_in = in_place && bias ? memcpy(shifts.data, bias, shifts.bytes) : bias;
-    EXPECT_OK(
-        dnn_conv_fold_batch_norm(&p->desc, &norm, weights_in, bias_in, weights.data, shifts.data));
+    EXPECT_OK(dnn_conv_fold_batch_norm_f32(&p->desc, &norm, weights_in, bias_in, weights.data,
+                                           shifts.data));
     expect_folded(p, &norm, bias, weights.data, shifts.data);
     for (size_t i = 0; i < ARRAYS; i++)
         guarded_free(&arrays[i]);
@@ -189,7 +189,7 @@ static dnn_status refusal_to_fold(dnn_batch_norm norm, float last_variance) {
     const float variance[] = {1, last_variance};
     float weights[] = {7, 7}, bias[] = {7, 7};
     norm.variance = norm.variance ? variance : NULL;
-    dnn_status status = dnn_conv_fold_batch_norm(&d, &norm, weights, bias, weights, bias);
+    dnn_status status = dnn_conv_fold_batch_norm_f32(&d, &norm, weights, bias, weights, bias);
     EXPECT(all_equal(weights, 2, 7) && all_equal(bias, 2, 7));
     return status;
 }
@@ -206,15 +206,24 @@ Test(conv, folding_refuses_bad_arguments) {
     EXPECT_STATUS(refusal_to_fold((dnn_batch_norm){.variance = TWOS}, 1), DNN_ERR_BATCH_NORM,
                   "mean");
     float w[] = {7, 7}, b[] = {7, 7};
-    EXPECT_STATUS(dnn_conv_fold_batch_norm(NULL, &norm, w, b, w, b), DNN_ERR_NULL_DESC, "desc");
-    EXPECT_STATUS(dnn_conv_fold_batch_norm(&d, NULL, w, b, w, b), DNN_ERR_BATCH_NORM, "norm");
-    EXPECT_STATUS(dnn_conv_fold_batch_norm(&d, &norm, NULL, b, w, b), DNN_ERR_NULL_WEIGHTS,
+    EXPECT_STATUS(dnn_conv_fold_batch_norm_f32(NULL, &norm, w, b, w, b), DNN_ERR_NULL_DESC, "desc");
+    EXPECT_STATUS(dnn_conv_fold_batch_norm_f32(&d, NULL, w, b, w, b), DNN_ERR_BATCH_NORM, "norm");
+    EXPECT_STATUS(dnn_conv_fold_batch_norm_f32(&d, &norm, NULL, b, w, b), DNN_ERR_NULL_WEIGHTS,
                   "weights");
-    EXPECT_STATUS(dnn_conv_fold_batch_norm(&d, &norm, w, b, NULL, b), DNN_ERR_NULL_RESULT,
+    EXPECT_STATUS(dnn_conv_fold_batch_norm_f32(&d, &norm, w, b, NULL, b), DNN_ERR_NULL_RESULT,
                   "result");
-    EXPECT_STATUS(dnn_conv_fold_batch_norm(&d, &norm, w, b, w, NULL), DNN_ERR_NULL_RESULT,
+    EXPECT_STATUS(dnn_conv_fold_batch_norm_f32(&d, &norm, w, b, w, NULL), DNN_ERR_NULL_RESULT,
                   "result");
     EXPECT(all_equal(w, 2, 7) && all_equal(b, 2, 7));
+}
+
+Test(conv, folding_takes_an_epsilon_of_0_as_1e_5) {
+    const dnn_conv_desc d = {.in_channels = 1, .out_channels = 1, .kernel = {1}};
+    const float mean = 2, variance = 9e-5f;
+    const dnn_batch_norm norm = {.mean = &mean, .variance = &variance};
+    float w = 3, b = 7;
+    EXPECT_OK(dnn_conv_fold_batch_norm_f32(&d, &norm, &w, &b, &w, &b));
+    EXPECT(fabsf(w - 300) < 1e-3f && fabsf(b - 500) < 1e-3f);
 }
 
 Test(nonfinite, conv_folding_refuses_a_variance_of_nan) {

@@ -77,9 +77,9 @@ Test(conv, refuses_impossible_channels) {
     REFUSED(LAYER, t.d->out_channels = 0, DNN_ERR_CHANNELS, "out_channels");
     REFUSED(LAYER, t.d->in_channels = LIMIT + 1, DNN_ERR_CHANNELS, "2^31");
     REFUSED(LAYER, t.d->out_channels = SIZE_MAX, DNN_ERR_CHANNELS, "2^31");
-    REFUSED(LAYER, t.d->groups = 3, DNN_ERR_CHANNEL_GROUPS, "groups");
-    REFUSED(LAYER, t.d->groups = 4, DNN_ERR_CHANNEL_GROUPS, "groups");
-    REFUSED(LAYER, t.d->groups = SIZE_MAX, DNN_ERR_CHANNEL_GROUPS, "groups");
+    REFUSED(LAYER, t.d->groups = 3, DNN_ERR_GROUPS, "groups");
+    REFUSED(LAYER, t.d->groups = 4, DNN_ERR_GROUPS, "groups");
+    REFUSED(LAYER, t.d->groups = SIZE_MAX, DNN_ERR_GROUPS, "groups");
     REFUSED(IMAGE, t.d->ldx = 3, DNN_ERR_LDX, "ldx");
     REFUSED(IMAGE, t.d->ldy = 5, DNN_ERR_LDY, "ldy");
     REFUSED(IMAGE, (t.d->ldy = 5, t.d->y_format = DNN_CHANNELS_FIRST), DNN_ERR_LDY, "ldy");

@@ -41,7 +41,7 @@ static void for_f32_and_bf16(bool product, void (*check)(grad_problem p)) {
 /* Each names the argument as the forward call would, though x and y change places inside. */
 static void spoil_convolution(grad_problem p) {
     EXPECT_BOTH_REFUSED(p, q.spec.conv.in_channels = 0, DNN_ERR_CHANNELS);
-    EXPECT_BOTH_REFUSED(p, q.spec.conv.groups = 3, DNN_ERR_CHANNEL_GROUPS);
+    EXPECT_BOTH_REFUSED(p, q.spec.conv.groups = 3, DNN_ERR_GROUPS);
     EXPECT_BOTH_REFUSED(p, q.spec.conv.kernel[0] = 0, DNN_ERR_KERNEL);
     EXPECT_BOTH_REFUSED(p, q.spec.conv.in_size[1] = 0, DNN_ERR_IN_SIZE);
     EXPECT_BOTH_REFUSED(p, q.spec.conv.dilation[0] = 3, DNN_ERR_NO_OUTPUT);

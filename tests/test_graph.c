@@ -81,7 +81,7 @@ static const char *add_fault(dnn_graph *g, dnn_tensor *x, int fault) {
     case 3: return dnn_graph_conv(g, NULL, x, w, x), "(conv): bias is not";
     case 4: return dnn_graph_binary(g, DNN_BINARY_SUB, x, w), "(sub): the shapes cannot";
     case 5: return dnn_graph_binary(g, (dnn_binary_op)15, x, x), "(binary): desc.op";
-    case 6: return dnn_graph_reshape(g, SHAPE(2, 5, DNN_INFER), x), "number of elements";
+    case 6: return dnn_graph_reshape(g, SHAPE(2, 5, DNN_GRAPH_INFER), x), "number of elements";
     case 7: return dnn_graph_transpose(g, 4, (size_t[]){0, 1, 1, 2}, x), "each axis once";
     case 8: return dnn_graph_transpose(g, 4, NULL, x), "order is NULL";
     case 9: return dnn_graph_concat(g, 0, 2, (dnn_tensor *[]){x, w}), "along another axis";

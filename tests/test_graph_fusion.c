@@ -39,7 +39,7 @@ static bool ends_a_step(const model *m, value x) {
     dnn_tensor_info tensor;
     dnn_step_info step;
     EXPECT_OK(dnn_graph_tensor_info(m->graph, x->tensor, &tensor));
-    return tensor.step == DNN_NO_STEP ||
+    return tensor.step == DNN_GRAPH_NO_STEP ||
            (dnn_graph_step_info(m->graph, tensor.step, &step) == DNN_OK &&
             step.result == x->tensor);
 }

@@ -102,8 +102,8 @@ static dnn_status resample_grad(void) {
         REFUSES(call, a.call.ldy = 3, LDY), REFUSES(call, a.call.ldx = SIZE_MAX / 8, OVERFLOW_X),  \
         REFUSES(call, a.call.ldy = SIZE_MAX / 2, OVERFLOW_Y),                                      \
         REFUSES(call, a.call.batch = SIZE_MAX / 4 + 2, OVERFLOW_X),                                \
-        REFUSES(call, a.call.in_size[0] = 0, IMAGE_SIZE),                                          \
-        REFUSES(call, a.call.in_size[1] = 0, IMAGE_SIZE),                                          \
+        REFUSES(call, a.call.in_size[0] = 0, IN_SIZE),                                             \
+        REFUSES(call, a.call.in_size[1] = 0, IN_SIZE),                                             \
         REFUSES(call, a.call.in_size[0] = (size_t)1 << 31, AXIS_LIMIT),                            \
         REFUSES(call##_grad, a.dy = NULL, NULL_Y), REFUSES(call##_grad, a.y = NULL, NULL_X),       \
         REFUSES(call##_grad, a.dy = a.y, IN_PLACE)
@@ -116,7 +116,7 @@ Test(norm, refusals) {
     REFUSES(norm, a.norm.shape.rank = 1, RANK);
     REFUSES(norm, (a.norm.kind = DNN_NORM_LAYER, a.norm.shape.rank = 0), RANK);
     REFUSES(norm, a.norm.shape.dims[0] = SIZE_MAX / 4 + 2, OVERFLOW_TENSOR);
-    REFUSES(norm, a.norm.groups = 3, AXIS_GROUPS);
+    REFUSES(norm, a.norm.groups = 3, GROUPS);
     REFUSES(norm, a.norm.epsilon = -1, PARAMETER);
     REFUSES(norm, a.norm.mean = OTHER, STATISTICS);
     REFUSES(norm, a.norm.variance = OTHER, STATISTICS);
@@ -161,8 +161,8 @@ Test(pooling, refusals) {
     REFUSES_BAD_IMAGES(pool);
     REFUSES(pool, a.pool.kind = (dnn_pool_kind)3, KIND);
     REFUSES(pool, a.pool.kernel[1] = 0, KERNEL);
-    REFUSES(pool, a.pool.stride[2] = 1, IMAGE_SIZE);
-    REFUSES(pool, a.pool.pad_end[2] = 1, IMAGE_SIZE);
+    REFUSES(pool, a.pool.stride[2] = 1, IN_SIZE);
+    REFUSES(pool, a.pool.pad_end[2] = 1, IN_SIZE);
     REFUSES(pool, a.pool.dilation[0] = 3, NO_OUTPUT);
     REFUSES(pool, a.pool.pad_begin[0] = -2, NO_OUTPUT);
     REFUSES(pool, a.pool.pad_begin[0] = PTRDIFF_MIN, AXIS_LIMIT);
@@ -189,10 +189,10 @@ Test(resample, refusals) {
     REFUSES_BAD_TENSORS(resample);
     REFUSES_BAD_POST_OPS(resample);
     REFUSES_BAD_IMAGES(resample);
-    REFUSES(resample, a.resample.method = (dnn_resample_method)2, KIND);
-    REFUSES(resample, a.resample.alignment = (dnn_alignment)3, KIND);
-    REFUSES(resample, a.resample.out_size[1] = 0, IMAGE_SIZE);
-    REFUSES(resample, a.resample.out_size[2] = 1, IMAGE_SIZE);
+    REFUSES(resample, a.resample.kind = (dnn_resample_kind)2, KIND);
+    REFUSES(resample, a.resample.alignment = (dnn_resample_alignment)3, KIND);
+    REFUSES(resample, a.resample.out_size[1] = 0, IN_SIZE);
+    REFUSES(resample, a.resample.out_size[2] = 1, IN_SIZE);
     REFUSES(resample, a.resample.out_size[0] = (size_t)1 << 31, AXIS_LIMIT);
 }
 

@@ -79,7 +79,7 @@ static void run_add(onnx_case *c, int op, void *y) {
                                .b_type = DNN_U8,
                                .y_type = DNN_U8};
     if (c->output.type == DNN_U8)
-        ONNX_OK(c, dnn_add_s8(NULL, &d, NULL, onnx_input(c, 0), onnx_input(c, 1), y));
+        ONNX_OK(c, dnn_binary_s8(NULL, &d, NULL, onnx_input(c, 0), onnx_input(c, 1), y));
     else
         run_binary(c, op, y);
 }

@@ -130,8 +130,8 @@ static void run_resize(onnx_case *c, int alignment, void *y) {
         .channels = in[1],
         .in_size = {in[2], in[3]},
         .out_size = {out[2], out[3]},
-        .method = onnx_text_is(c, "mode", "linear") ? DNN_RESAMPLE_LINEAR : DNN_RESAMPLE_NEAREST,
-        .alignment = corners ? DNN_ALIGN_CORNERS : (dnn_alignment)alignment,
+        .kind = onnx_text_is(c, "mode", "linear") ? DNN_RESAMPLE_LINEAR : DNN_RESAMPLE_NEAREST,
+        .alignment = corners ? DNN_ALIGN_CORNERS : (dnn_resample_alignment)alignment,
         .format = DNN_CHANNELS_FIRST};
     ONNX_OK(c, dnn_resample_f32(&ctx, &d, onnx_input(c, 0), y));
 }
@@ -148,7 +148,7 @@ Test(onnx, images) {
         {"AveragePool", run_pool, DNN_POOL_AVERAGE_WITHOUT_PADDING, true},
         {"GlobalAveragePool", run_pool, DNN_POOL_AVERAGE_WITHOUT_PADDING, true},
         {"MaxUnpool", run_unpool, DNN_POOL_MAX, true},
-        {"Resize", run_resize, DNN_ALIGN_CENTRES, false},
+        {"Resize", run_resize, DNN_ALIGN_CENTERS, false},
         {"Upsample", run_resize, DNN_ALIGN_STARTS, false},
         {0},
     };
@@ -156,7 +156,7 @@ Test(onnx, images) {
         {"cubic", "there is no cubic resampling"},
         {"crop_and_resize", "there is no region of interest"},
         {"downsample_scales", "it places outputs by a scale that is not the ratio of the sizes"},
-        {"sizes_nearest", "it rounds positions in a way that no dnn_alignment does"},
+        {"sizes_nearest", "it rounds positions in a way that no dnn_resample_alignment does"},
         {"pytorch_half_pixel", "it puts a lone output at the start, not the centre"},
         {"export_with_output_shape", "it pads the result afterwards"},
         {"stride_padding_dilation", NULL},

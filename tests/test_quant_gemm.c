@@ -1,4 +1,5 @@
-/* dnn_qgemm: known answers, every tile and edge, random problems, and the same bits everywhere. */
+/* dnn_qgemm_packed_f32: known answers, every tile and edge, random problems, and the same bits
+ * everywhere. */
 #include "support/contexts.h"
 #include "support/expect.h"
 #include "support/quant_problem.h"
@@ -32,7 +33,7 @@ static void multiply_equal_values(dnn_qgemm_desc d, int code, float value, float
     guarded packed = pack_equal_codes(&d, code);
     fill_floats(a, COUNT(a), value);
     memset(c, 0xFF, 2 * sizeof *c);
-    EXPECT_OK(dnn_qgemm(&ctx, &d, 1, a, packed.data, packed.bytes, 0, c));
+    EXPECT_OK(dnn_qgemm_packed_f32(&ctx, &d, 1, a, packed.data, packed.bytes, 0, c));
     guarded_free(&packed);
 }
 
@@ -138,7 +139,7 @@ Test(quant_gemm, quantised_activations_go_to_their_nearest_step) {
     }
     guarded packed = quant_blob_buffer(&d, NULL);
     EXPECT_OK(dnn_qgemm_pack_f32(&ctx, &d, NULL, identity[0], packed.data, packed.bytes));
-    EXPECT_OK(dnn_qgemm(&ctx, &d, 1, a, packed.data, packed.bytes, 0, c));
+    EXPECT_OK(dnn_qgemm_packed_f32(&ctx, &d, 1, a, packed.data, packed.bytes, 0, c));
     for (size_t i = 0; i < 40; i++) {
         double unit = greatest[i / 32] / 127.0;
         EXPECT(is_close(c[i], round(a[i] / unit) * unit, unit / 1000));
@@ -150,16 +151,16 @@ Test(quant_gemm, empty_products_follow_no_pointers) {
     dnn_qgemm_desc d = quant_desc(0, 1, 2, 64);
     guarded packed = pack_equal_codes(&d, 9);
     float c[2] = {4, 6};
-    EXPECT_OK(dnn_qgemm(NULL, &d, 0, NULL, packed.data, packed.bytes, 0.5F, c));
+    EXPECT_OK(dnn_qgemm_packed_f32(NULL, &d, 0, NULL, packed.data, packed.bytes, 0.5F, c));
     EXPECT(c[0] == 2 && c[1] == 3);
     d.m = 0;
-    EXPECT_OK(dnn_qgemm(NULL, &d, 1, NULL, packed.data, packed.bytes, 0, NULL));
+    EXPECT_OK(dnn_qgemm_packed_f32(NULL, &d, 1, NULL, packed.data, packed.bytes, 0, NULL));
     guarded_free(&packed);
 
     d = quant_desc(0, 3, 0, 64);
     packed = quant_blob_buffer(&d, NULL);
     EXPECT_OK(dnn_qgemm_pack_f32(NULL, &d, NULL, NULL, packed.data, packed.bytes));
-    EXPECT_OK(dnn_qgemm(NULL, &d, 1, NULL, packed.data, packed.bytes, 0, NULL));
+    EXPECT_OK(dnn_qgemm_packed_f32(NULL, &d, 1, NULL, packed.data, packed.bytes, 0, NULL));
     guarded_free(&packed);
 }
 
@@ -246,7 +247,7 @@ static void vary_workspace(const quant_problem *p, const guarded *bits) {
     size_t sizes[] = {0, smallest_workspace(), 40001};
     use_backwards_pool(&ctx, &pool, 2);
     use_counting_allocator(&ctx, &allocator);
-    EXPECT_OK(dnn_qgemm_workspace_size(&ctx, &p->spec.desc, &sizes[0]));
+    EXPECT_OK(dnn_qgemm_workspace_size_f32(&ctx, &p->spec.desc, &sizes[0]));
     for (size_t i = 0; i < COUNT(sizes); i++) {
         guarded workspace = use_workspace(&ctx, sizes[i], GUARD_END);
         expect_same_bits(p, &ctx, bits);
@@ -269,8 +270,9 @@ Test(quant_same_bits, whatever_batch_a_row_is_in) {
         dnn_qgemm_desc d = spec.desc;
         for (size_t row = 0, rows = 1; row < m; row += rows++) {
             d.m = rows < m - row ? rows : m - row;
-            EXPECT_OK(dnn_qgemm(&ctx, &d, 1, (const float *)p.a.data + row * k, p.packed.data,
-                                p.packed.bytes, 0, (float *)part.data + row * n));
+            EXPECT_OK(dnn_qgemm_packed_f32(&ctx, &d, 1, (const float *)p.a.data + row * k,
+                                           p.packed.data, p.packed.bytes, 0,
+                                           (float *)part.data + row * n));
         }
         EXPECT(same_bytes(part.data, all.data, all.bytes));
         guarded_free(&part);

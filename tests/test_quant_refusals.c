@@ -43,7 +43,7 @@ static dnn_status pack_gguf(const dnn_qgemm_desc *d) {
 }
 
 static dnn_status multiply(const dnn_qgemm_desc *d, const float *a, float *c) {
-    return dnn_qgemm(&x.ctx, d, 1, a, x.packed.data, x.packed.bytes, 0, c);
+    return dnn_qgemm_packed_f32(&x.ctx, d, 1, a, x.packed.data, x.packed.bytes, 0, c);
 }
 
 static dnn_status look_up(const int32_t *indices, size_t count, float *rows, size_t ld) {
@@ -62,8 +62,9 @@ Test(quant_refusals, of_a_format) {
     EXPECT_STATUS(dnn_qgemm_pack_size(DESC(.n = 1, .k = SIZE_MAX), NULL, &size), DNN_ERR_OVERFLOW_B,
                   "size of b");
     EXPECT_STATUS(pack_floats(DESC(.b_type = DNN_S8), x.floats), DNN_ERR_TYPE, "type");
-    EXPECT_STATUS(pack_floats(DESC(.group = 48), x.floats), DNN_ERR_GROUP, "group");
-    EXPECT_STATUS(pack_floats(DESC(.group = SIZE_MAX / 2 + 33), x.floats), DNN_ERR_GROUP, "group");
+    EXPECT_STATUS(pack_floats(DESC(.group = 48), x.floats), DNN_ERR_GROUP_SIZE, "group");
+    EXPECT_STATUS(pack_floats(DESC(.group = SIZE_MAX / 2 + 33), x.floats), DNN_ERR_GROUP_SIZE,
+                  "group");
     EXPECT(size == 5);
     close_arguments();
 }
@@ -110,7 +111,7 @@ Test(quant_refusals, of_codes) {
 
 Test(quant_refusals, of_gguf_blocks) {
     open_arguments();
-    EXPECT_STATUS(pack_gguf(DESC(.n = N, .k = K, .group = 64)), DNN_ERR_GROUP, "GGUF");
+    EXPECT_STATUS(pack_gguf(DESC(.n = N, .k = K, .group = 64)), DNN_ERR_GROUP_SIZE, "GGUF");
     EXPECT_STATUS(pack_gguf(DESC(.n = N, .k = K, .zero_points = true)), DNN_ERR_ZERO_POINT, "zero");
     x.bytes[(GROUPS - 1) * 18 + 1] = 0x7E;
     EXPECT_STATUS(pack_gguf(&x.desc), DNN_ERR_SCALE, "scale");
@@ -134,7 +135,7 @@ Test(quant_refusals, of_a_product) {
     EXPECT_STATUS(multiply(DESC(.m = 2, N, K - 1), a, c), DNN_ERR_PACKED_SHAPE, "shape");
     EXPECT_STATUS(multiply(DESC(2, N, K, .post_ops = &bias, .post_op_count = 1), a, c),
                   DNN_ERR_POST_OP_OPERAND, "operand");
-    EXPECT_STATUS(dnn_qgemm_workspace_size(NULL, &x.desc, NULL), DNN_ERR_NULL_RESULT, "result");
+    EXPECT_STATUS(dnn_qgemm_workspace_size_f32(NULL, &x.desc, NULL), DNN_ERR_NULL_RESULT, "result");
     close_arguments();
 }
 
@@ -161,7 +162,7 @@ Test(quant_refusals, of_a_blob) {
     void *blob = x.packed.data;
     const size_t size = x.packed.bytes;
     float *c = x.out.data;
-    EXPECT_STATUS(dnn_qgemm(&x.ctx, &x.desc, 1, x.floats, blob, size - 1, 0, c),
+    EXPECT_STATUS(dnn_qgemm_packed_f32(&x.ctx, &x.desc, 1, x.floats, blob, size - 1, 0, c),
                   DNN_ERR_PACKED_SIZE, "truncated");
     EXPECT_STATUS(dnn_gemm_packed_f32(&x.ctx, &matrix, 1, x.floats, blob, size, 0, c),
                   DNN_ERR_PACKED_TYPE, "type");

@@ -8,7 +8,7 @@ static axis_window resample_window(const void *desc, size_t axis, size_t output)
     const int64_t in = (int64_t)d->in_size[axis], out = (int64_t)d->out_size[axis],
                   o = (int64_t)output;
     int64_t above = o * in, below = out;
-    if (d->alignment == DNN_ALIGN_CENTRES)
+    if (d->alignment == DNN_ALIGN_CENTERS)
         above = (2 * o + 1) * in - out, below = 2 * out;
     if (d->alignment == DNN_ALIGN_CORNERS)
         above = o * (in - 1), below = out > 1 ? out - 1 : 1;
@@ -16,7 +16,7 @@ static axis_window resample_window(const void *desc, size_t axis, size_t output)
     above = above > (in - 1) * below ? (in - 1) * below : above;
     const size_t left = (size_t)(above / below);
     const double fraction = (double)(above % below) / (double)below;
-    if (d->method == DNN_RESAMPLE_LINEAR)
+    if (d->kind == DNN_RESAMPLE_LINEAR)
         return (axis_window){left, 1, fraction > 0 ? 2 : 1, 1, 1 - fraction, fraction};
     return (axis_window){
         left + (d->alignment != DNN_ALIGN_STARTS && fraction >= 0.5), 1, 1, 1, 1, 1};
@@ -38,12 +38,12 @@ static window_map draw_resampling(tensor_case *c, dnn_resample_desc *d) {
                              .channels = m.x.channels,
                              .ldx = m.x.ld,
                              .ldy = m.y.ld,
-                             .method = (dnn_resample_method)(1 - c->seed % 2),
-                             .alignment = (dnn_alignment)random_below(&c->r, 3),
+                             .kind = (dnn_resample_kind)(1 - c->seed % 2),
+                             .alignment = (dnn_resample_alignment)random_below(&c->r, 3),
                              .format = m.x.format};
     memcpy(d->in_size, m.x.size, sizeof d->in_size);
     memcpy(d->out_size, m.y.size, sizeof d->out_size);
-    case_note(c, " method %d alignment %d", d->method, d->alignment);
+    case_note(c, " kind %d alignment %d", d->kind, d->alignment);
     size_t workspace = 1;
     case_expect_ok(c, dnn_resample_workspace_size(NULL, d, &workspace));
     EXPECT(workspace == 0 || d->format == DNN_CHANNELS_FIRST);
@@ -62,8 +62,7 @@ static void check_values(tensor_case *c) {
     CASE_RUN_IN_WORKSPACES(c, dnn_resample_workspace_size, &d,
                            CALL_FAMILY(family, dnn_resample, &c->ctx, &d, x->data, y->data));
     map_windows(&m, x->values, y->values, NULL);
-    case_expect_images(c, y, &m.y, y->values,
-                       d.method == DNN_RESAMPLE_LINEAR ? 6 * FLT_EPSILON : 0);
+    case_expect_images(c, y, &m.y, y->values, d.kind == DNN_RESAMPLE_LINEAR ? 6 * FLT_EPSILON : 0);
 }
 
 static void check_gradient(tensor_case *c) {
@@ -97,7 +96,7 @@ Test(resample, positions_on_a_long_axis_are_exact) {
                                      .channels = 1,
                                      .in_size = {in},
                                      .out_size = {out},
-                                     .alignment = (dnn_alignment)alignment};
+                                     .alignment = (dnn_resample_alignment)alignment};
         EXPECT_OK(dnn_resample_f32(NULL, &d, x.data, y.data));
         for (size_t i = 0; i < out; i++)
             EXPECT(((float *)y.data)[i] == (float)resample_window(&d, 0, i).first);

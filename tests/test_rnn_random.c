@@ -70,8 +70,9 @@ Test(rnn, same_bits_with_any_pool_caches_and_workspace) {
         use_backwards_pool(&ctx, &pool, 2 + random_below(&r, 4));
         dnn_rnn_desc asked = p.desc; /* one layer's workspace for one step serves any number */
         asked.steps = p.layers == 1 ? 1 : asked.steps;
-        EXPECT_OK(rnn_calls_of(p.type)->workspace_size(&ctx, &asked, packs, &size));
-        guarded workspace = use_workspace(&ctx, size, GUARD_END), blob = rnn_pack(&p, &ctx, NULL);
+        EXPECT_OK(rnn_calls_of(p.type)->workspace_size(&ctx, &asked, &size));
+        guarded blob = rnn_pack(&p, &ctx, NULL);
+        guarded workspace = use_workspace(&ctx, size + (packs ? blob.bytes : 0), GUARD_END);
         cr_assert(rnn_run(&p, &ctx, packs ? NULL : &blob) == bits && !allocator.requests, "%s",
                   p.text);
         guarded_free(&workspace), guarded_free(&blob);
@@ -116,7 +117,7 @@ Test(rnn, streaming_gives_the_bits_of_one_call_and_allocates_nothing) {
         const uint32_t bits = rnn_run(&p, &ctx, &blob);
         desc.steps = 1;
         use_counting_allocator(&ctx, &allocator);
-        EXPECT_OK(rnn_calls_of(p.type)->workspace_size(&ctx, &desc, false, &size));
+        EXPECT_OK(rnn_calls_of(p.type)->workspace_size(&ctx, &desc, &size));
         guarded workspace = use_workspace(&ctx, size, GUARD_START);
         stream(&p, &ctx, &blob);
         cr_assert(rnn_bits(&p) == bits && !allocator.requests, "%s", p.text);

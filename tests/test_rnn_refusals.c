@@ -41,8 +41,8 @@ Test(rnn, inconsistent_shapes_are_named) {
     REFUSES(c.d.hidden_size = SIZE_MAX, DNN_ERR_RNN_SIZE, "too large");
     REFUSES(c.d.layers = 1025, DNN_ERR_RNN_SIZE, "layers");
     REFUSES(c.d.projection_size = 1, DNN_ERR_NOT_LSTM, "projection");
-    REFUSES(c.d.ldx = 2, DNN_ERR_RNN_LD, "ldx");
-    REFUSES((c.d.direction = DNN_RNN_BOTH_CONCAT, c.d.ldy = 3), DNN_ERR_RNN_LD, "ldy");
+    REFUSES(c.d.ldx = 2, DNN_ERR_LDX, "ldx");
+    REFUSES((c.d.direction = DNN_RNN_BOTH_CONCAT, c.d.ldy = 3), DNN_ERR_LDY, "ldy");
     REFUSES(c.d.lengths = too_long, DNN_ERR_LENGTHS, "steps");
     REFUSES(c.d.data_type = DNN_BF16, DNN_ERR_DATA_TYPE, "data_type");
     REFUSES(c.d.steps = SIZE_MAX / 2, DNN_ERR_OVERFLOW_X, "overflows");
@@ -58,8 +58,8 @@ Test(rnn, bad_pointers_are_named) {
             "projection_size");
     REFUSES(c.io.x = NULL, DNN_ERR_NULL_X, "x");
     REFUSES(c.io.c_in = OTHER, DNN_ERR_NOT_LSTM, "cell state");
-    REFUSES(c.io.attention = OTHER, DNN_ERR_ATTENTION, "attention");
-    REFUSES(c.d.cell = DNN_RNN_AUGRU, DNN_ERR_ATTENTION, "attention");
+    REFUSES(c.io.attention = OTHER, DNN_ERR_AUGRU, "attention");
+    REFUSES(c.d.cell = DNN_RNN_AUGRU, DNN_ERR_AUGRU, "attention");
     REFUSES(c.io.x = c.y, DNN_ERR_IN_PLACE, "input");
     REFUSES(c.io.h_in = c.y, DNN_ERR_IN_PLACE, "input");
     REFUSES(c.w.input = c.y, DNN_ERR_IN_PLACE, "input");

@@ -38,8 +38,8 @@ static dnn_status call_on_images(const trial *t, dnn_shape shape) {
                                         .channels = t->channels,
                                         .in_size = {3, 5},
                                         .out_size = {SIDE, SIDE},
-                                        .method = t->call == 2 ? DNN_RESAMPLE_LINEAR
-                                                               : DNN_RESAMPLE_NEAREST,
+                                        .kind = t->call == 2 ? DNN_RESAMPLE_LINEAR
+                                                             : DNN_RESAMPLE_NEAREST,
                                         .format = t->format};
     float mean[MOST_CHANNELS], variance[MOST_CHANNELS];
     const dnn_norm_desc norm = {.shape = shape,

@@ -50,7 +50,7 @@ typedef struct call {
     bool no_desc;
 
     dnn_binary_desc binary;
-    dnn_add_quant quant;
+    dnn_binary_quant quant;
     dnn_softmax_desc softmax;
     float x_scale;
     dnn_reduce_desc reduce;
@@ -104,8 +104,8 @@ static dnn_status make_call(entry e) {
     case GRAD_FROM_Y: return dnn_eltwise_grad_from_y_f32(&c.ctx, DESC(eltwise), c.x, c.b, c.y);
     case BINARY: return dnn_binary_f32(&c.ctx, DESC(c.binary), c.x, c.b, c.y);
     case PRELU_GRAD:
-        return dnn_prelu_grad_f32(&c.ctx, DESC(c.binary), c.x, c.b, c.mask, c.y, output + 8);
-    case ADD_S8: return dnn_add_s8(&c.ctx, DESC(c.binary), &c.quant, c.x, c.b, c.y);
+        return dnn_binary_grad_f32(&c.ctx, DESC(c.binary), c.x, c.b, c.mask, c.y, output + 8);
+    case ADD_S8: return dnn_binary_s8(&c.ctx, DESC(c.binary), &c.quant, c.x, c.b, c.y);
     case SELECT: return dnn_select(&c.ctx, DESC(select), c.mask, c.x, c.b, c.y);
     case SUM: return dnn_sum_f32(&c.ctx, DESC(sum), (const float *[]){c.b, c.x}, c.y);
     case SOFTMAX: return dnn_softmax_f32(&c.ctx, DESC(c.softmax), c.axis, c.x, c.y);
@@ -276,7 +276,7 @@ Test(reorder, refusals) {
     ANSWER(1 << CONCAT, c.lengths = NULL, DNN_ERR_CONCAT_LENGTHS);
     ANSWER(1 << CONCAT, c.lengths = short_lengths, DNN_ERR_CONCAT_LENGTHS);
     ANSWER(1 << CONCAT, c.lengths = wrapping, DNN_ERR_CONCAT_LENGTHS);
-    ANSWER(1 << SHUFFLE, c.groups = 3, DNN_ERR_AXIS_GROUPS);
+    ANSWER(1 << SHUFFLE, c.groups = 3, DNN_ERR_GROUPS);
 }
 
 Test(nonfinite, tensor_operators_refuse_such_parameters) {

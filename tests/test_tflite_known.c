@@ -79,14 +79,15 @@ Test(tflite, add) {
                                    .a_type = k->type,
                                    .b_type = k->type,
                                    .y_type = k->type};
-        const dnn_add_quant quant = {.a = {.scale = k->scales[0], .zero_point = k->zero_points[0]},
-                                     .b = {.scale = k->scales[1], .zero_point = k->zero_points[1]},
-                                     .y = {.scale = k->scales[2], .zero_point = k->zero_points[2]},
-                                     .rounding = DNN_ROUND_TWICE,
-                                     .clamp = k->clamp};
+        const dnn_binary_quant quant = {
+            .a = {.scale = k->scales[0], .zero_point = k->zero_points[0]},
+            .b = {.scale = k->scales[1], .zero_point = k->zero_points[1]},
+            .y = {.scale = k->scales[2], .zero_point = k->zero_points[2]},
+            .rounding = DNN_ROUND_TWICE,
+            .clamp = k->clamp};
         uint8_t a[COPIES * LENGTH], b[COPIES * LENGTH], y[COPIES * LENGTH] = {0};
         repeat(a, k->a, LENGTH, 1), repeat(b, k->b, LENGTH, 1);
-        EXPECT_OK(dnn_add_s8(NULL, &d, &quant, a, b, y));
+        EXPECT_OK(dnn_binary_s8(NULL, &d, &quant, a, b, y));
         expect_repeated(row, y, k->y, LENGTH, 1);
     }
 }

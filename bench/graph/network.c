@@ -125,7 +125,7 @@ static activation conv(network *n, filter f, activation x, activation residual, 
         c->post_ops[desc.post_op_count++] = dnn_post_add(residual.data, 0, f.outputs, 1);
     if (!f.linear)
         c->post_ops[desc.post_op_count++] = dnn_post_relu();
-    check(dnn_conv_fold_batch_norm(&desc, &bn, w, NULL, folded, bias));
+    check(dnn_conv_fold_batch_norm_f32(&desc, &bn, w, NULL, folded, bias));
     check(dnn_conv_pack_size_f32(&desc, NULL, &c->packed_size));
     c->packed = network_memory(n, c->packed_size), c->desc.conv = desc;
     check(dnn_conv_pack_f32(&n->ctx, &desc, NULL, folded, c->packed, c->packed_size));
@@ -147,7 +147,7 @@ static activation linear(network *n, size_t inputs, size_t outputs, activation x
     const float *bias = random_floats(n, outputs, 0, 0.1F);
     dnn_gemm_desc desc = {.trans_b = DNN_TRANS};
     dnn_graph *g = n->graph;
-    x.tensor = dnn_graph_reshape(g, (dnn_shape){2, {DNN_INFER, inputs}}, x.tensor);
+    x.tensor = dnn_graph_reshape(g, (dnn_shape){2, {DNN_GRAPH_INFER, inputs}}, x.tensor);
     dnn_tensor *y = dnn_graph_matmul(
         g, &desc, x.tensor, dnn_graph_constant(g, DNN_F32, (dnn_shape){2, {outputs, inputs}}, w),
         dnn_graph_constant(g, DNN_F32, (dnn_shape){1, {outputs}}, bias));

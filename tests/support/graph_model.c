@@ -334,7 +334,8 @@ value model_concat(model *m, int axis, size_t count, const value *x) {
 }
 
 value model_reshape(model *m, dims d, value x) {
-    dnn_tensor *tensor = dnn_graph_reshape(m->graph, shape_of(with(d, 1, DNN_INFER)), x->tensor);
+    dnn_tensor *tensor =
+        dnn_graph_reshape(m->graph, shape_of(with(d, 1, DNN_GRAPH_INFER)), x->tensor);
     value y = add_value(m, tensor, x->type, d);
     memcpy(y->expected, x->expected, dims_count(d) * sizeof(double));
     return y;

@@ -148,8 +148,8 @@ guarded quant_run(const quant_problem *p, const dnn_ctx *ctx) {
         post[s] = step_post_op(&spec->steps[s], p->operands[s].data);
     d.post_ops = post, d.post_op_count = spec->step_count;
     guarded c = guarded_copy(p->first_c.data, p->first_c.bytes, side_of(spec));
-    EXPECT_OK(dnn_qgemm(ctx, &d, spec->alpha, p->a.data, p->packed.data, p->packed.bytes,
-                        spec->beta, c.data));
+    EXPECT_OK(dnn_qgemm_packed_f32(ctx, &d, spec->alpha, p->a.data, p->packed.data, p->packed.bytes,
+                                   spec->beta, c.data));
     return c;
 }
 

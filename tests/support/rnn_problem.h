@@ -43,7 +43,7 @@ typedef struct rnn_calls {
                        const dnn_rnn_weights *, void *, size_t);
     dnn_status (*packed)(const dnn_ctx *, const dnn_rnn_desc *, const dnn_rnn_weights *,
                          const void *, size_t, const dnn_rnn_io *);
-    dnn_status (*workspace_size)(const dnn_ctx *, const dnn_rnn_desc *, bool, size_t *);
+    dnn_status (*workspace_size)(const dnn_ctx *, const dnn_rnn_desc *, size_t *);
 } rnn_calls;
 
 const rnn_calls *rnn_calls_of(dnn_type type);

@@ -115,7 +115,7 @@ static inline void linear(llama *m, const matrix *w, size_t rows, const float *x
         check(dnn_bf16_from_f32(m->narrowed, x, rows * k));
         check(dnn_gemm_packed_bf16(&m->ctx, &plain, 1, m->narrowed, w->blob, w->is.size, beta, y));
     } else {
-        check(dnn_qgemm(&m->ctx, &grouped, 1, x, w->blob, w->is.size, beta, y));
+        check(dnn_qgemm_packed_f32(&m->ctx, &grouped, 1, x, w->blob, w->is.size, beta, y));
     }
 }
 

@@ -82,7 +82,7 @@ static dnn_tensor *resnet(dnn_graph *g, const flat_file *model, dnn_tensor *x) {
         for (int i = 0; flat_find(model, part(layer, i, "conv1")); i++)
             x = block(g, model, layer, i, x);
     x = dnn_graph_pool(g, &(dnn_pool_desc){.kind = DNN_POOL_AVERAGE}, x);
-    x = dnn_graph_reshape(g, (dnn_shape){2, {1, DNN_INFER}}, x);
+    x = dnn_graph_reshape(g, (dnn_shape){2, {1, DNN_GRAPH_INFER}}, x);
     dnn_tensor *weights = constant(g, model, "fc.weight"), *bias = constant(g, model, "fc.bias");
     return dnn_graph_matmul(g, &(dnn_gemm_desc){.trans_b = DNN_TRANS}, x, weights, bias);
 }

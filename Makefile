@@ -22,6 +22,7 @@ HEADERS := $(wildcard dnn*.h ops/*.h)
 -include tests/cblas/cblas.mk
 -include examples/tutorial/tutorial.mk
 -include tests/packaging/packaging.mk
+-include tests/interface/interface.mk
 
 .PHONY: clean
 clean:

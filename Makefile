@@ -11,6 +11,7 @@ HEADERS := $(wildcard dnn*.h ops/*.h)
 -include bench/bench.mk
 -include bench/graph/graph.mk
 -include bench/tile/tile.mk
+-include bench/balance/balance.mk
 -include bench/kernel_model/model.mk
 -include tests/tests.mk
 -include examples/examples.mk

@@ -1540,6 +1540,13 @@ static inline size_t dnn__threads_for(const dnn_ctx *ctx, size_t vector_operatio
     return dnn__max(1, dnn__min(ctx->threads, vector_operations / 16384));
 }
 
+/* Equal tasks run in rounds of one for each thread. These are the tasks of a last round that would
+ * leave the threads idle for over a tenth of the whole time; 0 if there is no such round. */
+static inline size_t dnn__stragglers(size_t tasks, size_t threads) {
+    const size_t left = threads > 1 ? tasks % threads : 0;
+    return 9 * (threads - left) > tasks ? left : 0;
+}
+
 typedef struct dnn__user_loop {
     dnn_task_fn *task;
     void *arg;

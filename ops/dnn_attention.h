@@ -226,7 +226,6 @@ static inline bool dnn__heads_writable(const dnn__heads *x) {
     return true;
 }
 
-/* By its bits, which -Ofast cannot assume away. */
 DNN__INLINE void dnn__scale_as(dnn_type type, char *to, const float *from, float factor,
                                size_t count) {
     const size_t bytes = dnn__type_bytes(type);
@@ -297,9 +296,8 @@ static inline void dnn__run_errand(dnn__errands *errands, dnn__call *call) {
 #define DNN__ATT_HIDDEN (-0x800000)      /* minus infinity, as bits: -Ofast may not name it */
 
 /* With at most _SPLIT_ROWS queries for a KV head, its keys are shared out too, into about _TASKS
- * tasks in all, of at least _SPLIT_KEYS keys. Threads play no part, so they change no bit. */
+ * tasks in all, of a few blocks at least. Threads play no part, so they change no bit. */
 #define DNN__ATT_SPLIT_ROWS ((size_t)64)
-#define DNN__ATT_SPLIT_KEYS (4 * DNN__ATT_BLOCK)
 #define DNN__ATT_TASKS ((size_t)64)
 
 typedef struct dnn__keys {
@@ -428,7 +426,8 @@ typedef struct dnn__att_task {
 
 /* Points a task's buffers into `base`, which may be NULL, and returns the floats that they take. */
 static inline size_t dnn__att_lay_out(const dnn__attention *job, dnn__att_task *t, float *base) {
-    const size_t d = job->q.size, dv = job->v.size, rows = job->task_rows, block = DNN__ATT_BLOCK;
+    const size_t d = job->q.size, dv = job->v.size, block = DNN__ATT_BLOCK;
+    const size_t rows = dnn__round_up(job->task_rows, dnn__nr());
     size_t used = 0, wide = dnn__max(dnn__nr(), DNN__ATT_FEW_ROWS);
     t->queries = dnn__carve(base, &used, rows * d);
     t->outputs = dnn__carve(base, &used, rows * (job->backward ? d : dv));
@@ -469,7 +468,8 @@ static inline size_t dnn__att_most_rows(const dnn_ctx *ctx, const dnn__attention
 }
 
 static inline size_t dnn__att_splits(const dnn__attention *job) {
-    return dnn__max(1, dnn__min(DNN__ATT_TASKS / job->pairs, job->k.length / DNN__ATT_SPLIT_KEYS));
+    const size_t least_keys = (job->k.size + job->v.size > 256 ? 2 : 4) * DNN__ATT_BLOCK;
+    return dnn__max(1, dnn__min(DNN__ATT_TASKS / job->pairs, job->k.length / least_keys));
 }
 
 /* What the tasks of a split hand on for each row: its output, maximum and sum. */
@@ -477,6 +477,29 @@ static inline size_t dnn__att_shared_floats(const dnn__attention *job, size_t ro
     if (job->backward)
         return dnn__size_mul(3, job->pairs * job->rows);
     return splits > 1 ? job->pairs * splits * rows * (job->v.size + 2) : 0;
+}
+
+static inline size_t dnn__att_tasks(const dnn__attention *job) {
+    return job->pairs * job->splits * dnn__divide_up(job->rows, job->task_rows);
+}
+
+/* A head's last task may be too short to count. */
+static inline bool dnn__att_has_stragglers(const dnn__attention *job) {
+    const size_t long_tasks = dnn__max(1, (job->rows + job->task_rows / 2) / job->task_rows);
+    return dnn__stragglers(job->pairs * job->splits * long_tasks, job->threads) != 0;
+}
+
+/* Shortens the tasks by whole panels until each thread has a few. If some threads would still wait,
+ * for a last round or for the longest task of a causal mask, a wide panel gives up vectors. */
+static inline void dnn__att_share_rows(dnn__attention *job) {
+    const size_t threads = job->threads;
+    const size_t narrowest = dnn__max(DNN__ATT_FEW_ROWS, 2 * dnn__lanes());
+    while (job->task_rows > dnn__att_least_rows() &&
+           (dnn__att_tasks(job) < 4 * threads || dnn__att_has_stragglers(job)))
+        job->task_rows -= dnn__nr();
+    while (job->task_rows > narrowest && !job->backward &&
+           (dnn__att_has_stragglers(job) || (job->desc->causal && dnn__att_tasks(job) <= threads)))
+        job->task_rows -= dnn__lanes();
 }
 
 /* Chooses threads and tasks, and takes their scratch. */
@@ -488,9 +511,8 @@ static inline dnn_status dnn__att_start(const dnn_ctx *ctx, dnn__attention *job,
     job->splits = job->rows <= DNN__ATT_SPLIT_ROWS && !job->backward ? dnn__att_splits(job) : 1;
     job->shared_floats = dnn__att_shared_floats(job, job->rows, job->splits);
     job->task_rows = dnn__att_most_rows(ctx, job);
-    while (job->task_rows > least && job->threads > 1 &&
-           job->pairs * job->splits * dnn__divide_up(job->rows, job->task_rows) < 4 * job->threads)
-        job->task_rows -= dnn__nr();
+    if (job->threads > 1)
+        dnn__att_share_rows(job);
     while (dnn__att_scratch_bytes(job) > limit && job->task_rows > least)
         job->task_rows -= dnn__nr();
     while (dnn__att_scratch_bytes(job) > limit && job->threads > 1)
@@ -676,12 +698,11 @@ static inline void dnn__att_emit(const dnn__att_task *t, size_t i, const float *
 /* to = keep * to + factor * from */
 static inline void dnn__att_blend(float keep, float *to, float factor, const float *from,
                                   size_t count) {
-    for (size_t j = 0; j < count; j += dnn__lanes()) {
-        size_t lanes = dnn__min(dnn__lanes(), count - j);
-        dnn__vf kept = dnn__vf_scale(dnn__vf_load_first(to + j, lanes), keep);
-        dnn__vf_store_first(
-            to + j, dnn__vf_fma_n(factor, dnn__vf_load_first(from + j, lanes), kept), lanes);
-    }
+    DNN__EACH_VECTOR(j, n, count, {
+        dnn__vf kept = dnn__vf_scale(dnn__vf_load_first(to + j, n), keep);
+        dnn__vf_store_first(to + j, dnn__vf_fma_n(factor, dnn__vf_load_first(from + j, n), kept),
+                            n);
+    });
 }
 
 /* Joins the splits of each row, in order, as if each were one more block. */
@@ -1285,14 +1306,19 @@ static inline void dnn__att_forward_task(const dnn__attention *job, size_t threa
         dnn__att_emit(&t, i, few ? t.outputs + i * size : dnn__att_unpack(&t, i, size));
 }
 
-static inline size_t dnn__att_tasks(const dnn__attention *job) {
-    return job->pairs * job->row_tasks * job->splits;
+/* Tasks go a KV head at a time, which keeps its keys in cache. But when many threads take them one
+ * by one, that gains nothing, and so the longest of all heads go first. */
+static inline size_t dnn__att_first_task(const dnn__attention *job, size_t piece) {
+    if (job->piece_tasks > 1 || job->threads <= 2 || !job->desc->causal)
+        return piece * job->piece_tasks;
+    return piece % job->pairs * job->row_tasks * job->splits + piece / job->pairs;
 }
 
 static inline void dnn__att_forward_piece(const void *arg, size_t thread, size_t piece) {
     const dnn__attention *job = (const dnn__attention *)arg;
-    const size_t end = dnn__min((piece + 1) * job->piece_tasks, dnn__att_tasks(job));
-    for (size_t task = piece * job->piece_tasks; task < end; task++)
+    const size_t first = dnn__att_first_task(job, piece);
+    const size_t end = dnn__min(first + job->piece_tasks, dnn__att_tasks(job));
+    for (size_t task = first; task < end; task++)
         dnn__att_forward_task(job, thread, task, task + 1 < end);
 }
 
@@ -1371,10 +1397,9 @@ static inline float *dnn__att_statistic(const dnn__att_task *t, size_t which) {
 
 static inline float dnn__att_dot(const float *a, const float *b, size_t count) {
     dnn__vf sum = dnn__vf_set(0);
-    for (size_t j = 0; j < count; j += dnn__lanes()) {
-        size_t lanes = dnn__min(dnn__lanes(), count - j);
-        sum = dnn__vf_fma(dnn__vf_load_first(a + j, lanes), dnn__vf_load_first(b + j, lanes), sum);
-    }
+    DNN__EACH_VECTOR(
+        j, n, count,
+        sum = dnn__vf_fma(dnn__vf_load_first(a + j, n), dnn__vf_load_first(b + j, n), sum));
     return dnn__vf_sum(sum);
 }
 

@@ -46,7 +46,8 @@ typedef void dnn__strip_fn(const dnn__stencil *job, const dnn__strip *strip);
 struct dnn__stencil {
     const void *op;        /* for the kernels */
     dnn__strip_fn *kernel; /* with channels first, its source has become f32 */
-    bool backward;         /* from dy to dx, and only in whole lines */
+    bool backward;         /* from dy to dx */
+    bool whole_lines;      /* the kernel takes no shorter strips */
     bool planar;
     bool streams, far; /* the kernel may stream to the target; the source is beyond level 2 */
     size_t batch, channels, taps; /* taps is about how many pixels of the source make one */
@@ -58,6 +59,10 @@ struct dnn__stencil {
     size_t slabs, runs; /* in a line */
     dnn__room room;
 };
+
+static inline size_t dnn__lines_of(const dnn__images *images) {
+    return images->size[0] * images->size[1];
+}
 
 /* Takes a strip through the post-ops. */
 static inline void dnn__post_strip(const dnn__stencil *job, const dnn__strip *s, size_t image,
@@ -106,12 +111,14 @@ static inline void dnn__stencil_strips(const void *arg, size_t thread, size_t fi
 
 /* Whole lines, unless they must fit a stage or are too few for the threads. Returns how many. */
 static inline size_t dnn__cut_strips(dnn__stencil *job, size_t threads) {
-    const size_t width = job->to.size[2], lines = job->batch * job->to.size[0] * job->to.size[1];
+    const size_t width = job->to.size[2], lines = job->batch * dnn__lines_of(&job->to);
     job->slab = job->channels, job->run = width;
     DNN__ASSUME(width && lines && job->channels);
-    if (threads > 1 && lines < 4 * threads) {
-        const size_t wanted = dnn__divide_up(4 * threads, lines); /* from each */
-        job->run = job->backward ? width : dnn__divide_up(width, wanted);
+    size_t wanted = threads > 1 ? dnn__divide_up(4 * threads, lines) : 1; /* strips in a line */
+    while (dnn__stragglers(lines * wanted, threads))
+        wanted++;
+    if (wanted > 1) {
+        job->run = job->whole_lines ? width : dnn__divide_up(width, wanted);
         const size_t slabs = dnn__divide_up(wanted, dnn__divide_up(width, job->run));
         job->slab = dnn__min(job->slab, dnn__round_up(dnn__divide_up(job->slab, slabs), 64));
     }
@@ -128,25 +135,42 @@ static inline size_t dnn__cut_strips(dnn__stencil *job, size_t threads) {
 
 /* ---- Channels first -------------------------------------------------------------------------- */
 
-/* From [channels][pixels] at x's element `at` to [pixels][channels] in f32. */
-static inline void dnn__interleave(float *to, dnn__input x, size_t at, size_t channels,
-                                   size_t pixels) {
-    const size_t run = DNN__RUN / channels;
+/* Some channels of one image, and their scratch, in which they lie channels last as f32. */
+typedef struct dnn__slab {
+    size_t image, channel, channels;
+    float *source, *target, *indices;
+} dnn__slab;
+
+static inline dnn__slab dnn__slab_at(const dnn__stencil *job, size_t index, float *room) {
+    const size_t slabs = dnn__divide_up(job->channels, job->slab);
+    dnn__slab slab = {.image = index / slabs, .channel = index % slabs * job->slab};
+    slab.channels = dnn__min(job->slab, job->channels - slab.channel);
+    slab.source = room, slab.target = room + job->from.pixels * job->slab;
+    slab.indices = slab.target + job->to.pixels * job->slab;
+    return slab;
+}
+
+/* Lines `first` to `end` of the slab in x, a tensor of these images, go to their place in `to`. */
+static inline void dnn__interleave(float *to, dnn__input x, const dnn__images *images,
+                                   const dnn__slab *slab, size_t first, size_t end) {
+    const size_t channels = slab->channels, pixels = images->pixels, run = DNN__RUN / channels;
+    const size_t at = (slab->image * images->ld + slab->channel) * pixels;
     DNN__ALIGNED float stage[DNN__RUN];
-    for (size_t p = 0; p < pixels; p += run) {
-        const size_t count = dnn__min(run, pixels - p);
+    for (size_t p = first * images->size[2]; p < end * images->size[2]; p += run) {
+        const size_t count = dnn__min(run, end * images->size[2] - p);
         const dnn__rows planes = dnn__read_rows(x, at + p, pixels, 1, channels, count, stage);
         dnn__transpose_tile(to + p * channels, channels, planes.data, planes.ld, channels, count);
     }
 }
 
 /* And back, into y's type. */
-static inline void dnn__separate(const dnn__output *y, size_t at, const float *from,
-                                 size_t channels, size_t pixels) {
-    const size_t run = DNN__RUN / channels;
+static inline void dnn__separate(const dnn__output *y, const float *from, const dnn__images *images,
+                                 const dnn__slab *slab, size_t first, size_t end) {
+    const size_t channels = slab->channels, pixels = images->pixels, run = DNN__RUN / channels;
+    const size_t at = (slab->image * images->ld + slab->channel) * pixels;
     DNN__ALIGNED float stage[DNN__RUN];
-    for (size_t p = 0; p < pixels; p += run) {
-        const size_t count = dnn__min(run, pixels - p);
+    for (size_t p = first * images->size[2]; p < end * images->size[2]; p += run) {
+        const size_t count = dnn__min(run, end * images->size[2] - p);
         dnn__transpose_tile(dnn__place_of(y, at + p, stage), y->codec->narrow ? count : pixels,
                             from + p * channels, channels, count, channels);
         for (size_t c = 0; y->codec->narrow && c < channels; c++)
@@ -155,42 +179,88 @@ static inline void dnn__separate(const dnn__output *y, size_t at, const float *f
     }
 }
 
-static inline void dnn__stencil_slab(const dnn__stencil *job, size_t image, size_t channel,
-                                     float *source) {
-    const dnn__images *from = &job->from, *to = &job->to;
-    const size_t channels = dnn__min(job->slab, job->channels - channel);
-    const size_t from_at = (image * from->ld + channel) * from->pixels,
-                 to_at = (image * to->ld + channel) * to->pixels;
-    const dnn__input indices_in = {job->indices, &dnn__f32_codec};
-    const dnn__output indices_out = dnn__f32_output(job->indices);
-    float *target = source + from->pixels * job->slab, *indices = target + to->pixels * job->slab;
-    dnn__strip s = {(const char *)source, channels, target, channels, NULL, {0},
-                    to->size[2],          channels};
-    dnn__interleave(source, job->source, from_at, channels, from->pixels);
+/* The two steps of a slab, on some lines of the source and then of the target. */
+typedef void dnn__slab_step(const dnn__stencil *job, const dnn__slab *slab, size_t first,
+                            size_t end);
+
+static inline void dnn__load_slab(const dnn__stencil *job, const dnn__slab *slab, size_t first,
+                                  size_t end) {
+    const dnn__input indices = {job->indices, &dnn__f32_codec};
+    dnn__interleave(slab->source, job->source, &job->from, slab, first, end);
     if (job->indices && job->backward)
-        dnn__interleave(indices, indices_in, from_at, channels, from->pixels);
-    size_t pixel = 0;
-    for (s.at[0] = 0; s.at[0] < to->size[0]; s.at[0]++) {
-        for (s.at[1] = 0; s.at[1] < to->size[1]; s.at[1]++, pixel += s.pixels) {
-            s.target = target + pixel * channels;
-            s.indices = job->indices
-                            ? (int32_t *)(void *)(indices + (job->backward ? 0 : pixel * channels))
-                            : NULL;
-            job->kernel(job, &s);
-            dnn__post_strip(job, &s, image, pixel, channel);
-        }
-    }
-    dnn__separate(&job->target, to_at, target, channels, to->pixels);
-    if (job->indices && !job->backward)
-        dnn__separate(&indices_out, to_at, indices, channels, to->pixels);
+        dnn__interleave(slab->indices, indices, &job->from, slab, first, end);
 }
 
-static inline void dnn__stencil_slabs(const void *arg, size_t thread, size_t first, size_t end) {
+static inline void dnn__make_slab(const dnn__stencil *job, const dnn__slab *slab, size_t first,
+                                  size_t end) {
+    const dnn__images *to = &job->to;
+    const dnn__output indices = dnn__f32_output(job->indices);
+    dnn__strip s = {.source = (const char *)slab->source,
+                    .source_ld = slab->channels,
+                    .target_ld = slab->channels,
+                    .at = {first / to->size[1], first % to->size[1], 0},
+                    .pixels = to->size[2],
+                    .channels = slab->channels};
+    for (size_t line = first; line < end; line++) {
+        const size_t pixel = line * s.pixels, at = pixel * s.channels;
+        s.target = slab->target + at;
+        if (job->indices)
+            s.indices = (int32_t *)(void *)(slab->indices + (job->backward ? 0 : at));
+        job->kernel(job, &s);
+        dnn__post_strip(job, &s, slab->image, pixel, slab->channel);
+        if (++s.at[1] == to->size[1])
+            s.at[1] = 0, s.at[0]++;
+    }
+    dnn__separate(&job->target, slab->target, to, slab, first, end);
+    if (job->indices && !job->backward)
+        dnn__separate(&indices, slab->indices, to, slab, first, end);
+}
+
+static inline void dnn__whole_slabs(const void *arg, size_t thread, size_t first, size_t end) {
     const dnn__stencil *job = (const dnn__stencil *)arg;
-    const size_t slabs = dnn__divide_up(job->channels, job->slab);
-    for (; first < end; first++)
-        dnn__stencil_slab(job, first / slabs, first % slabs * job->slab,
-                          dnn__room_of(&job->room, thread));
+    for (; first < end; first++) {
+        const dnn__slab slab = dnn__slab_at(job, first, dnn__room_of(&job->room, thread));
+        dnn__load_slab(job, &slab, 0, dnn__lines_of(&job->from));
+        dnn__make_slab(job, &slab, 0, dnn__lines_of(&job->to));
+    }
+}
+
+/* One step of the slabs from `first` on, each in a room of its own. The items are [slab][line]. */
+typedef struct dnn__shared_slabs {
+    const dnn__stencil *job;
+    size_t first, lines;
+    dnn__slab_step *step;
+} dnn__shared_slabs;
+
+static inline void dnn__slab_lines(const void *arg, size_t thread, size_t first, size_t end) {
+    const dnn__shared_slabs *shared = (const dnn__shared_slabs *)arg;
+    (void)thread;
+    for (size_t count; first < end; first += count) {
+        const size_t i = first / shared->lines, line = first % shared->lines;
+        const dnn__slab slab =
+            dnn__slab_at(shared->job, shared->first + i, dnn__room_of(&shared->job->room, i));
+        count = dnn__min(end - first, shared->lines - line);
+        shared->step(shared->job, &slab, line, line + count);
+    }
+}
+
+/* Threads take whole slabs while there are enough. They share the lines of those that are left, if
+ * that gives work to more of them. */
+static inline void dnn__run_slabs(const dnn_ctx *ctx, size_t threads, const dnn__stencil *job) {
+    const size_t slabs = job->batch * dnn__divide_up(job->channels, job->slab);
+    const size_t elements = job->slab * dnn__max(job->from.pixels, job->to.pixels);
+    size_t left = dnn__lines_of(&job->to) > 1 ? dnn__stragglers(slabs, threads) : 0;
+    const size_t team = left == slabs ? threads : dnn__threads_for_pass(ctx, left * elements / 2);
+    if (team <= left || left > job->room.threads)
+        left = 0;
+    dnn__parallel_ranges(ctx, job->room.threads, slabs - left, elements, dnn__whole_slabs, job);
+    for (size_t i = 0; left && i < 2; i++) {
+        const dnn__images *images = i ? &job->to : &job->from;
+        const dnn__shared_slabs shared = {job, slabs - left, dnn__lines_of(images),
+                                          i ? dnn__make_slab : dnn__load_slab};
+        dnn__parallel_ranges(ctx, team, left * shared.lines, job->slab * images->size[2],
+                             dnn__slab_lines, &shared);
+    }
 }
 
 /* ---- Describing and running ------------------------------------------------------------------ */
@@ -220,7 +290,8 @@ static inline dnn_status dnn__describe_stencil(dnn__stencil *job, dnn_format for
                                                size_t ldy) {
     if ((unsigned)format > DNN_CHANNELS_FIRST)
         return DNN_ERR_FORMAT;
-    job->planar = format == DNN_CHANNELS_FIRST, job->backward = false, job->indices = NULL;
+    job->planar = format == DNN_CHANNELS_FIRST, job->indices = NULL;
+    job->backward = job->whole_lines = false;
     DNN__TRY(dnn__describe_images(&job->from, job, ldx, true));
     return dnn__describe_images(&job->to, job, ldy, false);
 }
@@ -251,11 +322,12 @@ static inline dnn_status dnn__run_stencil(const dnn_ctx *ctx, dnn__stencil *job)
     const size_t threads = dnn__plan_stencil(ctx, job, indexed),
                  elements = job->batch * job->channels * dnn__max(job->from.pixels, job->to.pixels);
     DNN__TRY(dnn__room_take(ctx, &job->room));
-    const size_t items = job->planar ? job->batch * dnn__divide_up(job->channels, job->slab)
-                                     : dnn__cut_strips(job, threads);
-    dnn__parallel_ranges(ctx, job->planar ? job->room.threads : threads, items,
-                         elements / items + 1,
-                         job->planar ? dnn__stencil_slabs : dnn__stencil_strips, job);
+    if (job->planar) {
+        dnn__run_slabs(ctx, threads, job);
+    } else {
+        const size_t strips = dnn__cut_strips(job, threads);
+        dnn__parallel_ranges(ctx, threads, strips, elements / strips + 1, dnn__stencil_strips, job);
+    }
     dnn__scratch_return(ctx, &job->room.taken);
     return DNN_OK;
 }
@@ -271,7 +343,7 @@ static inline void dnn__plan_stencil_stores(const dnn_ctx *ctx, dnn__stencil *jo
 /* The job has its source, and its target's data, codec and post-ops. */
 static inline dnn_status dnn__stencil_forward(const dnn_ctx *ctx, dnn__stencil *job) {
     const size_t planes = job->batch * job->channels;
-    job->target.rows = job->to.pixels, job->target.cols = job->channels,
+    job->target.rows = job->to.pixels, job->target.cols = job->channels;
     job->target.transposed = false;
     DNN__TRY(dnn__check_apart(job->source, planes * job->from.pixels, &job->target,
                               planes * job->to.pixels));

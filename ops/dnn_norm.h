@@ -248,7 +248,6 @@ static inline void dnn__sums_of_rows(const dnn__norm_job *job, size_t row, size_
 static inline dnn__statistics dnn__find_row_statistics(const dnn__norm_job *job, size_t row,
                                                        dnn__sums sums, float share) {
     const size_t at = row * job->channels;
-
     dnn__statistics found = dnn__statistics_of(sums, 0, share);
     if (found.cancels && job->desc->kind != DNN_NORM_RMS)
         found = dnn__statistics_of(dnn__sums_of_run(job, at, job->channels, found.mean, NULL),
@@ -268,11 +267,12 @@ static inline void dnn__get_row_statistics(const dnn__norm_job *job, size_t row,
         dnn__sums_of_rows(job, row, rows, sums);
     for (size_t i = 0; i < rows; i++) {
         dnn__statistics found = {0, 0, false};
-        if (!job->variance)
+        if (!job->variance) {
             found = dnn__find_row_statistics(job, row + i, sums[i], share);
-        else
-            found.mean = job->mean ? job->mean[row + i] : 0,
+        } else {
+            found.mean = job->mean ? job->mean[row + i] : 0;
             found.variance = job->variance[row + i];
+        }
         of->means[i] = found.mean, of->scales[i] = found.variance;
     }
     dnn__invert_variances(of->scales, rows, job->epsilon);
@@ -290,8 +290,7 @@ DNN__INLINE void dnn__normalise_rows(bool centred, bool has_gamma, bool has_beta
         DNN__EACH_VECTOR(j, n, cols, {
             dnn__vf d = centred ? dnn__vf_sub(dnn__vf_load_first(x + j, n), mean)
                                 : dnn__vf_load_first(x + j, n);
-            if (DNN__VECTOR_BYTES >=
-                DNN__LINE_BYTES) /* for the next first pass, if one covers a vector */
+            if (DNN__VECTOR_BYTES >= DNN__LINE_BYTES) /* for the next rows' first pass */
                 DNN__PREFETCH(dnn__floats_on(x, j + DNN__RUN));
             dnn__vf factor =
                 has_gamma ? dnn__vf_mul(scale, dnn__vf_load_first(gamma + j, n)) : scale;
@@ -340,7 +339,7 @@ static inline void dnn__add_layer_gradients(const dnn__norm_job *job, size_t row
             dnn__vf g = dnn__vf_load_first(dy + i * length + j, n);
             dnn__vf d =
                 dnn__vf_sub(dnn__vf_load_first(x + i * length + j, n), dnn__vf_set(of->means[i]));
-            dbeta = dnn__vf_add(dbeta, g),
+            dbeta = dnn__vf_add(dbeta, g);
             dgamma = dnn__vf_fma(g, dnn__vf_scale(d, of->scales[i]), dgamma);
         }
         dnn__vf_store_first(sums + j, dbeta, n), dnn__vf_store_first(sums + length + j, dgamma, n);
@@ -425,16 +424,26 @@ static inline void dnn__add_up_rows(float *to, const float *rows, size_t ld, siz
 }
 
 /* ---- Group, instance and batch norm -------------------------------------------------------------
- * A unit takes both passes in turn, so that the second finds it in cache. Threads take units if
- * there are enough, and otherwise share the parts of each. */
+ * A unit takes both passes in turn, so that the second finds it in cache. Threads take whole units
+ * while there are enough, and then share the parts of those that are left. */
 
 typedef struct dnn__norm_unit {
     const dnn__norm_job *job;
     size_t domain, channel, width;
-    size_t row;                                /* width * joined */
+    size_t groups, row;                        /* width / group, and width * joined */
     float *centres, *scales, *slopes, *shifts; /* for each channel, repeated along a row */
     float *sums;                               /* [parts][2][row]; in the end [2][width] */
 } dnn__norm_unit;
+
+/* Units that go through each pass together. Its items are their parts: [unit][part]. */
+typedef struct dnn__norm_wave {
+    const dnn__norm_job *job;
+    const dnn_ctx *ctx;
+    size_t threads, count;
+    const dnn__norm_unit *units;
+} dnn__norm_wave;
+
+#define DNN__WAVE_UNITS ((size_t)32)
 
 /* Rows that are summed side by side, with channels last. */
 #define DNN__SUM_ROWS ((size_t)8)
@@ -520,14 +529,24 @@ static inline size_t dnn__part_start(const dnn__norm_unit *u, size_t part) {
     return u->domain * positions + (part < parts ? dnn__min(part * each, positions) : positions);
 }
 
+/* Also makes the part count from the start of that unit. */
+DNN__INLINE const dnn__norm_unit *dnn__unit_of_part(const dnn__norm_wave *wave, size_t *part) {
+    const dnn__norm_unit *u = wave->units;
+    for (; *part >= wave->job->parts; u++)
+        *part -= wave->job->parts;
+    return u;
+}
+
 static inline void dnn__sum_parts(const void *arg, size_t thread, size_t first, size_t end) {
-    const dnn__norm_unit *u = (const dnn__norm_unit *)arg;
+    const dnn__norm_wave *wave = (const dnn__norm_wave *)arg;
     (void)thread;
     for (; first < end; first++) {
-        float *sums = u->sums + first * 2 * u->row;
+        size_t part = first;
+        const dnn__norm_unit *u = dnn__unit_of_part(wave, &part);
+        float *sums = u->sums + part * 2 * u->row;
         dnn__fill(sums, 2 * u->row, dnn__vf_set(0));
-        (u->job->pixels > 1 ? dnn__sum_planes : dnn__sum_rows)(u, dnn__part_start(u, first),
-                                                               dnn__part_start(u, first + 1), sums);
+        (u->job->pixels > 1 ? dnn__sum_planes : dnn__sum_rows)(u, dnn__part_start(u, part),
+                                                               dnn__part_start(u, part + 1), sums);
     }
 }
 
@@ -623,11 +642,17 @@ static inline void dnn__map_planes(const dnn__norm_unit *u, size_t position, siz
 }
 
 static inline void dnn__map_parts(const void *arg, size_t thread, size_t first, size_t end) {
-    const dnn__norm_unit *u = (const dnn__norm_unit *)arg;
+    const dnn__norm_wave *wave = (const dnn__norm_wave *)arg;
+    const size_t parts = wave->job->parts;
     DNN__ALIGNED float stage[DNN__RUN];
     (void)thread;
-    (u->job->pixels > 1 ? dnn__map_planes : dnn__map_rows)(u, dnn__part_start(u, first),
-                                                           dnn__part_start(u, end), stage);
+    for (size_t count; first < end; first += count) {
+        size_t part = first;
+        const dnn__norm_unit *u = dnn__unit_of_part(wave, &part);
+        count = dnn__min(end - first, parts - part);
+        (u->job->pixels > 1 ? dnn__map_planes : dnn__map_rows)(
+            u, dnn__part_start(u, part), dnn__part_start(u, part + count), stage);
+    }
 }
 
 static inline void dnn__repeat_along_row(const dnn__norm_unit *u, float *values) {
@@ -635,24 +660,33 @@ static inline void dnn__repeat_along_row(const dnn__norm_unit *u, float *values)
         memcpy(values + done, values, dnn__min(done, u->row - done) * sizeof(float));
 }
 
-static inline void dnn__first_pass(const dnn_ctx *ctx, size_t threads, const dnn__norm_unit *u) {
-    const size_t parts = u->job->parts, joined = u->job->joined;
-    dnn__repeat_along_row(u, u->centres);
-    dnn__parallel_ranges(ctx, threads, parts, u->job->positions * u->width / parts, dnn__sum_parts,
-                         u);
-    if (parts > 1)
-        dnn__add_up_rows(u->sums, u->sums, 2 * u->row, parts, 2 * u->row);
-    for (size_t i = 0; joined > 1 && i < 2; i++)
-        dnn__add_up_rows(u->sums + i * u->width, u->sums + i * u->row, u->width, joined, u->width);
+DNN__INLINE void dnn__share_parts(const dnn__norm_wave *wave, dnn__range_fn *pass) {
+    const dnn__norm_job *job = wave->job;
+    const size_t elements = wave->threads > 1 ? job->positions * job->width / job->parts : 0;
+    dnn__parallel_ranges(wave->ctx, wave->threads, wave->count * job->parts, elements, pass, wave);
 }
 
-static inline void dnn__second_pass(const dnn_ctx *ctx, size_t threads, const dnn__norm_unit *u) {
-    const size_t parts = u->job->parts;
-    float *const coefficients[] = {u->centres, u->scales, u->shifts, u->slopes};
-    for (size_t i = 0; i < 3U + u->job->backward; i++)
-        dnn__repeat_along_row(u, coefficients[i]);
-    dnn__parallel_ranges(ctx, threads, parts, u->job->positions * u->width / parts, dnn__map_parts,
-                         u);
+static inline void dnn__first_pass(const dnn__norm_wave *wave) {
+    const size_t parts = wave->job->parts, joined = wave->job->joined;
+    for (size_t i = 0; i < wave->count; i++)
+        dnn__repeat_along_row(&wave->units[i], wave->units[i].centres);
+    dnn__share_parts(wave, dnn__sum_parts);
+    for (const dnn__norm_unit *u = wave->units; u < wave->units + wave->count; u++) {
+        if (parts > 1)
+            dnn__add_up_rows(u->sums, u->sums, 2 * u->row, parts, 2 * u->row);
+        for (size_t i = 0; joined > 1 && i < 2; i++)
+            dnn__add_up_rows(u->sums + i * u->width, u->sums + i * u->row, u->width, joined,
+                             u->width);
+    }
+}
+
+static inline void dnn__second_pass(const dnn__norm_wave *wave) {
+    for (const dnn__norm_unit *u = wave->units; u < wave->units + wave->count; u++) {
+        float *const coefficients[] = {u->centres, u->scales, u->shifts, u->slopes};
+        for (size_t i = 0; i < 3U + wave->job->backward; i++)
+            dnn__repeat_along_row(u, coefficients[i]);
+    }
+    dnn__share_parts(wave, dnn__map_parts);
 }
 
 /* Where the statistics of the unit's first group are, among all. */
@@ -683,12 +717,13 @@ static inline void dnn__gather_groups(float *values, size_t groups, size_t group
 /* dnn__statistics_of for each group, whose centre is in `slopes`. Its mean goes to `shifts`, and
  * its variance to `scales`. Where that cancels, the mean also becomes the centre; returns whether
  * any did. */
-static inline bool dnn__settle_groups(const dnn__norm_unit *u, size_t groups) {
+static inline bool dnn__settle_groups(const dnn__norm_unit *u) {
+    const size_t groups = u->groups;
     const float share = 1 / ((float)u->job->group * (float)u->job->positions);
     float *firsts = u->sums, *seconds = u->sums + u->width;
     dnn__vf zero = dnn__vf_set(0), again = zero;
-    dnn__gather_groups(firsts, groups, u->job->group),
-        dnn__gather_groups(seconds, groups, u->job->group);
+    dnn__gather_groups(firsts, groups, u->job->group);
+    dnn__gather_groups(seconds, groups, u->job->group);
     DNN__EACH_VECTOR(j, n, groups, {
         dnn__vf centre = dnn__vf_load_first(u->slopes + j, n),
                 offset = dnn__vf_scale(dnn__vf_load_first(firsts + j, n), share);
@@ -696,32 +731,40 @@ static inline bool dnn__settle_groups(const dnn__norm_unit *u, size_t groups) {
         dnn__vf variance =
             dnn__vf_sub(dnn__vf_scale(dnn__vf_load_first(seconds + j, n), share), square);
         dnn__vf bound = dnn__vf_fma_n(4, variance, dnn__vf_set(FLT_MIN));
-        dnn__vf_store_first(u->shifts + j, mean, n),
-            dnn__vf_store_first(u->scales + j, dnn__vf_at_least(variance, zero), n);
+        dnn__vf_store_first(u->shifts + j, mean, n);
+        dnn__vf_store_first(u->scales + j, dnn__vf_at_least(variance, zero), n);
         dnn__vf_store_first(u->slopes + j, dnn__vf_if_less(square, bound, centre, mean), n);
         again = dnn__vf_if_less(square, bound, again, dnn__vf_set(1));
     });
     return dnn__vf_greatest(again) > 0;
 }
 
-/* Leaves each channel's mean in `centres` and its 1 / deviation in `scales`. */
-static inline void dnn__unit_statistics(const dnn_ctx *ctx, size_t threads,
-                                        const dnn__norm_unit *u) {
+/* A second round changes only the groups that asked for it, so units may share one. */
+static inline void dnn__find_statistics(const dnn__norm_wave *wave) {
+    const dnn__norm_unit *const units = wave->units;
+    bool again = true;
+    for (size_t i = 0; i < wave->count; i++)
+        dnn__fill(units[i].slopes, units[i].groups, dnn__vf_set(0));
+    for (int round = 0; round < 2 && again; round++) {
+        for (size_t i = 0; i < wave->count; i++)
+            dnn__spread(units[i].centres, units[i].slopes, units[i].groups, wave->job->group);
+        dnn__first_pass(wave);
+        again = false;
+        for (size_t i = 0; i < wave->count; i++)
+            again |= dnn__settle_groups(&units[i]);
+    }
+}
+
+/* From the statistics, given or found, leaves each channel's mean in `centres` and its
+ * 1 / deviation in `scales`. */
+static inline void dnn__use_statistics(const dnn__norm_unit *u) {
     const dnn__norm_job *job = u->job;
-    const size_t first = dnn__first_statistic(u), groups = u->width / job->group;
+    const size_t first = dnn__first_statistic(u), groups = u->groups;
     if (job->variance) {
         memcpy(u->scales, job->variance + first, groups * sizeof(float));
-    } else {
-        dnn__fill(u->slopes, groups, dnn__vf_set(0));
-        for (int round = 0, again = true; round < 2 && again; round++) {
-            dnn__spread(u->centres, u->slopes, groups, job->group);
-            dnn__first_pass(ctx, threads, u);
-            again = dnn__settle_groups(u, groups);
-        }
-        if (job->desc->saved_variance) {
-            memcpy(job->desc->saved_mean + first, u->shifts, groups * sizeof(float));
-            memcpy(job->desc->saved_variance + first, u->scales, groups * sizeof(float));
-        }
+    } else if (job->desc->saved_variance) {
+        memcpy(job->desc->saved_mean + first, u->shifts, groups * sizeof(float));
+        memcpy(job->desc->saved_variance + first, u->scales, groups * sizeof(float));
     }
     dnn__spread(u->centres, job->variance ? job->mean + first : u->shifts, groups, job->group);
     dnn__invert_variances(u->scales, groups, job->epsilon);
@@ -731,7 +774,6 @@ static inline void dnn__unit_statistics(const dnn_ctx *ctx, size_t threads,
 /* From the backward sums: the domain's shares of dbeta and dgamma, and the slopes and shifts. */
 static inline void dnn__settle_gradients(const dnn__norm_unit *u) {
     const dnn__norm_job *job = u->job;
-    const size_t groups = u->width / job->group;
     const float *gamma = job->desc->gamma,
                 share = job->desc->variance ? 0 : -1 / ((float)job->group * (float)job->positions);
     float *dbeta = job->room.data + u->domain * 2 * job->channels + u->channel,
@@ -746,58 +788,90 @@ static inline void dnn__settle_gradients(const dnn__norm_unit *u) {
         dnn__vf_store_first(u->shifts + j, dnn__vf_mul(first, weight), n);
         dnn__vf_store_first(u->slopes + j, dnn__vf_mul(dnn__vf_mul(second, scale), weight), n);
     });
-    dnn__gather_groups(u->shifts, groups, job->group),
-        dnn__spread(u->shifts, u->shifts, groups, job->group);
-    dnn__gather_groups(u->slopes, groups, job->group),
-        dnn__spread(u->slopes, u->slopes, groups, job->group);
+    dnn__gather_groups(u->shifts, u->groups, job->group);
+    dnn__gather_groups(u->slopes, u->groups, job->group);
+    dnn__spread(u->shifts, u->shifts, u->groups, job->group);
+    dnn__spread(u->slopes, u->slopes, u->groups, job->group);
 }
 
-static inline void dnn__run_unit(const dnn_ctx *ctx, size_t threads, const dnn__norm_job *job,
-                                 size_t unit, float *room) {
+/* Completes the scales, slopes and shifts of the second pass. */
+static inline void dnn__settle_map(const dnn__norm_unit *u) {
+    const float *gamma = u->job->desc->gamma, *beta = u->job->desc->beta;
+    if (u->job->backward)
+        dnn__settle_gradients(u);
+    else if (beta)
+        memcpy(u->shifts, beta + u->channel, u->width * sizeof(float));
+    else
+        dnn__fill(u->shifts, u->width, dnn__vf_set(0));
+    DNN__EACH_VECTOR(j, n, gamma ? u->width : 0, {
+        dnn__vf weight = dnn__vf_load_first(gamma + u->channel + j, n);
+        dnn__vf_store_first(u->scales + j,
+                            dnn__vf_mul(dnn__vf_load_first(u->scales + j, n), weight), n);
+    });
+}
+
+static inline void dnn__run_wave(const dnn__norm_wave *wave) {
+    if (!wave->job->variance)
+        dnn__find_statistics(wave);
+    for (size_t i = 0; i < wave->count; i++)
+        dnn__use_statistics(&wave->units[i]);
+    if (wave->job->backward)
+        dnn__first_pass(wave);
+    for (size_t i = 0; i < wave->count; i++)
+        dnn__settle_map(&wave->units[i]);
+    if (wave->job->y.data)
+        dnn__second_pass(wave);
+}
+
+static inline dnn__norm_unit dnn__unit_at(const dnn__norm_job *job, size_t unit, float *room) {
     const size_t across = dnn__divide_up(job->channels, job->width),
                  pitch = dnn__round_up(job->width * job->joined, 16);
-    const float *gamma = job->desc->gamma, *beta = job->desc->beta;
     dnn__norm_unit u = {.job = job, .domain = unit / across, .channel = unit % across * job->width};
-    u.width = dnn__min(job->width, job->channels - u.channel), u.row = u.width * job->joined;
-    u.centres = room, u.scales = room + pitch, u.shifts = room + 2 * pitch,
+    u.width = dnn__min(job->width, job->channels - u.channel);
+    u.groups = u.width / job->group, u.row = u.width * job->joined;
+    u.centres = room, u.scales = room + pitch, u.shifts = room + 2 * pitch;
     u.slopes = room + 3 * pitch, u.sums = room + 4 * pitch;
-    dnn__unit_statistics(ctx, threads, &u);
-    if (job->backward) {
-        dnn__first_pass(ctx, threads, &u);
-        dnn__settle_gradients(&u);
-    } else if (beta) {
-        memcpy(u.shifts, beta + u.channel, u.width * sizeof(float));
-    } else {
-        dnn__fill(u.shifts, u.width, dnn__vf_set(0));
-    }
-    DNN__EACH_VECTOR(j, n, gamma ? u.width : 0,
-                     dnn__vf_store_first(u.scales + j,
-                                         dnn__vf_mul(dnn__vf_load_first(u.scales + j, n),
-                                                     dnn__vf_load_first(gamma + u.channel + j, n)),
-                                         n));
-    if (job->y.data)
-        dnn__second_pass(ctx, threads, &u);
+    return u;
 }
 
 static inline void dnn__unit_range(const void *arg, size_t thread, size_t first, size_t end) {
     const dnn__norm_job *job = (const dnn__norm_job *)arg;
-    for (; first < end; first++)
-        dnn__run_unit(NULL, 1, job, first, dnn__room_of(&job->room, thread));
+    for (; first < end; first++) {
+        const dnn__norm_unit unit = dnn__unit_at(job, first, dnn__room_of(&job->room, thread));
+        const dnn__norm_wave alone = {job, NULL, 1, 1, &unit};
+        dnn__run_wave(&alone);
+    }
+}
+
+DNN__NOINLINE void dnn__share_units(const dnn_ctx *ctx, size_t threads, const dnn__norm_job *job,
+                                    size_t first, size_t end) {
+    dnn__norm_unit units[DNN__WAVE_UNITS];
+    dnn__norm_wave wave = {job, ctx, threads, 0, units};
+    for (; first < end; first += wave.count) {
+        wave.count = dnn__min(end - first, dnn__min(job->room.threads, DNN__WAVE_UNITS));
+        for (size_t i = 0; i < wave.count; i++)
+            units[i] = dnn__unit_at(job, first + i, dnn__room_of(&job->room, i));
+        dnn__run_wave(&wave);
+    }
 }
 
 static inline size_t dnn__norm_units(const dnn__norm_job *job) {
     return job->domains * dnn__divide_up(job->channels, job->width);
 }
 
+/* With room for only one unit, all are shared. Two threads lose less to an odd one among many than
+ * they would to the barriers. */
 static inline void dnn__run_units(const dnn_ctx *ctx, size_t threads, const dnn__norm_job *job) {
     const size_t units = dnn__norm_units(job);
-    if (job->room.threads > 1 || threads == 1) {
-        dnn__parallel_ranges(ctx, job->room.threads, units, job->count / units, dnn__unit_range,
-                             job);
-        return;
-    }
-    for (size_t unit = 0; unit < units; unit++)
-        dnn__run_unit(ctx, threads, job, unit, dnn__room_of(&job->room, 0));
+    size_t shared = 0;
+    if (threads > 1 && job->room.threads == 1)
+        shared = units;
+    else if (job->parts >= (threads > 2 ? 2 : units))
+        shared = dnn__stragglers(units, threads);
+    dnn__parallel_ranges(ctx, job->room.threads, units - shared, job->positions * job->width,
+                         dnn__unit_range, job);
+    if (shared)
+        dnn__share_units(ctx, threads, job, units - shared, units);
 }
 
 /* ---- Planning -------------------------------------------------------------------------------- */
@@ -855,8 +929,8 @@ static inline size_t dnn__even_parts(size_t most) {
     return parts;
 }
 
-/* Cuts the work by the shape alone, so that no bit depends on the threads. Returns how many to use.
- */
+/* Parts follow from the shape alone, so that no bit depends on the threads. Returns how many of
+ * those to use. */
 static inline size_t dnn__plan_norm(const dnn_ctx *ctx, dnn__norm_job *job) {
     const size_t threads = dnn__threads_for_pass(ctx, job->count * 2), part_size = 16384;
     dnn__room_plan(&job->room, 0, 0, 1);
@@ -875,16 +949,20 @@ static inline size_t dnn__plan_norm(const dnn_ctx *ctx, dnn__norm_job *job) {
     job->parts =
         dnn__min(job->positions * job->width / part_size, job->positions / (planar ? 2048 : 16));
     job->parts = dnn__even_parts(job->parts);
+    if (planar && threads > 2 && dnn__stragglers(dnn__norm_units(job), threads)) {
+        /* Narrower units fill the last round. */
+        const size_t across = dnn__round_up(dnn__norm_units(job), threads) / job->domains;
+        job->width = dnn__round_up(dnn__divide_up(job->channels, across), job->group);
+    }
     job->joined = 1;
     while (!planar && job->joined * 16 <= job->positions && job->joined * job->width <= 128 &&
            (job->joined * job->width) % (4 * dnn__lanes()))
         job->joined *= 2;
     const size_t units = dnn__norm_units(job), row = job->joined * job->width,
                  sums = job->backward || !job->desc->variance ? job->parts * 2 * row : 0;
-    const bool by_units = units >= 4 * threads || units % threads == 0 || job->parts < units;
     dnn__room_plan(&job->room, job->backward ? dnn__size_mul(job->domains * 2, job->channels) : 0,
                    dnn__size_add(dnn__size_mul(4, dnn__round_up(row, 16)), sums),
-                   by_units ? dnn__min(threads, units) : 1);
+                   dnn__min(threads, units));
     return threads;
 }
 

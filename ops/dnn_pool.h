@@ -847,6 +847,7 @@ DNN__API dnn_status dnn_pool_grad_f32(const dnn_ctx *ctx, const dnn_pool_desc *d
     if (desc->batch && desc->channels && dx && (void *)stencil.indices == dx)
         return DNN_ERR_IN_PLACE;
     bool apart = desc->kind == DNN_POOL_MAX;
+    stencil.whole_lines = true;
     for (size_t i = 0; i < 3; i++)
         apart = apart && dnn__windows_lie_apart(&job.pooling.axes[i]);
     return dnn__stencil_backward(ctx, &stencil, apart ? dnn__pool_grad_apart : dnn__pool_grad_strip,

@@ -187,8 +187,8 @@ static inline void dnn__choose_lines(dnn__blend *blend, const dnn__resampling *r
 DNN__INLINE void dnn__blend_lines(dnn_type type, size_t lines, float *to, const dnn__blend *from,
                                   size_t at, size_t count) {
     const size_t bytes = dnn__type_bytes(type);
-    dnn__blend
-        blend; /* field by field, as they were just stored, and where no store to `to` can reach */
+    /* A copy that no store to `to` can reach. It is read field by field, as it was just written. */
+    dnn__blend blend;
     for (size_t i = 0; i < lines; i++)
         blend.lines[i] = from->lines[i], blend.weights[i] = from->weights[i];
     DNN__ASSUME(lines);
@@ -227,7 +227,6 @@ DNN__INLINE void dnn__read_off(bool linear, bool one_vector, bool streams, const
         const float *low = line.data + (places[o].low - first) * line.ld,
                     *high = line.data + (places[o].high - first) * line.ld,
                     weight = places[o].weight;
-
         DNN__EACH_VECTOR(j, n, one_vector ? to.cols % dnn__lanes() : to.cols, {
             dnn__vf v = dnn__vf_load_first(low + j, n);
             if (linear)
@@ -254,7 +253,6 @@ DNN__NOINLINE void dnn__read_off_line(const dnn__stencil *stencil, const dnn_blo
  */
 static inline size_t dnn__outputs_at_once(const dnn__resample_axis *a, const dnn__between *places,
                                           size_t count, size_t channels) {
-
     if (a->in / 3 >= a->out && (a->in / a->out - 2) * channels > 16)
         return 1;
     while ((places[count - 1].high - places->low + 1) * channels > DNN__BLEND_FLOATS)
@@ -373,8 +371,8 @@ DNN__API dnn_status dnn_resample_workspace_size(const dnn_ctx *ctx, const dnn_re
 }
 
 /* ---- The gradient -------------------------------------------------------------------------------
- * A line of dx is cleared, and then takes its share from each line of dy that it helped to make. So
- * no two threads write one element, and the order of each sum is fixed. */
+ * A strip of dx is cleared, and then takes its share from each line of dy that it helped to make.
+ * So no two threads write one element, and the order of each sum is fixed. */
 
 /* The first output that stands at or beyond `whole` - 1, or a->out. */
 static inline size_t dnn__first_output(const dnn__resample_axis *a, size_t whole) {
@@ -385,12 +383,12 @@ static inline size_t dnn__first_output(const dnn__resample_axis *a, size_t whole
     return o < a->out ? (size_t)o : a->out;
 }
 
-/* The outputs from range[0] to range[1] are those that may draw on input i. */
-static inline void dnn__outputs_of(const dnn__resampling *r, size_t axis, size_t i,
+/* The outputs from range[0] to range[1] are those that may draw on `count` inputs from i on. */
+static inline void dnn__outputs_of(const dnn__resampling *r, size_t axis, size_t i, size_t count,
                                    size_t range[2]) {
     const dnn__resample_axis *a = &r->axes[axis];
     range[0] = i ? dnn__first_output(a, i + !r->linear) : 0;
-    range[1] = i + 1 < a->in ? dnn__first_output(a, i + 2) : a->out;
+    range[1] = i + count < a->in ? dnn__first_output(a, i + count + 1) : a->out;
 }
 
 static inline float dnn__weight_of(dnn__between at, size_t i) {
@@ -411,35 +409,58 @@ DNN__INLINE void dnn__add_weighted(float *to, const float *from, float weight, s
                                          n));
 }
 
-static inline void dnn__resample_grad_line(const dnn__resampling *r, const dnn__strip *s,
-                                           size_t dy_line, float weight) {
-    const size_t out = r->axes[2].out, channels = s->channels;
-    const float *dy = (const float *)(const void *)s->source + dy_line * out * s->source_ld;
+DNN__INLINE void dnn__add_to_both(float *low, float *high, const float *from, float low_weight,
+                                  float high_weight, size_t count) {
+    DNN__EACH_VECTOR(j, n, count, {
+        dnn__vf v = dnn__vf_load_first(from + j, n);
+        dnn__vf lower = dnn__vf_fma_n(low_weight, v, dnn__vf_load_first(low + j, n));
+        dnn__vf higher = dnn__vf_fma_n(high_weight, v, dnn__vf_load_first(high + j, n));
+        dnn__vf_store_first(low + j, lower, n), dnn__vf_store_first(high + j, higher, n);
+    });
+}
+
+/* Adds `count` pixels of dy to those of their inputs that lie within the strip. */
+DNN__INLINE void dnn__add_outputs(dnn__strip s, const float *dy, const dnn__between *places,
+                                  size_t count, float weight) {
+    for (size_t o = 0; o < count; o++) {
+        const dnn__between at = places[o];
+        const size_t low = at.low - s.at[2], high = at.high - s.at[2]; /* may wrap */
+        const float *from = dy + o * s.source_ld;
+        const float of_low = weight * (1 - at.weight), of_high = weight * at.weight;
+        if (low < high && high < s.pixels)
+            dnn__add_to_both(s.target + low * s.target_ld, s.target + high * s.target_ld, from,
+                             of_low, of_high, s.channels);
+        else if (low < s.pixels)
+            dnn__add_weighted(s.target + low * s.target_ld, from, of_low, s.channels);
+        else if (high < s.pixels)
+            dnn__add_weighted(s.target + high * s.target_ld, from, of_high, s.channels);
+    }
+}
+
+DNN__NOINLINE void dnn__resample_grad_line(const dnn__resampling *r, const dnn__strip *s,
+                                           size_t dy_line, const size_t range[2], float weight) {
+    const float *dy = (const float *)(const void *)s->source;
     dnn__between spare[DNN__PLACES];
-    const dnn__between *places = NULL;
-    for (size_t o = 0; o < out; o++) {
-        if (o % DNN__PLACES == 0)
-            places = dnn__places_from(r, o, dnn__min(DNN__PLACES, out - o), spare);
-        const dnn__between at = places[o % DNN__PLACES];
-        dnn__add_weighted(s->target + at.low * s->target_ld, dy + o * s->source_ld,
-                          weight * (1 - at.weight), channels);
-        if (at.high > at.low)
-            dnn__add_weighted(s->target + at.high * s->target_ld, dy + o * s->source_ld,
-                              weight * at.weight, channels);
+    for (size_t o = range[0]; o < range[1]; o += DNN__PLACES) {
+        const size_t count = dnn__min(DNN__PLACES, range[1] - o);
+        dnn__add_outputs(*s, dy + (dy_line * r->axes[2].out + o) * s->source_ld,
+                         dnn__places_from(r, o, count, spare), count, weight);
     }
 }
 
 static inline void dnn__resample_grad_strip(const dnn__stencil *stencil, const dnn__strip *s) {
     const dnn__resampling *r = (const dnn__resampling *)stencil->op;
-    size_t depths[2], heights[2];
-    dnn__outputs_of(r, 0, s->at[0], depths), dnn__outputs_of(r, 1, s->at[1], heights);
+    size_t depths[2], heights[2], widths[2];
+    dnn__outputs_of(r, 0, s->at[0], 1, depths);
+    dnn__outputs_of(r, 1, s->at[1], 1, heights);
+    dnn__outputs_of(r, 2, s->at[2], s->pixels, widths);
     dnn__clear_strip(s);
     for (size_t d = depths[0]; d < depths[1]; d++) {
         for (size_t h = heights[0]; h < heights[1]; h++) {
             const float weight = dnn__weight_of(dnn__inputs_at(r, 0, d), s->at[0]) *
                                  dnn__weight_of(dnn__inputs_at(r, 1, h), s->at[1]);
             if (weight > 0)
-                dnn__resample_grad_line(r, s, d * r->axes[1].out + h, weight);
+                dnn__resample_grad_line(r, s, d * r->axes[1].out + h, widths, weight);
         }
     }
 }

@@ -248,17 +248,22 @@ DNN__INLINE void dnn__run_range(dnn__range_fn *run, const void *job, size_t thre
 #endif
 }
 
+/* Each range has `each` grains of items, and the first `longer` have one more. */
 typedef struct dnn__ranges {
     dnn__range_fn *run;
     const void *job;
-    size_t total, each;
+    size_t total, grain, each, longer;
 } dnn__ranges;
+
+static inline size_t dnn__range_start(const dnn__ranges *ranges, size_t piece) {
+    const size_t grains = piece * ranges->each + dnn__min(piece, ranges->longer);
+    return dnn__min(grains * ranges->grain, ranges->total);
+}
 
 static inline void dnn__range_piece(const void *job, size_t thread, size_t piece) {
     const dnn__ranges *ranges = (const dnn__ranges *)job;
-    const size_t first = piece * ranges->each;
-    dnn__run_range(ranges->run, ranges->job, thread, first,
-                   dnn__min(first + ranges->each, ranges->total));
+    dnn__run_range(ranges->run, ranges->job, thread, dnn__range_start(ranges, piece),
+                   dnn__range_start(ranges, piece + 1));
 }
 
 /* Shares out the items from 0 to `total`, each of `elements`, in ranges. While a thread's share
@@ -273,9 +278,9 @@ static inline void dnn__parallel_ranges(const dnn_ctx *ctx, size_t threads, size
     const size_t l2_floats = dnn__l2_bytes(ctx) / sizeof(float) + 1;
     const size_t rounds = dnn__min(dnn__size_mul(total, elements) / threads / l2_floats + 1, 8);
     const size_t grain = elements == 1 ? DNN__LINE_BYTES : 1; /* no cache line has two writers */
-    const dnn__ranges ranges = {run, job, total,
-                                dnn__round_up(dnn__divide_up(total, threads * rounds), grain)};
-    dnn__parallel(ctx, threads, dnn__divide_up(total, ranges.each), dnn__range_piece, &ranges);
+    const size_t grains = dnn__divide_up(total, grain), pieces = dnn__min(threads * rounds, grains);
+    const dnn__ranges ranges = {run, job, total, grain, grains / pieces, grains % pieces};
+    dnn__parallel(ctx, threads, pieces, dnn__range_piece, &ranges);
 }
 
 /* Floats of scratch: some for the call, and then some for each thread. Small needs are met from

@@ -135,6 +135,29 @@ Test(attention, same_bits_with_any_pool_caches_and_workspace) {
     }
 }
 
+/* Many threads get tasks narrower than a wide panel, and causal ones in another order. */
+Test(attention, many_threads_give_the_same_bits) {
+    rng r = {9};
+    operand qkv = operand_random(&r, DNN_F32, (size_t)3 * 150 * 16, 1), out = operand_like(&qkv);
+    for (size_t i = 0; i < 4; i++) {
+        const dnn_attention_desc desc = {.batch = 1,
+                                         .heads = 3,
+                                         .q_length = 150,
+                                         .kv_length = 150,
+                                         .head_size = 16,
+                                         .causal = i % 2 ? DNN_CAUSAL_TOP_LEFT : DNN_CAUSAL_NONE};
+        backwards_pool pool;
+        dnn_ctx ctx = plain_ctx();
+        EXPECT_OK(dnn_attention_f32(&ctx, &desc, qkv.data, qkv.data, qkv.data, out.data));
+        const uint32_t bits = operand_bits(&out, 1);
+        operand_reset(&out);
+        use_backwards_pool(&ctx, &pool, i < 2 ? 7 : 28);
+        EXPECT_OK(dnn_attention_f32(&ctx, &desc, qkv.data, qkv.data, qkv.data, out.data));
+        EXPECT(operand_bits(&out, 1) == bits);
+    }
+    operand_free(&qkv), operand_free(&out);
+}
+
 Test(attention, gradients_have_the_same_bits_however_they_are_divided) {
     rng r = {7};
     for (size_t i = 0; i < full_or_short(50, 3); i++) {

@@ -53,7 +53,7 @@ static void on_job(void *user, job *j) {
     const schedule s = schedule_of(j);
     const double threads = (double)j->settings->threads,
                  shares = threads * fmax(1, (double)s.loops);
-    const double idle = 1 - (s.loops ? s.work / s.span : 1) / threads;
+    const double idle = fmax(0, 1 - (s.loops ? s.work / s.span : 1) / threads);
     const double repeats = s.packed_once > 0 ? s.packed / s.packed_once : 0;
     const bool enough = is_tensor_op(&j->problem)
                             ? (double)cold_bytes(&j->problem, COLD_ALL) >= enough_bytes * threads

@@ -6,12 +6,12 @@ static double vectors_in(size_t cols) { return (double)dnn__divide_up(cols, dnn_
 
 /* The length of block `index`, where the last may be short. */
 static size_t block_length(size_t total, size_t block, size_t index) {
-    return dnn__min(block, total - index % dnn__divide_up(total, block) * block);
+    return dnn__min(block, total - index % dnn__max(1, dnn__divide_up(total, block)) * block);
 }
 
 static double gemm_block(const dnn__gemm *g, size_t mt, size_t nt, size_t piece) {
     return (double)block_length(g->m, mt, piece) * (double)dnn__depth(g) *
-           vectors_in(block_length(g->n, nt, piece / dnn__divide_up(g->m, mt)));
+           vectors_in(block_length(g->n, nt, piece / dnn__max(1, dnn__divide_up(g->m, mt))));
 }
 
 static void count_packing(schedule *s, const dnn__gemm *g, size_t a_times, size_t b_times) {
@@ -125,9 +125,10 @@ static double rnn_piece(schedule *s, const void *job, size_t piece) {
 
 static double attention_piece(schedule *s, const void *job, size_t piece) {
     const dnn__attention *a = job;
-    const size_t end = dnn__min((piece + 1) * a->piece_tasks, dnn__att_tasks(a));
+    const size_t first = dnn__att_first_task(a, piece);
+    const size_t end = dnn__min(first + a->piece_tasks, dnn__att_tasks(a));
     double scores = 0;
-    for (size_t task = piece * a->piece_tasks; task < end; task++) {
+    for (size_t task = first; task < end; task++) {
         dnn__att_task t = dnn__att_row_task(a, 0, task / a->splits);
         t.split = task % a->splits;
         const dnn__keys keys =
@@ -138,11 +139,32 @@ static double attention_piece(schedule *s, const void *job, size_t piece) {
     return scores * vectors_in(a->q.size + a->v.size);
 }
 
-/* Items cost the same, and each pass over a tensor counts as 1. */
+/* The elements that an item passes over. It matters only to calls with several kinds of item. */
+static double item_size(const dnn__ranges *ranges) {
+    if (ranges->run == dnn__unit_range) {
+        const dnn__norm_job *job = ranges->job;
+        return (double)(job->positions * job->width) * (job->backward || !job->variance ? 2 : 1);
+    }
+    if (ranges->run == dnn__sum_parts || ranges->run == dnn__map_parts) {
+        const dnn__norm_job *job = ((const dnn__norm_wave *)ranges->job)->job;
+        return (double)(job->positions * job->width) / (double)job->parts;
+    }
+    if (ranges->run == dnn__whole_slabs) {
+        const dnn__stencil *job = ranges->job;
+        return (double)(job->slab * (job->from.pixels + job->to.pixels));
+    }
+    if (ranges->run == dnn__slab_lines) {
+        const dnn__shared_slabs *shared = ranges->job;
+        const dnn__stencil *job = shared->job;
+        return (double)(job->slab * (shared->step == dnn__load_slab ? job->from : job->to).size[2]);
+    }
+    return 1 / (double)ranges->total;
+}
+
 static double range_piece(schedule *s, const void *job, size_t piece) {
-    const dnn__ranges *ranges = job;
     (void)s;
-    return (double)block_length(ranges->total, ranges->each, piece) / (double)ranges->total;
+    return (double)(dnn__range_start(job, piece + 1) - dnn__range_start(job, piece)) *
+           item_size(job);
 }
 
 typedef double piece_time(schedule *s, const void *job, size_t piece);

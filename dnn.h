@@ -869,6 +869,14 @@ DNN__API const char *dnn_status_text(dnn_status status) {
     } while (0)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
+/* The first `count` lanes of v, and the rest of `rest`. */
+DNN__INLINE dnn__vf dnn__vf_first(dnn__vf v, size_t count, dnn__vf rest) {
+    if (count == dnn__lanes())
+        return v;
+    return dnn__vf_from_bits(dnn__vi_if_less(dnn__vi_lane_numbers(), dnn__vi_set((int32_t)count),
+                                             dnn__vi_bits(v), dnn__vi_bits(rest)));
+}
+
 /* By its bits, so that -ffast-math cannot assume the answer. */
 static inline bool dnn__is_finite(float x) { return (dnn__word(&x) & INT32_MAX) < 0x7F800000; }
 

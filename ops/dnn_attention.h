@@ -438,7 +438,7 @@ static inline size_t dnn__att_lay_out(const dnn__attention *job, dnn__att_task *
     t->scores = dnn__carve(base, &used, block * wide + dnn__lanes());
     t->copy = dnn__carve(base, &used, dnn__max(block, wide) * (d + dv));
     t->mask = dnn__carve(base, &used, job->mask.data ? block * wide : 0);
-    t->column = dnn__carve(base, &used, (job->mask.data ? block : 1) * dnn__lanes());
+    t->column = dnn__carve(base, &used, job->mask.data ? block * dnn__lanes() : 0);
     if (job->backward) {
         size_t padded = dnn__round_up(d, dnn__lanes()) + dnn__round_up(dv, dnn__lanes());
         t->douts = dnn__carve(base, &used, rows * dv);
@@ -1209,24 +1209,18 @@ static inline void dnn__att_stream_past(const dnn__att_task *t, dnn__keys keys, 
 /* Scales and masks the scores that row i sees, and returns the larger of them and its maximum. */
 static inline float dnn__att_row_max(const dnn__att_task *t, size_t i, dnn__keys keys,
                                      bool masked) {
-    float *row = t->scores + i * DNN__ATT_BLOCK, max = t->max[i];
-    dnn__vf top = dnn__vf_set(max);
-    for (size_t j = keys.first; j < keys.end; j += dnn__lanes()) {
-        size_t count = dnn__min(dnn__lanes(), keys.end - j);
-        dnn__vf score = dnn__vf_scale(dnn__vf_load_first(row + j, count), t->job->scale);
+    const size_t first = i * DNN__ATT_BLOCK + keys.first;
+    const float scale = t->job->scale, *mask = masked ? t->mask + first : NULL;
+    float *scores = t->scores + first;
+    dnn__vf top = dnn__vf_set(t->max[i]);
+    DNN__EACH_VECTOR(j, n, keys.end - keys.first, {
+        dnn__vf score = dnn__vf_scale(dnn__vf_load_first(scores + j, n), scale);
         if (masked)
-            score =
-                dnn__att_masked(score, dnn__vf_load_first(t->mask + i * DNN__ATT_BLOCK + j, count));
-        dnn__vf_store_first(row + j, score, count);
-        if (count == dnn__lanes())
-            top = dnn__vf_at_least(score, top);
-    }
-    dnn__vf_store(t->column, top);
-    for (size_t lane = 0; lane < dnn__lanes(); lane++)
-        max = t->column[lane] > max ? t->column[lane] : max;
-    for (size_t j = keys.end - (keys.end - keys.first) % dnn__lanes(); j < keys.end; j++)
-        max = row[j] > max ? row[j] : max;
-    return max;
+            score = dnn__att_masked(score, dnn__vf_load_first(mask + j, n));
+        dnn__vf_store_first(scores + j, score, n);
+        top = dnn__vf_at_least(dnn__vf_first(score, n, top), top);
+    });
+    return dnn__vf_greatest(top);
 }
 
 /* One step of online softmax for row i, which leaves a weight for `all` the keys of the block. */
@@ -1236,12 +1230,12 @@ static inline void dnn__att_row_softmax(const dnn__att_task *t, size_t i, dnn__k
     const size_t size = t->job->v.size;
     float *row = t->scores + i * DNN__ATT_BLOCK, max = dnn__att_row_max(t, i, keys, masked);
     dnn__vf sum = dnn__vf_set(0);
-    for (size_t j = keys.first; j < keys.end; j += dnn__lanes()) {
-        size_t count = dnn__min(dnn__lanes(), keys.end - j);
-        dnn__vf weight = dnn__att_weight(dnn__vf_load_first(row + j, count), dnn__vf_set(max));
-        dnn__vf_store_first(row + j, weight, count);
-        sum = dnn__vf_add(sum, count < dnn__lanes() ? dnn__vf_load_first(row + j, count) : weight);
-    }
+    DNN__EACH_VECTOR(j, n, keys.end - keys.first, {
+        float *score = row + keys.first + j;
+        dnn__vf weight = dnn__att_weight(dnn__vf_load_first(score, n), dnn__vf_set(max));
+        dnn__vf_store_first(score, weight, n);
+        sum = dnn__vf_add(sum, dnn__vf_first(weight, n, dnn__vf_set(0)));
+    });
     memset(row + all.first, 0, (keys.first - all.first) * sizeof(float));
     memset(row + keys.end, 0, (all.end - keys.end) * sizeof(float));
     if (max > t->max[i]) {

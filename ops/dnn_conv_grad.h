@@ -944,7 +944,8 @@ static inline void dnn__count_blocks(dnn__grad_plan *plan) {
 }
 
 /* Halves one of the channels, or failing that the taps; false if all are down to a tile. B is the
- * dearer to share, and a few rows of A are better cut evenly than in whole tiles. */
+ * dearer to share, and a few rows of A are better cut evenly than in whole tiles. Many threads
+ * take many halvings, so there each starts from the whole, lest the rounding add up. */
 static inline bool dnn__halve_block(dnn__grad_plan *plan) {
     size_t *block = plan->block;
     bool tall = block[DNN__OF_A] * block[DNN__OF_TAPS] >= 2 * block[DNN__OF_B];
@@ -952,7 +953,9 @@ static inline bool dnn__halve_block(dnn__grad_plan *plan) {
                             DNN__OF_TAPS};
     for (size_t i = 0; i < DNN__SIDES; i++) {
         size_t side = order[i], step = dnn__grad_grain(plan->grad, side);
-        size_t half = dnn__divide_up(block[side], 2);
+        size_t blocks = dnn__divide_up(plan->whole[side], block[side]);
+        size_t half = plan->threads > 2 ? dnn__divide_up(plan->whole[side], 2 * blocks)
+                                        : dnn__divide_up(block[side], 2);
         bool few_rows = side == DNN__OF_A && plan->grad->way != DNN__BY_LANES && half < 8 * step;
         if (block[side] > step) {
             block[side] = few_rows ? half : dnn__round_up(half, step);
@@ -1002,7 +1005,7 @@ static inline void dnn__plan_grad_for_threads(dnn__grad_plan *plan, size_t work)
     const size_t threads = plan->threads, least = work / threads >> 22 ? 2 * threads : threads;
     plan->spread = plan->grad->slices > 1;
     for (size_t tasks; (tasks = plan->blocks * plan->grad->slices) < 8 * threads;)
-        if ((tasks >= least && tasks % threads == 0) || !dnn__halve_block(plan))
+        if ((tasks >= least && !dnn__stragglers(tasks, threads)) || !dnn__halve_block(plan))
             return;
 }
 

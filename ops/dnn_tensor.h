@@ -472,14 +472,6 @@ DNN__INLINE dnn__vf dnn__vf_infinity(bool negative) {
     return dnn__vf_from_bits(dnn__vi_set(negative ? -0x800000 : 0x7F800000));
 }
 
-/* The first `count` lanes of v, and the rest of `rest`. */
-DNN__INLINE dnn__vf dnn__vf_first(dnn__vf v, size_t count, dnn__vf rest) {
-    if (count == dnn__lanes())
-        return v;
-    return dnn__vf_from_bits(dnn__vi_if_less(dnn__vi_lane_numbers(), dnn__vi_set((int32_t)count),
-                                             dnn__vi_bits(v), dnn__vi_bits(rest)));
-}
-
 DNN__INLINE void dnn__fill(float *to, size_t count, dnn__vf value) {
     DNN__EACH_VECTOR(j, n, count, dnn__vf_store_first(to + j, value, n));
 }

@@ -4,14 +4,18 @@
 
 static double vectors_in(size_t cols) { return (double)dnn__divide_up(cols, dnn__lanes()); }
 
+static size_t blocks_in(size_t total, size_t block) {
+    return dnn__max(1, dnn__divide_up(total, block));
+}
+
 /* The length of block `index`, where the last may be short. */
 static size_t block_length(size_t total, size_t block, size_t index) {
-    return dnn__min(block, total - index % dnn__max(1, dnn__divide_up(total, block)) * block);
+    return dnn__min(block, total - index % blocks_in(total, block) * block);
 }
 
 static double gemm_block(const dnn__gemm *g, size_t mt, size_t nt, size_t piece) {
     return (double)block_length(g->m, mt, piece) * (double)dnn__depth(g) *
-           vectors_in(block_length(g->n, nt, piece / dnn__max(1, dnn__divide_up(g->m, mt))));
+           vectors_in(block_length(g->n, nt, piece / blocks_in(g->m, mt)));
 }
 
 static void count_packing(schedule *s, const dnn__gemm *g, size_t a_times, size_t b_times) {
@@ -87,7 +91,7 @@ static double gradient_block(schedule *s, const dnn__grad_plan *plan, size_t blo
     for (size_t side = 0; side < DNN__SIDES; side++) {
         count[side] = block_length(plan->whole[side], plan->block[side], block);
         share[side] = (double)count[side] / (double)plan->whole[side];
-        block /= dnn__divide_up(plan->whole[side], plan->block[side]);
+        block /= blocks_in(plan->whole[side], plan->block[side]);
     }
     const double a = plan->copy_a ? (double)(points * count[DNN__OF_A]) : 0,
                  b = plan->copy_b && !lanes ? (double)(points * count[DNN__OF_B]) : 0;

@@ -4723,6 +4723,8 @@ DNN__API dnn_status dnn_multipliers_from_scales(int32_t *multipliers, int32_t *s
                                                 size_t count) {
     if (count && !(multipliers && shifts && b_scales))
         return b_scales ? DNN_ERR_NULL_RESULT : DNN_ERR_NULL_SCALES;
+    if (!dnn__addressable(count, sizeof *b_scales))
+        return DNN_ERR_OVERFLOW_COUNT;
     if (!dnn__is_positive(a_scale) || !dnn__is_positive(c_scale))
         return DNN_ERR_SCALING;
     for (size_t i = 0; i < count; i++)

@@ -85,7 +85,7 @@ lint/isa/%: always
 
 # The tests are built without the intrinsics' headers, and need not be read with them.
 lint/tidy/%: $(BENCH_GENERATED) always
-	$(CLANG_TIDY) --quiet $* -- $(TIDY_CFLAGS) $(if $(filter $*,$(TEST_SOURCES)),-DDNN_NO_SIMD)
+	$(CLANG_TIDY) --quiet $* -- $(TIDY_CFLAGS) $(if $(filter $*,$(TEST_SOURCES) $(FUZZ_SOURCES)),-DDNN_NO_SIMD)
 
 programs_for = $(if $(filter portable,$(1)),$(PROGRAM_SOURCES),\
 	$(if $(filter $(1),$(ISA_TIERS)),$(ISA_PROGRAM_SOURCES)))
@@ -107,5 +107,5 @@ lint/types/%: $(BENCH_GENERATED) always
 lint/tests: always
 	for compiler in gcc $(CLANG); do \
 		$$compiler $(TEST_CFLAGS) -Werror $(LINT_CFLAGS) -fsyntax-only \
-			$(TEST_SOURCES) $(POSIX) $(NO_SYSTEM) $(MINIMAL) || exit; \
+			$(TEST_SOURCES) $(FUZZ_SOURCES) $(POSIX) $(NO_SYSTEM) $(MINIMAL) || exit; \
 	done

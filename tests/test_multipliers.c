@@ -77,5 +77,7 @@ Test(multipliers, bad_arguments_are_refused_with_nothing_written) {
     EXPECT_STATUS(dnn_multipliers_from_scales(m, s, 1, NULL, 1, 1), DNN_ERR_NULL_SCALES, "scales");
     EXPECT_STATUS(dnn_multipliers_from_scales(NULL, s, 1, &one, 1, 1), DNN_ERR_NULL_RESULT, "NULL");
     EXPECT_STATUS(dnn_multipliers_from_scales(m, NULL, 1, &one, 1, 1), DNN_ERR_NULL_RESULT, "NULL");
+    EXPECT_STATUS(dnn_multipliers_from_scales(m, s, 1, &one, 1, SIZE_MAX / 4),
+                  DNN_ERR_OVERFLOW_COUNT, "count");
     EXPECT(m[0] == 7 && m[1] == 7 && s[0] == 7 && s[1] == 7);
 }

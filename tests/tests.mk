@@ -248,7 +248,7 @@ test:
 	+$(call run_checks,$(CHECKS))
 
 test-sanitize:
-	+$(call run_checks,asan tsan)
+	+$(call run_checks,asan tsan $(FUZZ_REPLAYS))
 
 test-cross:
 	+$(call run_checks,$(filter-out $(HOST_RUNS),$(RUNS)))
@@ -256,4 +256,5 @@ test-cross:
 $(RUNS:%=test-%) $(UNUSED_TYPES:%=test-%): test-%:
 	+$(call run_checks,$*)
 
+include tests/fuzz/fuzz.mk
 include tests/lint.mk

@@ -1,25 +1,18 @@
 #include "support/typed_calls.h"
 
-#define FLOAT_CALL(type, function, ...)                                                            \
-    ((type) == DNN_BF16  ? function##_bf16(__VA_ARGS__)                                            \
-     : (type) == DNN_F16 ? function##_f16(__VA_ARGS__)                                             \
-                         : function##_f32(__VA_ARGS__))
-#define CALL(type, function, ...)                                                                  \
-    ((type) == DNN_S8 ? function##_s8(__VA_ARGS__) : FLOAT_CALL(type, function, __VA_ARGS__))
-
 dnn_status typed_workspace_size(dnn_type type, const dnn_ctx *ctx, const dnn_gemm_desc *desc,
                                 size_t *size) {
-    return CALL(type, dnn_gemm_workspace_size, ctx, desc, size);
+    return TYPED_CALL(type, dnn_gemm_workspace_size, ctx, desc, size);
 }
 
 dnn_status typed_pack_size(dnn_type type, const dnn_gemm_desc *desc, const dnn_layout *layout,
                            size_t *size) {
-    return CALL(type, dnn_gemm_pack_size, desc, layout, size);
+    return TYPED_CALL(type, dnn_gemm_pack_size, desc, layout, size);
 }
 
 dnn_status typed_pack(dnn_type type, const dnn_ctx *ctx, const dnn_gemm_desc *desc,
                       const dnn_layout *layout, const void *b, void *packed, size_t packed_size) {
-    return CALL(type, dnn_gemm_pack, ctx, desc, layout, b, packed, packed_size);
+    return TYPED_CALL(type, dnn_gemm_pack, ctx, desc, layout, b, packed, packed_size);
 }
 
 dnn_status typed_conv(dnn_type type, const dnn_ctx *ctx, const dnn_conv_desc *desc,
@@ -39,16 +32,16 @@ dnn_status typed_conv_packed(dnn_type type, const dnn_ctx *ctx, const dnn_conv_d
 
 dnn_status typed_conv_workspace_size(dnn_type type, const dnn_ctx *ctx, const dnn_conv_desc *desc,
                                      size_t *size) {
-    return CALL(type, dnn_conv_workspace_size, ctx, desc, size);
+    return TYPED_CALL(type, dnn_conv_workspace_size, ctx, desc, size);
 }
 
 dnn_status typed_conv_pack_size(dnn_type type, const dnn_conv_desc *desc, const dnn_layout *layout,
                                 size_t *size) {
-    return CALL(type, dnn_conv_pack_size, desc, layout, size);
+    return TYPED_CALL(type, dnn_conv_pack_size, desc, layout, size);
 }
 
 dnn_status typed_conv_pack(dnn_type type, const dnn_ctx *ctx, const dnn_conv_desc *desc,
                            const dnn_layout *layout, const void *weights, void *packed,
                            size_t packed_size) {
-    return CALL(type, dnn_conv_pack, ctx, desc, layout, weights, packed, packed_size);
+    return TYPED_CALL(type, dnn_conv_pack, ctx, desc, layout, weights, packed, packed_size);
 }

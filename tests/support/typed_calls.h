@@ -4,6 +4,13 @@
 
 #include "dnn_conv.h"
 
+#define FLOAT_CALL(type, function, ...)                                                            \
+    ((type) == DNN_BF16  ? function##_bf16(__VA_ARGS__)                                            \
+     : (type) == DNN_F16 ? function##_f16(__VA_ARGS__)                                             \
+                         : function##_f32(__VA_ARGS__))
+#define TYPED_CALL(type, function, ...)                                                            \
+    ((type) == DNN_S8 ? function##_s8(__VA_ARGS__) : FLOAT_CALL(type, function, __VA_ARGS__))
+
 dnn_status typed_workspace_size(dnn_type type, const dnn_ctx *ctx, const dnn_gemm_desc *desc,
                                 size_t *size);
 dnn_status typed_pack_size(dnn_type type, const dnn_gemm_desc *desc, const dnn_layout *layout,

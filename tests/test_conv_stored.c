@@ -78,6 +78,26 @@ static const uint32_t WINOGRAD_4[] = {
     0xBEBEB010, 0xBE7672CC, 0x3DDDD1A1, 0xBD09AE40, 0x3E789712, 0x3E430C31, 0x3F200000, 0x3EC00000,
     0x00000000, 0x00000000, 0x00000000, 0x00000000, 0x00000000, 0x00000000, 0x00000000, 0x00000000,
 };
+
+static const uint32_t DEPTHWISE_S8[] = {
+    0x504E4E44, 0x05040001, 0x00000001, 0x00000001, 0x00000003, 0x00000000, 0x00000001, 0x00000000,
+    0x00000001, 0x00000000, 0x00000080, 0x00000000, 0x000000C0, 0x00000000, 0x264958CC, 0xEA06EBBE,
+    0x00000006, 0x00000000, 0x00000001, 0x00000000, 0x00000001, 0x00000006, 0x00000000, 0x00000003,
+    0x00000001, 0x00000001, 0x00000001, 0x00000002, 0x00000003, 0x00000000, 0x00000000, 0xF8F5E2A5,
+    0xFC0408F5, 0xFF030BF8, 0x02060AFB, 0x0109F6FA, 0x0000F9FD, 0x00000000, 0x00000000, 0x00000000,
+    0x00000000, 0x00000000, 0x00000000, 0x00000000, 0x00000000, 0x00000000, 0x00000000, 0x00000000,
+};
+
+static const uint32_t THREE_AXES_BF16[] = {
+    0x504E4E44, 0x02040001, 0x00000002, 0x00000002, 0x00000003, 0x00000000, 0x00000002, 0x00000000,
+    0x00000030, 0x00000000, 0x00000080, 0x00000000, 0x00000100, 0x00000000, 0x6E147AD5, 0x33EE06C9,
+    0x00000001, 0x00000000, 0x00000006, 0x00000000, 0x00000000, 0x00000002, 0x00000000, 0x00000001,
+    0x00000002, 0x00000003, 0x00000002, 0x00000001, 0x00000003, 0x00000000, 0x00000000, 0xCACB21BB,
+    0x3F00BF30, 0x00003E80, 0xBF00BE80, 0x3EE03F30, 0xBD803E40, 0xBF10BEA0, 0x3EC03F20, 0xBE003E00,
+    0xBF20BEC0, 0x3EA03F10, 0xBE403D80, 0xBF30BEE0, 0xBF00BE80, 0x00000000, 0xBD803E40, 0x00000000,
+    0x3EC03F20, 0x00000000, 0xBF20BEC0, 0x00000000, 0xBE403D80, 0x00000000, 0x3E803F00, 0x00000000,
+    0x00000000, 0x00000000, 0x00000000, 0x00000000, 0x00000000, 0x00000000, 0x00000000, 0x00000000,
+};
 /* clang-format on */
 
 #define WORDS(blob) blob, sizeof(blob)
@@ -89,14 +109,17 @@ static const struct stored {
     dnn_conv_path path;
     dnn_layout layout;
     bool transposed;
-    size_t in_channels, out_channels, groups, kernel[2];
-} STORED[] = {{WORDS(GENERAL_F32), DNN_F32, DNN_CONV_GENERAL, {2, 2}, false, 2, 3, 1, {2, 2}},
-              {WORDS(TRANSPOSED_S8), DNN_S8, DNN_CONV_GENERAL, {2, 2}, true, 6, 6, 2, {2}},
-              {WORDS(FEW_OUTPUTS_BF16), DNN_BF16, DNN_CONV_FEW_OUTPUTS, {2, 2}, true, 3, 2, 1, {2}},
-              {WORDS(FEW_OUTPUTS_S8), DNN_S8, DNN_CONV_FEW_OUTPUTS, {2, 2}, false, 3, 2, 1, {2}},
-              {WORDS(DEPTHWISE_F16), DNN_F16, DNN_CONV_DEPTHWISE, {2, 2}, false, 4, 4, 2, {3}},
-              {WORDS(WINOGRAD_2), DNN_F32, DNN_CONV_WINOGRAD_2, {1, 1}, false, 1, 2, 1, {3, 3}},
-              {WORDS(WINOGRAD_4), DNN_F32, DNN_CONV_WINOGRAD_4, {1, 1}, true, 2, 2, 1, {3}}};
+    size_t in_channels, out_channels, groups, kernel[3];
+} STORED[] = {
+    {WORDS(GENERAL_F32), DNN_F32, DNN_CONV_GENERAL, {2, 2}, false, 2, 3, 1, {2, 2}},
+    {WORDS(TRANSPOSED_S8), DNN_S8, DNN_CONV_GENERAL, {2, 2}, true, 6, 6, 2, {2}},
+    {WORDS(FEW_OUTPUTS_BF16), DNN_BF16, DNN_CONV_FEW_OUTPUTS, {2, 2}, true, 3, 2, 1, {2}},
+    {WORDS(FEW_OUTPUTS_S8), DNN_S8, DNN_CONV_FEW_OUTPUTS, {2, 2}, false, 3, 2, 1, {2}},
+    {WORDS(DEPTHWISE_F16), DNN_F16, DNN_CONV_DEPTHWISE, {2, 2}, false, 4, 4, 2, {3}},
+    {WORDS(WINOGRAD_2), DNN_F32, DNN_CONV_WINOGRAD_2, {1, 1}, false, 1, 2, 1, {3, 3}},
+    {WORDS(WINOGRAD_4), DNN_F32, DNN_CONV_WINOGRAD_4, {1, 1}, true, 2, 2, 1, {3}},
+    {WORDS(DEPTHWISE_S8), DNN_S8, DNN_CONV_DEPTHWISE, {2, 2}, false, 3, 3, 3, {2, 3}},
+    {WORDS(THREE_AXES_BF16), DNN_BF16, DNN_CONV_GENERAL, {2, 2}, false, 2, 3, 1, {2, 1, 3}}};
 
 /* In PyTorch's order. */
 static float stored_weight(dnn_type type, size_t index) {
@@ -105,8 +128,7 @@ static float stored_weight(dnn_type type, size_t index) {
 
 /* A problem whose reference has the stored weights. A zero point brings in the sums of s8. */
 static void open_stored(conv_problem *p, const struct stored *s) {
-    if (!same_bytes(s->words, "DNNP", 4))
-        cr_skip_test("the blobs are little-endian");
+    require_little_endian();
     dnn_conv_desc d = {.batch = 1,
                        .in_channels = s->in_channels,
                        .out_channels = s->out_channels,

@@ -1,5 +1,6 @@
 /* Blobs of format version 1, as a user may have saved them. Every release must open these words and
  * get these results, so add to them but never change them. */
+#include "support/blobs.h"
 #include "support/contexts.h"
 #include "support/expect.h"
 #include "support/problem.h"
@@ -49,11 +50,6 @@ static const struct stored {
               {DNN_BF16, BF16_BLOB, sizeof BF16_BLOB},
               {DNN_F16, F16_BLOB, sizeof F16_BLOB},
               {DNN_S8, S8_BLOB, sizeof S8_BLOB}};
-
-static void require_little_endian(void) {
-    if (!same_bytes(F32_BLOB, "DNNP", 4))
-        cr_skip_test("the blobs are little-endian");
-}
 
 /* The zero point brings in the sums of columns that an s8 blob ends with. */
 static void expect_known_product(dnn_type type, const guarded *blob) {

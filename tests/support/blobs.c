@@ -1,6 +1,11 @@
 #include "support/blobs.h"
 #include "support/expect.h"
 
+void require_little_endian(void) {
+    if (!same_bytes(&(uint32_t){0x504E4E44}, "DNNP", 4))
+        cr_skip_test("the blobs are little-endian");
+}
+
 bool same_blob(const guarded *x, const guarded *y) {
     return x->bytes == y->bytes && same_bytes(x->data, y->data, x->bytes);
 }

@@ -5,6 +5,9 @@
 #include "dnn_gemm.h"
 #include "support/guarded.h"
 
+/* Skips a test of stored blobs where their byte order is foreign. */
+void require_little_endian(void);
+
 bool same_blob(const guarded *x, const guarded *y);
 bool same_layout(dnn_layout x, dnn_layout y);
 

@@ -67,7 +67,8 @@ NARROW := --short --only=narrow/,edges/narrow,conv_narrow/,primitives/,stored/,q
 NARROW_EDGES := $(NARROW) --full=edges/narrow
 # For a further vector length or CPU. These tests are of threads, caches and allocations, which work alike at
 # every length, and their problems grow with it.
-ANY_LENGTH := pool/ concurrency/callers concurrency/calls concurrency/fork memory/each_allocation \
+ANY_LENGTH := pool/ concurrency/callers concurrency/calls concurrency/fork concurrency/eight \
+	concurrency/every_operator memory/each_allocation \
 	same_bits/under_a_pool conv/every_path_runs_on_the_pool \
 	grad_same_bits/the_bundled_pool same_bits/at_any_thread_count same_bits/with_any_cache_sizes \
 	memory/nothing_is_allocated post_ops/a_users_own_sees_each_element_once graph/ onnx/ \

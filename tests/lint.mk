@@ -107,5 +107,5 @@ lint/types/%: $(BENCH_GENERATED) always
 lint/tests: always
 	for compiler in gcc $(CLANG); do \
 		$$compiler $(TEST_CFLAGS) -Werror $(LINT_CFLAGS) -fsyntax-only \
-			$(TEST_SOURCES) $(FUZZ_SOURCES) $(POSIX) $(NO_SYSTEM) $(MINIMAL) || exit; \
+			$(TEST_SOURCES) $(FUZZ_SOURCES) tests/large/test_large.c $(POSIX) $(NO_SYSTEM) $(MINIMAL) || exit; \
 	done

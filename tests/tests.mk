@@ -66,7 +66,7 @@ AVX512 := -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma
 # GEMM's, it also does without the operators on whole tensors and the graph, and so without their tests.
 LIGHT := -O1
 VARIANT := $(LIGHT) -DPRODUCTS_ONLY
-TENSOR_SOURCES := $(wildcard $(patsubst %,tests/test_%*.c,binary eltwise graph image lrn norm onnx pooling reduce \
+TENSOR_SOURCES := $(wildcard $(patsubst %,tests/test_%*.c,binary crowds eltwise graph image lrn norm onnx pooling reduce \
 	reorder resample softmax tensor tflite) $(patsubst %,tests/support/%*.c,graph_ image_ onnx_family tensor_))
 suite_of = $(call column,1,build.$(1))
 compiler_of = $(call column,2,build.$(1))
@@ -257,4 +257,5 @@ $(RUNS:%=test-%) $(UNUSED_TYPES:%=test-%): test-%:
 	+$(call run_checks,$*)
 
 include tests/fuzz/fuzz.mk
+include tests/large/large.mk
 include tests/lint.mk

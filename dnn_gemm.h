@@ -1136,7 +1136,7 @@ static inline const float *dnn__epilogue_take_bias(dnn__epilogue *epilogue, size
     if (!epilogue->count || op->def != &dnn__add_def || op->row_stride || op->col_stride != 1)
         return NULL;
     epilogue->ops++, epilogue->count--;
-    return (const float *)op->operand + batch * op->batch_stride;
+    return op->operand ? (const float *)op->operand + batch * op->batch_stride : NULL;
 }
 
 /* Whether the list is at most a bias that every batch shares, and then a relu or a clamp. */

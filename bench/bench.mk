@@ -7,10 +7,11 @@ SPEED_MS ?= 300
 
 BENCH_OUT := $(BUILD)/bench
 BENCH_OBJECTS := $(patsubst bench/%.c,$(BENCH_OUT)/%.o,$(wildcard bench/*.c))
-BENCH_CPPFLAGS := -D_DEFAULT_SOURCE -I$(BENCH_OUT) -DPEERS_FOLDER='"$(abspath $(PEERS))"'
+BENCH_CPPFLAGS := -D_DEFAULT_SOURCE -I$(BENCH_OUT) -DPEERS_FOLDER='"$(abspath $(PEERS))"' \
+    -DNATIVE_BUILD=$(if $(filter %=native,$(ARCH)),1,0)
 BENCH_GENERATED := $(BENCH_OUT)/tiny_shapes.inc
 
-.PHONY: bench run speed peers peer-pytorch lint-peers bench-force
+.PHONY: bench run speed peers peer-pytorch twin lint-peers bench-force
 
 bench: $(BUILD)/dnnbench
 
@@ -60,6 +61,13 @@ $(PEERS)/installed: bench/peers/install.sh
 $(PEERS)/%.so: bench/peers/%.c bench/problem.h $(wildcard bench/peers/*.h) $(PEERS)/installed
 	$(CC) $(PEER_FLAGS) -O2 -shared -fPIC $< -o $@ -L$(PEER_PREFIX)/lib \
 	    -Wl,-rpath,$(PEER_PREFIX)/lib $(PEER_LIBS_$*)
+
+# This library as a peer, for --vs=twin: to race one compiler, or one commit, against another.
+twin: $(BUILD)/twin.so
+
+$(BUILD)/twin.so: bench/peers/twin.c $(wildcard bench/*.[ch]) $(HEADERS) $(BENCH_GENERATED) $(BENCH_OUT)/command
+	$(CC) $(WARNINGS) $(BENCH_CPPFLAGS) $(CPPFLAGS) $(CFLAGS) $(ARCH) $(LDFLAGS) -shared -fPIC \
+	    -fvisibility=hidden $(filter-out bench/main.c,$(filter %.c,$^)) -o $@ $(LDLIBS) -ldl
 
 # PyTorch is large, so it has a folder and a target of its own.
 TORCH_PREFIX := $(abspath $(PEERS))/torch

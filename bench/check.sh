@@ -318,8 +318,14 @@ also '^Output template: perf,%engine%,%impl%,%name%,%prb%,%Gops%,%\+ctime%,%-tim
 also '^2/5x10:10x20$'
 also "^roofline: GFLOP/s:$real peak:$real of_peak:$real% of_roofline:$real%"
 also "^total perf: min\(ms\):$real avg\(ms\):$real$"
-tail -n 1 output | grep -qE "^ratio vs serial: geomean:$real min:$real total:$real$"
+tail -n 1 output | grep -qE "^ratio vs serial: geomean:$real min:$real total:$real avg:$real$"
 judge $? 'the ratio is the last line'
+expect 0 '^machine: isa:[^ ]* threads:1$' --mode=P --threads=1 --roofline=false --costs=true \
+    --max-ms-per-prb=60000 --enough-ms-per-prb=1 --matmul --wtag=ba 200x200:200x200
+also "^costs dnn: first_result\(ms\):$real load\(ms\):$real workspace\(KB\):[1-9]"
+also '^total: [0-9]\.'
+! grep -qE '^(roofline|share of)' output
+judge $? '--roofline=false prints no shares'
 expect 0 '^64x64:64x64 .* right .*%$' --mode=CP --fix-times-per-prb=3 --cold-cache=all \
     --perf-template=table --matmul --bia_dt=f32 64x64:64x64
 # 256 bytes of src, 1024 of codes, 128 of scales and 32 of zero points
@@ -354,6 +360,25 @@ expect 1 'not a convolution' --mode=F --vs=direct --matmul $small
 expect 0 '^threadpool round-trip: threads:2 median' --mode=F --threads=2 --threadpool
 also '^threadpool empty: '
 also '^threadpool idle: .* cpu'
+
+# The Phoronix Test Suite's command lines. Its lists nest, quote their names and lack a last newline.
+mkdir -p inputs/conv inputs/deconv inputs/ip inputs/rnn
+printf '%s' 'mb2_ic3oc8_ih9kh3oh9ph1n"net:conv"' >inputs/conv/shapes
+printf '%s' 'g1mb1ic4iw5oc3ow12kw3sw2pw0n"net:deconv/1"' >inputs/deconv/shapes
+printf '%s' 'ic4id2ih3iw3oc10n"net:ip"' >inputs/ip/shapes
+printf '%s\n%s' '--reset --mb=3 --alg=VANILLA_RNN,LBR_GRU --activation=TANH' --batch=cells >inputs/rnn/shapes
+printf '%s' 'l1t2sic8n"net:0"' >inputs/rnn/cells
+for driver in conv deconv ip rnn; do
+    expect 0 "^total perf: min\(ms\):$real avg\(ms\):[0-9.]*[1-9]" --max-ms-per-prb=10 \
+        --mode=p --$driver --engine=cpu --batch=inputs/$driver/shapes
+done
+# Our lists of its problems, as DRIVER:LIST:COUNT
+for batch in conv:conv_first_layers:2 deconv:deconv_1d:8 deconv:deconv_3d:1 ip:ip_1d:5 ip:ip_3d:3 \
+    rnn:rnn_batch_128:24 rnn:rnn_batch_64:24; do
+    list=${batch#*:}
+    expect 0 " listed:${list#*:}$" --mode=L --"${batch%%:*}" --batch="$bench/shapes/${list%:*}"
+done
+
 
 # A peer that is missing is an error, and one that is wrong fails the check.
 export DNNBENCH_PEERS="$scratch"

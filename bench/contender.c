@@ -2,6 +2,7 @@
 
 #include "reference.h"
 #include "rnn.h"
+#include "spare_buffers.h"
 #include "tensor_op.h"
 
 #include <math.h>
@@ -37,10 +38,10 @@ dataset make_dataset(const problem *p) {
         const tensor *t = &p->tensors[arg];
         if (!t->rank)
             continue;
-        d.inputs[arg] = allocate_buffer(tensor_bytes(t));
+        d.inputs[arg] = borrow_buffer(tensor_bytes(t));
         fill(p, arg, d.inputs[arg]);
         if (is_output(p, arg))
-            d.outputs[arg] = allocate_buffer(tensor_bytes(t));
+            d.outputs[arg] = borrow_buffer(tensor_bytes(t));
     }
     if (is_tensor_op(p))
         relate_inputs(p, d.inputs);
@@ -49,9 +50,9 @@ dataset make_dataset(const problem *p) {
 
 void free_dataset(dataset *d) {
     for (size_t arg = 0; arg < ARG_COUNT; arg++)
-        free(d->inputs[arg]);
+        return_buffer(d->inputs[arg]);
     for (size_t arg = 0; arg < MAIN_ARGS; arg++)
-        free(d->outputs[arg]);
+        return_buffer(d->outputs[arg]);
 }
 
 bool is_cold(size_t arg, cold_cache cold) {
@@ -98,7 +99,7 @@ const char *bind_arguments(contender *c, const dataset *d, cold_cache cold, size
         c->args[arg] = is_output(d->problem, arg) ? d->outputs[arg] : d->inputs[arg];
         if (!pitch && !c->kernel.packed_bytes[arg])
             continue;
-        char *first = allocate_buffer(max_size(bytes, pitch * c->copies));
+        char *first = borrow_buffer(max_size(bytes, pitch * c->copies));
         c->args[arg] = c->owned[arg] = first;
         if (c->kernel.packed_bytes[arg]) {
             const char *failure = c->kernel.pack(c->kernel.state, arg, d->inputs, first);
@@ -143,8 +144,10 @@ const char *run_afresh(contender *c, const dataset *d, void *outputs[MAIN_ARGS])
         else if (outputs[arg])
             memcpy(outputs[arg], d->inputs[arg], tensor_bytes(&d->problem->tensors[arg]));
     }
+    const double start = seconds_now();
     if (!failure)
         failure = run_calls(c, 1);
+    c->checked_seconds = seconds_now() - start;
     for (size_t arg = 0; arg < MAIN_ARGS && !failure; arg++) {
         if (outputs[arg] && k->packed_bytes[arg]) {
             failure = k->unpack(k->state, arg, outputs[arg], d->outputs[arg]);
@@ -158,6 +161,6 @@ void free_contender(contender *c) {
     if (c->kernel.destroy)
         c->kernel.destroy(c->kernel.state);
     for (size_t arg = 0; arg < ARG_COUNT; arg++)
-        free(c->owned[arg]);
+        return_buffer(c->owned[arg]);
     *c = (contender){0};
 }

@@ -25,6 +25,8 @@ typedef struct contender {
     /* Cold arguments lie in `copies` copies, `pitch` bytes apart, that calls take in turn. */
     size_t pitch[ARG_COUNT], copies, next_copy;
     void *owned[ARG_COUNT];
+    double setup_seconds;   /* to create and bind it */
+    double checked_seconds; /* of the call that run_afresh made */
 } contender;
 
 /* Packs and copies the arguments of c->kernel, so that the cold ones fill `rotation_bytes`. Returns

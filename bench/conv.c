@@ -156,6 +156,7 @@ static const option *const options[] = {&option_dir,       &option_dt,          
 
 const driver conv_driver = {
     .name = "conv",
+    .operation = OP_CONVOLUTION,
     .options = options,
     .describe = describe_conv,
     .create = create_conv,
@@ -164,6 +165,7 @@ const driver conv_driver = {
 
 const driver deconv_driver = {
     .name = "deconv",
+    .operation = OP_DECONVOLUTION,
     .options = options,
     .describe = describe_deconv,
     .create = create_conv,

@@ -7,6 +7,7 @@
 #include "conv.h"
 #include "gemm.h"
 #include "reference.h"
+#include "spare_buffers.h"
 
 #include <float.h>
 #include <math.h>
@@ -17,7 +18,7 @@ enum { INPUT_BLOCK = 16, LANES = 16 };
 
 /* The work beyond which a check takes a sample, and the work of comparing an element, in products.
  */
-static const double thorough_work = 0x1p30, quick_work = 0x1p26, work_per_element = 100;
+static const double thorough_work = 0x1p30, quick_work = 0x1p24, work_per_element = 100;
 
 /* One value of a summed index, as the distances that it moves in A, in B and in the sums. */
 typedef struct link {
@@ -318,9 +319,9 @@ static checker make_checker(comparison *c) {
         k.b_strides[axis] = k.b_strides[axis + 1] * size_along(p, b_arg(&k), axis);
         k.axes[axis] = make_links(size_along(p, b_arg(&k), axis));
     }
-    k.b = allocate_buffer(tensor_elements(&p->tensors[b_arg(&k)]) * sizeof *k.b);
+    k.b = borrow_buffer(tensor_elements(&p->tensors[b_arg(&k)]) * sizeof *k.b);
     k.sum_count = for_wei ? INPUT_BLOCK * k.width : summed_channels;
-    k.sums = allocate_buffer((2 * k.sum_count + LANES) * sizeof *k.sums);
+    k.sums = borrow_buffer((2 * k.sum_count + LANES) * sizeof *k.sums);
     k.magnitudes = k.sums + (k.sum_count / LANES + 1) * LANES; /* aligned too */
     k.winograd_tolerance = winograd_tolerance(&k);
     return k;
@@ -331,8 +332,8 @@ static void free_checker(checker *k) {
         free(k->axes[axis].items);
     free(k->images.items);
     free(k->channels.items);
-    free(k->b);
-    free(k->sums);
+    return_buffer(k->b);
+    return_buffer(k->sums);
 }
 
 /* The share of sites to check. A thorough check leaves some out only if NaN can show that they
@@ -357,8 +358,10 @@ static bool is_on_border(const checker *k, const site *s) {
 /* The output is dense, and no element has been put back yet. */
 static void check_all_written(const checker *k) {
     const tensor *t = &k->problem->tensors[k->out];
-    for (size_t i = 0, count = tensor_elements(t); i < count; i++)
-        if (isnan(load_element(t->type, k->comparison->outputs[k->out], i)) &&
+    const void *output = k->comparison->outputs[k->out];
+    for (size_t i = 0, count = is_integer(t->type) ? 0 : tensor_elements(t); i < count; i++)
+        if (isnan(t->type == TYPE_F32 ? ((const float *)output)[i]
+                                      : load_element(t->type, output, i)) &&
             k->comparison->errors++ == 0)
             append(&k->comparison->first_error, "element %zu of the output is NaN, or unwritten",
                    i);

@@ -40,7 +40,7 @@ typedef struct comparison {
 typedef struct driver {
     const char *name;
     const option *const *options; /* outermost in a cross product first; ends with NULL */
-    operation operation;          /* for drivers that share their functions */
+    operation operation;          /* of its problems */
     const char *default_problems; /* run when the command line gives none; may be NULL */
 
     /* Fills in the job's problem, name and normalised descriptor. Returns false, with job->why, for

@@ -2,6 +2,7 @@
  * at a time, so that the sums vectorise. */
 #include "gemm.h"
 #include "reference.h"
+#include "spare_buffers.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -95,7 +96,7 @@ void compare_gemm(comparison *c) {
     if (tensor_elements(&c->problem->tensors[ARG_DST]) == 0)
         return;
     size_t panels = (g->n + PANEL - 1) / PANEL;
-    panel at = {.a_rows = allocate_zeroed(g->m * g->k * sizeof(double)),
+    panel at = {.a_rows = borrow_buffer(g->m * g->k * sizeof(double)),
                 .b_columns = allocate_zeroed(g->k * PANEL * sizeof(double))};
     for (size_t index = 0; index < g->batch_count; index = next_index(c, index, g->batch_count)) {
         for (size_t arg = 0; arg < ARG_COUNT; arg++)
@@ -107,6 +108,6 @@ void compare_gemm(comparison *c) {
             compare_panel(c, &at);
         }
     }
-    free(at.a_rows);
+    return_buffer(at.a_rows);
     free(at.b_columns);
 }

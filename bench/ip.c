@@ -144,6 +144,7 @@ static void compare_ip(comparison *c) {
 
 const driver ip_driver = {
     .name = "ip",
+    .operation = OP_INNER_PRODUCT,
     .options = (const option *const[]){&option_dir, &option_dt, &option_stag, &option_wtag,
                                        &option_dtag, &option_scales, &option_zero_points,
                                        &option_post_ops, &option_fpmath, &option_mb, NULL},

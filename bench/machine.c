@@ -1,10 +1,10 @@
 /* Built with -O2 whatever CFLAGS holds. */
 #include "machine.h"
 
+#include "spare_buffers.h"
 #include "util.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { LINE = 64 / VECTOR_BYTES };
@@ -52,14 +52,19 @@ FULL_WIDTH static void read_streams(void *arg, size_t index) {
 
 double measure_bandwidth(const dnn_ctx *ctx, size_t bytes) {
     enum { MAX_STREAMS = 8, GRAIN = MAX_STREAMS * 128 };
+    /* Beyond the caches, trials take a quarter each in turn, which is as cold and sooner done. */
+    const size_t parts = bytes >= bytes_beyond_cache(ctx) ? 4 : 1;
     /* An odd number of grains keeps the streams out of one another's cache sets. */
-    size_t share = (bytes / ctx->threads / GRAIN | 1) * GRAIN, total = share * ctx->threads;
-    void *data = memset(allocate_buffer(total), 1, total);
-    sweep s = {data, share / VECTOR_BYTES, 1, max_size(((size_t)16 << 20) / share, 1)};
+    size_t share = (bytes / parts / ctx->threads / GRAIN | 1) * GRAIN, total = share * ctx->threads;
+    words *data = memset(borrow_buffer(parts * total), 1, parts * total);
+    sweep s = {data, share / VECTOR_BYTES, 1,
+               parts > 1 ? 1 : max_size(((size_t)16 << 20) / share, 1)};
     double best = INFINITY;
-    for (int trial = 0; trial < 3; trial++)
-        for (s.streams = 1; s.streams <= MAX_STREAMS; s.streams *= 2)
-            best = fmin(best, time_on_every_thread(ctx, read_streams, &s));
-    free(data);
+    for (size_t trial = 0; trial < 12; trial++) {
+        s.data = data + trial % parts * (total / VECTOR_BYTES);
+        s.streams = (size_t)MAX_STREAMS >> trial % 4;
+        best = fmin(best, time_on_every_thread(ctx, read_streams, &s));
+    }
+    return_buffer(data);
     return (double)total * (double)s.passes / best;
 }

@@ -62,6 +62,7 @@ static bool describe_matmul(const char *descriptor, job *j) {
 
 const driver matmul_driver = {
     .name = "matmul",
+    .operation = OP_MATMUL,
     .options = (const option *const[]){&option_dt, &option_stag, &option_wtag, &option_dtag,
                                        &option_strides, &option_bia_dt, &option_bia_mask,
                                        &option_scales, &option_zero_points, &option_post_ops,

@@ -5,8 +5,9 @@
 
 #include <string.h>
 
-const char *const rival_names[] = {"onednn",  "onednn_graph", "pytorch", "openblas", "mkl",
-                                   "libxsmm", "serial",       "f32",     "direct",   NULL};
+const char *const rival_names[] = {"onednn", "onednn_graph", "pytorch", "openblas",
+                                   "mkl",    "libxsmm",      "twin",    "serial",
+                                   "f32",    "direct",       NULL};
 
 static bool parse_text(const char *value, text *to, text *why) {
     *to = (text){0};
@@ -44,6 +45,18 @@ static bool parse_max_ms(char *value, settings *s, text *why) {
     bool valid = parse_count(value, &s->max_ms, why);
     s->max_ms = min_size(max_size(s->max_ms, 10), 60000);
     return valid;
+}
+
+static bool parse_enough_ms(char *value, settings *s, text *why) {
+    return parse_count(value, &s->enough_ms, why);
+}
+
+static bool parse_roofline(char *value, settings *s, text *why) {
+    return parse_switch(value, &s->roofline, why);
+}
+
+static bool parse_costs(char *value, settings *s, text *why) {
+    return parse_switch(value, &s->costs, why);
 }
 
 static bool parse_fixed_samples(char *value, settings *s, text *why) {
@@ -109,9 +122,12 @@ const option *const global_options[] = {
     &(const option){"mode", "C", parse_mode, true},
     &option_max_ms,
     &(const option){"fix-times-per-prb", "0", parse_fixed_samples, true},
+    &(const option){"enough-ms-per-prb", "0", parse_enough_ms, true},
     &(const option){"cold-cache", "none", parse_cold_cache, true},
     &(const option){"threads", "0", parse_threads, true},
     &(const option){"vs", "", parse_rivals, false},
+    &(const option){"roofline", "true", parse_roofline, false},
+    &(const option){"costs", "false", parse_costs, false},
     &(const option){"engine", "cpu", parse_engine, false},
     &(const option){"repeats-per-prb", "1", parse_repeats, false},
     &(const option){"start", "0", parse_start, false},

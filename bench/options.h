@@ -25,6 +25,7 @@ typedef enum rival {
     VS_OPENBLAS,
     VS_MKL,
     VS_LIBXSMM,
+    VS_TWIN,
     VS_SERIAL,
     VS_F32,
     VS_DIRECT,
@@ -36,9 +37,9 @@ extern const char *const rival_names[RIVAL_COUNT + 1];
 typedef struct settings {
     /* Global options */
     unsigned mode;
-    size_t max_ms, fixed_samples, repeats, start, verbosity, threads;
+    size_t max_ms, enough_ms, fixed_samples, repeats, start, verbosity, threads;
     cold_cache cold;
-    bool canonical, check_memory, rivals[RIVAL_COUNT];
+    bool canonical, check_memory, roofline, costs, rivals[RIVAL_COUNT];
     text perf_template, skip_impl;
 
     /* Driver options; the arrays are indexed by ARG_* */

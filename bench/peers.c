@@ -34,7 +34,7 @@ static bool uses_kernel(dnn_type type, const char *name) {
     return strcmp(dnn_kernel_name(type), name) == 0;
 }
 
-/* oneDNN gets the extensions that this build uses, and so never AMX. */
+/* The extensions that this build uses. */
 static const char *choose_onednn_cap(const dnn_hardware *hardware) {
     if (uses_kernel(DNN_BF16, "avx512-bf16"))
         return "AVX512_CORE_BF16";
@@ -54,7 +54,7 @@ static void prepare_environment(const dnn_hardware *hardware) {
         else
             setenv(isa_caps[i].variable, isa_caps[i].values[cap], 1);
     }
-    if (hardware->features & DNN_CPU_SSE2)
+    if (hardware->features & DNN_CPU_SSE2 && !(NATIVE_BUILD && cap == CAP_NONE))
         setenv("ONEDNN_MAX_CPU_ISA", choose_onednn_cap(hardware), 0); /* the user's wins */
     for (size_t i = 0; i < COUNT_OF(unwanted); i++)
         unsetenv(unwanted[i]);
@@ -65,6 +65,12 @@ static void prepare_environment(const dnn_hardware *hardware) {
     setenv("OPENBLAS_THREAD_TIMEOUT", "22", 1); /* 2^22 cycles */
 }
 
+static const char *target_for(const char *name) {
+    if (strcmp(name, "twin") == 0)
+        return "twin";
+    return strcmp(name, "pytorch") == 0 ? "peer-pytorch" : "peers";
+}
+
 const peer *load_peer(const char *name, const dnn_hardware *hardware) {
     const char *folder = getenv("DNNBENCH_PEERS");
     text path = {0};
@@ -73,9 +79,10 @@ const peer *load_peer(const char *name, const dnn_hardware *hardware) {
     void *library = dlopen(path.chars, RTLD_NOW | RTLD_LOCAL);
     const peer *adapter = library ? dlsym(library, "dnnbench_peer") : NULL;
     if (!adapter)
-        die("--vs=%s needs `make %s` and a dynamically linked dnnbench: %s", name,
-            strcmp(name, "pytorch") == 0 ? "peer-pytorch" : "peers", dlerror());
+        die("--vs=%s needs `make %s` and a dynamically linked dnnbench: %s", name, target_for(name),
+            dlerror());
     if (adapter->interface_size != PEER_INTERFACE_SIZE)
-        die("--vs=%s: %s was built from other sources; run `make peers`", name, path.chars);
+        die("--vs=%s: %s was built from other sources; run `make %s`", name, path.chars,
+            target_for(name));
     return adapter;
 }

@@ -378,9 +378,11 @@ typedef struct kernel {
     void (*destroy)(void *state); /* may be NULL */
     void *state;
     char impl[64];
-    const char *inexact;  /* why a peer is known to miss the reference, if it is */
-    size_t winograd_tile; /* outputs of a tile along an axis, or 0 without Winograd */
-    bool skips;           /* it was not created because --alg names a path that does not apply */
+    const char *inexact;   /* why a peer is known to miss the reference, if it is */
+    size_t winograd_tile;  /* outputs of a tile along an axis, or 0 without Winograd */
+    bool skips;            /* it was not created because --alg names a path that does not apply */
+    bool tells_workspace;  /* whether the next counts all the scratch memory of a peer's call */
+    unsigned workspace_kb; /* set aside beforehand */
 } kernel;
 
 /* An adapter exports one of these under the name dnnbench_peer. */

@@ -17,10 +17,13 @@ static void add_ratio(ratio_summary *s, double ratio, double our_seconds) {
 }
 
 static void print_summary(const char *title, const char *name, const ratio_summary *s) {
-    if (s->count)
-        printf("%s %s: geomean:%.3f min:%.3f total:%.3f%s\n", title, name,
-               exp(s->log_sum / (double)s->count), s->min, s->other_seconds / s->our_seconds,
-               s->inexact ? " (inexact)" : "");
+    if (!s->count)
+        return;
+    printf("%s %s: geomean:%.3f min:%.3f total:%.3f", title, name,
+           exp(s->log_sum / (double)s->count), s->min, s->other_seconds / s->our_seconds);
+    if (s->our_means > 0)
+        printf(" avg:%.3f", s->other_means / s->our_means);
+    puts(s->inexact ? " (inexact)" : "");
 }
 
 /* Memory, not arithmetic, bounds the operators on whole tensors. */
@@ -96,15 +99,34 @@ static void print_race(const job *j, const outcome *o, size_t rival) {
         printf("inexact %s: %s\n", rival_names[rival], r->inexact);
 }
 
+static void print_cost(const char *name, const cost *c) {
+    printf("costs %s: first_result(ms):%.3f load(ms):%.3f", name, 1e3 * c->seconds,
+           1e3 * c->load_seconds);
+    if (c->workspace_kb >= 0)
+        printf(" workspace(KB):%.0f", c->workspace_kb);
+    putchar('\n');
+}
+
+static void print_costs(const outcome *o) {
+    print_cost("dnn", &o->cost);
+    for (size_t rival = 0; rival < VS_SERIAL; rival++)
+        if (o->races[rival].ran)
+            print_cost(rival_names[rival], &o->races[rival].cost);
+}
+
 static void print_table_row(const report *r, const job *j, const outcome *o) {
     if (!r->heading_printed)
         printf("%-44s %-18s %-7s %10s %8s %7s %8s\n", "problem", "call", "result", "time(us)",
                speed_unit(j), "of peak", "roofline");
     if (!o->timed)
         return;
-    printf("%-44s %-18s %-7s %10.3f %8.1f %6.0f%% %7.0f%%", j->descriptor.chars, o->impl,
+    printf("%-44s %-18s %-7s %10.3f %8.1f", j->descriptor.chars, o->impl,
            j->settings->mode & MODE_CHECK ? "right" : "-", 1e6 * o->typical_seconds,
-           speed(j, o, o->typical_seconds), 100 * o->peak_share, 100 * o->roofline_share);
+           speed(j, o, o->typical_seconds));
+    if (j->settings->roofline)
+        printf(" %6.0f%% %7.0f%%", 100 * o->peak_share, 100 * o->roofline_share);
+    else
+        printf(" %7s %8s", "-", "-");
     for (size_t rival = 0; rival < RIVAL_COUNT; rival++)
         if (o->races[rival].ran)
             printf("  %.3fx %s%s", o->races[rival].ratio, rival_names[rival],
@@ -116,7 +138,8 @@ static void print_lines(report *r, const job *j, const outcome *o) {
     print_perf_line(r, j, o);
     if (!o->timed)
         return;
-    print_roofline(j, o);
+    if (j->settings->roofline)
+        print_roofline(j, o);
     for (size_t rival = 0; rival < RIVAL_COUNT; rival++)
         if (j->settings->rivals[rival])
             print_race(j, o, rival);
@@ -125,9 +148,9 @@ static void print_lines(report *r, const job *j, const outcome *o) {
 static void add_to_totals(report *r, const job *j, const outcome *o) {
     for (size_t kind = 0; kind < TIME_KINDS; kind++)
         r->perf_seconds[kind] += o->seconds[kind];
-    if (j->problem.flops > 0)
+    if (o->peak_share > 0)
         add_ratio(&r->of_peak, o->peak_share, o->typical_seconds);
-    if (j->problem.flops > 0 || (is_tensor_op(&j->problem) && o->bandwidth > 0))
+    if (o->peak_share > 0 || (is_tensor_op(&j->problem) && o->bandwidth > 0))
         add_ratio(&r->of_roofline, o->roofline_share, o->typical_seconds);
     double against_best = INFINITY;
     for (size_t rival = 0; rival < RIVAL_COUNT; rival++) {
@@ -135,6 +158,8 @@ static void add_to_totals(report *r, const job *j, const outcome *o) {
         if (!o->races[rival].ran)
             continue;
         add_ratio(&r->versus[rival], o->races[rival].ratio, o->typical_seconds);
+        r->versus[rival].our_means += o->seconds[TIME_MEAN];
+        r->versus[rival].other_means += o->races[rival].mean_seconds;
         r->versus[rival].inexact |= o->races[rival].inexact != NULL;
         against_best = fmin(against_best, o->races[rival].ratio);
     }
@@ -155,6 +180,8 @@ void report_job(report *r, const job *j, const outcome *o) {
         print_table_row(r, j, o);
     else if (perf)
         print_lines(r, j, o);
+    if (o->timed && j->settings->costs)
+        print_costs(o);
     r->heading_printed |= perf;
     if (o->timed)
         add_to_totals(r, j, o);

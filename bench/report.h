@@ -5,10 +5,17 @@
 #include "driver.h"
 #include "template.h"
 
+/* What it took to get a first result. */
+typedef struct cost {
+    double load_seconds, seconds; /* the second includes the first */
+    double workspace_kb;          /* negative if the library does not tell */
+} cost;
+
 /* One peer on one problem. */
 typedef struct race {
     bool ran;
-    double seconds, ratio;
+    double seconds, mean_seconds, ratio;
+    cost cost;
     const char *inexact; /* why it missed the reference, if it did */
     text note;           /* its implementation, or why it did not run */
 } race;
@@ -21,6 +28,7 @@ typedef struct outcome {
     double peak, peak_share;
     double bytes;                     /* that a call reads and writes */
     double bandwidth, roofline_share; /* bandwidth is 0 unless it is the lower roof */
+    cost cost;
     race races[RIVAL_COUNT];
 } outcome;
 
@@ -28,7 +36,8 @@ typedef struct outcome {
 typedef struct ratio_summary {
     size_t count;
     double log_sum, min, our_seconds, other_seconds;
-    bool inexact; /* the other was, on some problem */
+    double our_means, other_means; /* sums of mean times, for a rival */
+    bool inexact;                  /* the other was, on some problem */
 } ratio_summary;
 
 typedef struct report {

@@ -221,6 +221,7 @@ static const option *const options[] = {
 
 const driver rnn_driver = {
     .name = "rnn",
+    .operation = OP_RNN,
     .options = options,
     .describe = describe,
     .create = create_rnn,

@@ -34,8 +34,8 @@ static bool unless(job *j, verdict verdict, const char *reason) {
 
 /* ---- Setting up ------------------------------------------------------------------------------ */
 
-static void start_context(dnn_ctx *ctx, size_t threads) {
-    *ctx = (dnn_ctx){.threads = threads};
+static void start_context(dnn_ctx *ctx, size_t threads, dnn_allocator allocator) {
+    *ctx = (dnn_ctx){.threads = threads, .allocator = allocator};
     dnn_status status = dnn_ctx_init(ctx);
     if (status != DNN_OK)
         die("--threads=%zu: %s", threads, dnn_status_text(status));
@@ -43,27 +43,37 @@ static void start_context(dnn_ctx *ctx, size_t threads) {
         die("--threads=%zu: the system started only %zu", threads, ctx->threads);
 }
 
-static void use_threads(runner *r, size_t threads) {
-    if (r->ctx.threads && r->threads_asked == threads)
+static void prepare_contexts(runner *r, const settings *s) {
+    const dnn_allocator usual = {0};
+    const bool metered = r->ctx.allocator.allocate != NULL;
+    if (r->ctx.threads && r->threads_asked == s->threads && metered == s->costs)
         return;
     free_runner(r);
-    start_context(&r->ctx, threads);
-    start_context(&r->serial_ctx, 1);
-    r->threads_asked = threads;
+    const double start = seconds_now();
+    start_context(&r->ctx, s->threads, s->costs ? metered_allocator(&r->heap) : usual);
+    r->start_seconds = seconds_now() - start;
+    start_context(&r->serial_ctx, 1, usual);
+    r->threads_asked = s->threads;
     r->memory_bandwidth = 0;
+    r->introduced = false;
 }
 
 static void prepare_for_timing(runner *r, const settings *s) {
     const dnn_ctx *ctx = &r->ctx;
-    if (r->memory_bandwidth == 0) {
+    if (s->roofline && r->memory_bandwidth == 0) {
         r->memory_bandwidth = measure_bandwidth(ctx, bytes_beyond_cache(ctx));
         printf("machine: isa:%s threads:%zu peak(GFLOP/s):%.1f memory(GB/s):%.1f\n",
                ctx->hardware.isa, ctx->threads, 1e-9 * measure_peak(ctx, PEAK_F32),
                1e-9 * r->memory_bandwidth);
+    } else if (!r->introduced) {
+        printf("machine: isa:%s threads:%zu\n", ctx->hardware.isa, ctx->threads);
     }
+    r->introduced = true;
     for (size_t rival = 0; rival < VS_SERIAL; rival++) {
         if (s->rivals[rival] && !r->peers[rival]) {
+            const double start = seconds_now();
             r->peers[rival] = load_peer(rival_names[rival], &ctx->hardware);
+            r->load_seconds[rival] = seconds_now() - start;
             printf("peer %s: %s\n", rival_names[rival], r->peers[rival]->version());
         }
     }
@@ -91,7 +101,7 @@ static bool create_ours(trial *t) {
     job *j = t->job;
     double start = seconds_now();
     const char *refusal = j->driver->create(&j->problem, &t->runner->ctx, &t->ours.kernel);
-    t->outcome.create_seconds = seconds_now() - start;
+    t->ours.setup_seconds = t->outcome.create_seconds = seconds_now() - start;
     memcpy(t->outcome.impl, t->ours.kernel.impl, sizeof t->outcome.impl);
     bool skipped = is_skipped(t->outcome.impl, j->settings->skip_impl);
     bool too_large = j->settings->check_memory && !fits_in_memory(&j->problem);
@@ -105,8 +115,17 @@ static bool bind(trial *t, contender *c, const dataset *data) {
     cold_cache cold = s->mode & MODE_PERF ? s->cold : COLD_NONE;
     double start = seconds_now();
     const char *failure = bind_arguments(c, data, cold, bytes_beyond_cache(&t->runner->ctx));
-    t->runner->report.fill_seconds += seconds_now() - start;
+    const double seconds = seconds_now() - start;
+    t->runner->report.fill_seconds += seconds;
+    c->setup_seconds += seconds;
     return unless(t->job, FAILED, failure);
+}
+
+static cost take_cost(const contender *c, double *load_seconds) {
+    const cost taken = {*load_seconds, *load_seconds + c->setup_seconds + c->checked_seconds,
+                        c->kernel.tells_workspace ? (double)c->kernel.workspace_kb : -1};
+    *load_seconds = 0;
+    return taken;
 }
 
 /* ---- Checking -------------------------------------------------------------------------------- */
@@ -150,9 +169,15 @@ static bool compare(trial *t, contender *c, const dataset *data, comparison *res
 }
 
 static bool check_ours(trial *t) {
+    heap_meter *heap = &t->runner->heap;
+    const size_t held = heap->most = heap->held;
     comparison result;
-    return compare(t, &t->ours, &t->data, &result) &&
-           (!result.errors || fail_comparison(t->job, "dnn", &result));
+    if (!compare(t, &t->ours, &t->data, &result))
+        return false;
+    t->outcome.cost = take_cost(&t->ours, &t->runner->start_seconds);
+    t->outcome.cost.workspace_kb =
+        t->ours.kernel.workspace_kb + ceil((double)(heap->most - held) / 1024);
+    return !result.errors || fail_comparison(t->job, "dnn", &result);
 }
 
 /* A peer that is known to be inexact stays in the race, and the report says so. */
@@ -161,6 +186,7 @@ static bool check_rival(trial *t, size_t rival, const dataset *data) {
     comparison result;
     if (!compare(t, c, data, &result))
         return false;
+    t->outcome.races[rival].cost = take_cost(c, &t->runner->load_seconds[rival]);
     if (!result.errors)
         return true;
     t->outcome.races[rival].inexact = c->kernel.inexact;
@@ -223,7 +249,9 @@ static bool enter_rival(trial *t, size_t rival) {
     const dataset *data = rival == VS_F32 ? &t->f32_data : &t->data;
     contender *c = &t->rivals[rival];
     race *entry = &t->outcome.races[rival];
+    const double start = seconds_now();
     const char *refusal = create_rival(t, rival, &c->kernel);
+    c->setup_seconds = seconds_now() - start;
     append(&entry->note, "%s", refusal ? refusal : c->kernel.impl);
     entry->ran = !refusal;
     return refusal || (bind(t, c, data) && check_rival(t, rival, data));
@@ -244,11 +272,13 @@ static void find_roofline(trial *t) {
     size_t far = bytes_beyond_cache(&r->ctx),
            cycled = cold == COLD_NONE ? min_size(bytes, far) : far;
     o->bytes = (double)bytes;
+    if (!t->job->settings->roofline)
+        return;
     o->roofline_share = o->peak_share;
     bool compute_bound = p->flops / o->peak > 2 * (double)bytes / r->memory_bandwidth;
     if (compute_bound || cycled <= r->ctx.hardware.l1_bytes)
         return;
-    double bandwidth = measure_bandwidth(&r->ctx, cycled);
+    double bandwidth = cycled == far ? r->memory_bandwidth : measure_bandwidth(&r->ctx, cycled);
     double share = (double)bytes / bandwidth / o->typical_seconds;
     if (share > o->peak_share) {
         o->roofline_share = share;
@@ -275,6 +305,7 @@ static void measure(trial *t) {
     for (size_t i = 1; i < count; i++) {
         race *entry = &o->races[field[i] - t->rivals];
         entry->seconds = times.typical[i];
+        entry->mean_seconds = times.means[i];
         entry->ratio = times.ratios[i];
     }
     find_roofline(t);
@@ -309,7 +340,7 @@ static void run_trial(runner *r, job j, size_t index) {
     if (j.settings->mode & MODE_LIST) {
         j.verdict = LISTED;
     } else if (j.verdict == PASSED) {
-        use_threads(r, j.settings->threads);
+        prepare_contexts(r, j.settings);
         if (j.driver->run_alone)
             j.driver->run_alone(&j, &r->ctx);
         else

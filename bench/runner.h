@@ -2,6 +2,7 @@
 #ifndef BENCH_RUNNER_H
 #define BENCH_RUNNER_H
 
+#include "heap_meter.h"
 #include "report.h"
 
 /* Starts as zeros. */
@@ -11,7 +12,11 @@ typedef struct runner {
     dnn_ctx ctx, serial_ctx;
     size_t threads_asked;
     double memory_bandwidth; /* on ctx; 0 until it is measured */
+    bool introduced;         /* the machine's line is printed */
     const peer *peers[RIVAL_COUNT];
+    /* For --costs. The times go to the first problem that needed them. */
+    heap_meter heap;
+    double start_seconds, load_seconds[RIVAL_COUNT];
 } runner;
 
 void run_job(runner *r, const job *j);

@@ -147,6 +147,7 @@ static const option *const options[] = {
 
 const driver sdpa_driver = {
     .name = "sdpa",
+    .operation = OP_ATTENTION,
     .options = options,
     .describe = describe,
     .create = create,

@@ -94,7 +94,7 @@ sequence_rows() {
             --batch="$shapes/sdpa_decode"
     done
     set -- "$t" 'ratio vs|share of peak' --vs=onednn --rnn
-    large=--batch=$shapes/rnn_speech_and_translation
+    large=--batch=$shapes/rnn_short
     row rnn-mb64 "$@" --mb=64 "$large"
     row rnn-mb128 "$@" --mb=128 "$large"
     row rnn-batch-1 "$@" --batch="$shapes/rnn_batch_1"

@@ -150,7 +150,20 @@ size_t dense_bytes(const tensor *t) { return bytes_of(tensor_elements(t), t->typ
 void fill_random(const tensor *t, void *data, interval range, bool whole, uint64_t seed) {
     const double step = (range.high - range.low + whole) * 0x1p-24;
     uint64_t state = (seed + 1) * 0x9E3779B97F4A7C15u;
-    for (size_t i = 0, span = tensor_span(t); i < span; i++) {
+    const size_t span = tensor_span(t);
+    if (t->type == TYPE_F32 && !whole) { /* the same, without a call for each element */
+        for (size_t i = 0; i < span; i++)
+            ((float *)data)[i] = (float)(range.low + next_random(&state) * step);
+        return;
+    }
+    const interval all = finite_range(t->type);
+    if (is_integer(t->type) && element_bits(t->type) <= 8 && range.low == all.low &&
+        range.high == all.high) { /* any bits will do */
+        for (size_t i = 0, bytes = tensor_bytes(t); i < bytes; i++)
+            ((uint8_t *)data)[i] = (uint8_t)(next_random(&state) >> 16);
+        return;
+    }
+    for (size_t i = 0; i < span; i++) {
         double above = next_random(&state) * step;
         store_element(t->type, data, i, range.low + (whole ? (double)(int32_t)above : above));
     }

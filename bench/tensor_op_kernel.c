@@ -394,5 +394,6 @@ const char *create_tensor_op(const problem *p, const dnn_ctx *ctx, kernel *out) 
     const char *refusal = plan(s);
     if (!refusal && s->ctx.workspace_size)
         s->ctx.workspace = allocate_buffer(s->ctx.workspace_size);
+    out->workspace_kb = (unsigned)((s->ctx.workspace_size + 1023) / 1024);
     return refusal;
 }

@@ -12,6 +12,7 @@ enum { PEER_SPIN_MS = 2 };
 
 typedef struct timing {
     double seconds[TIME_KINDS];     /* of the first contender, over all samples, as benchdnn's */
+    double means[MAX_CONTENDERS];   /* seconds a call, over all samples */
     double typical[MAX_CONTENDERS]; /* seconds a call: the median over rounds */
     double ratios[MAX_CONTENDERS];  /* time over the first one's: the median of paired rounds */
     double peak, peak_share;        /* FLOP/s, and the first one's share of it, paired likewise */

@@ -262,10 +262,9 @@ static void create_memories(session *s, kernel *out) {
     }
     const_dnnl_memory_desc_t scratch =
         dnnl_primitive_desc_query_md(s->desc, dnnl_query_scratchpad_md, 0);
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr): oneDNN's own constant */
-    note(&s->device,
-         dnnl_memory_create(&s->scratchpad, scratch, s->device.engine, DNNL_MEMORY_ALLOCATE));
+    s->scratchpad = new_memory(&s->device, scratch);
     s->exec_args[s->exec_arg_count++] = (dnnl_exec_arg_t){DNNL_ARG_SCRATCHPAD, s->scratchpad};
+    tell_workspace(s->desc, out);
     add_unchecked_output(s);
 }
 
@@ -306,28 +305,40 @@ static double seconds_now(void) {
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
+/* Kept, since fresh pages would take longer than the race. NULL if there is no memory. */
+static void *zeros_for(size_t arg, size_t bytes) {
+    enum { PAGE = 4096 };
+    static void *buffers[ARG_COUNT];
+    static size_t sizes[ARG_COUNT];
+    if (!buffers[arg] || bytes > sizes[arg]) {
+        free(buffers[arg]);
+        sizes[arg] = (bytes / PAGE + 1) * PAGE;
+        buffers[arg] = aligned_alloc(PAGE, sizes[arg]);
+    }
+    return buffers[arg] ? memset(buffers[arg], 0, bytes) : NULL;
+}
+
+static bool needs_sample(size_t done, double seconds) {
+    return done < 2 || seconds < (done < 4 ? 0.05 : 0.01);
+}
+
 /* The least time of a call on tensors of zeros, or infinity if there is no memory for them. */
 static double time_session(session *s) {
-    enum { PAGE = 4096, LEAST_SAMPLES = 4 };
     void *args[ARG_COUNT] = {0};
     bool allocated = true;
     for (size_t arg = 0; arg < ARG_COUNT; arg++) {
         if (!s->memories[arg])
             continue;
-        const size_t bytes = (dnnl_memory_desc_get_size(chosen_layout(s, arg)) / PAGE + 1) * PAGE;
-        args[arg] = aligned_alloc(PAGE, bytes);
-        allocated &= args[arg] && memset(args[arg], 0, bytes);
+        args[arg] = zeros_for(arg, dnnl_memory_desc_get_size(chosen_layout(s, arg)));
+        allocated &= args[arg] != NULL;
     }
     double least = INFINITY, start = seconds_now();
-    for (size_t done = 0; allocated && (done < LEAST_SAMPLES || seconds_now() < start + 0.01);
-         done++) {
+    for (size_t done = 0; allocated && needs_sample(done, seconds_now() - start); done++) {
         const double before = seconds_now();
         run_primitive(s, args, 1);
         const double seconds = seconds_now() - before;
         least = seconds < least ? seconds : least;
     }
-    for (size_t arg = 0; arg < ARG_COUNT; arg++)
-        free(args[arg]);
     return least;
 }
 

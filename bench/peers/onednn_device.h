@@ -9,6 +9,7 @@
 #include <dnnl_debug.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 void omp_set_num_threads(int threads); /* not every compiler ships omp.h */
 
@@ -51,11 +52,21 @@ static inline void close_device(device *d) {
     dnnl_engine_destroy(d->engine);
 }
 
+/* Written once, so that no call waits for its pages. */
 static inline dnnl_memory_t new_memory(device *d, const_dnnl_memory_desc_t layout) {
     dnnl_memory_t memory = NULL;
     /* NOLINTNEXTLINE(performance-no-int-to-ptr): oneDNN's own constant */
     note(d, dnnl_memory_create(&memory, layout, d->engine, DNNL_MEMORY_ALLOCATE));
+    void *data = NULL;
+    if (note(d, dnnl_memory_get_data_handle(memory, &data)) && data)
+        memset(data, 0, dnnl_memory_desc_get_size(layout));
     return memory;
+}
+
+static inline void tell_workspace(const_dnnl_primitive_desc_t desc, kernel *out) {
+    const size_t bytes =
+        dnnl_memory_desc_get_size(dnnl_primitive_desc_query_md(desc, dnnl_query_scratchpad_md, 0));
+    out->tells_workspace = true, out->workspace_kb = (unsigned)((bytes + 1023) / 1024);
 }
 
 static inline const char *reorder(device *d, const_dnnl_memory_desc_t from_layout, void *from,

@@ -180,11 +180,13 @@ static inline void describe_rnn(recurrent *r, kernel *out) {
     if (finish_step(d, &r->forward, describe_rnn_forward(r, layouts, attributes))) {
         add_rnn_arguments(r, &r->forward);
         name_step(d, &r->forward, out);
+        tell_workspace(r->forward.desc, out);
     }
     if (v->pass == RNN_BACKWARD &&
         finish_step(d, &r->backward, describe_rnn_backward(r, layouts, attributes))) {
         add_rnn_arguments(r, &r->backward);
         name_step(d, &r->backward, out);
+        tell_workspace(r->backward.desc, out);
     }
     for (size_t i = 0; i < RNN_ATTENTION; i++)
         dnnl_memory_desc_destroy(layouts[i]);

@@ -9,6 +9,7 @@ HEADERS := $(wildcard dnn*.h ops/*.h)
 .DEFAULT_GOAL := bench
 
 -include bench/bench.mk
+-include bench/scoreboard/scoreboard.mk
 -include bench/graph/graph.mk
 -include bench/tile/tile.mk
 -include bench/balance/balance.mk

@@ -2,8 +2,6 @@
 
 # Apart from BUILD, so that builds for several ISAs share one installation.
 PEERS ?= build/peers
-# Milliseconds of samples for each problem and library in `make speed`.
-SPEED_MS ?= 300
 
 BENCH_OUT := $(BUILD)/bench
 BENCH_OBJECTS := $(patsubst bench/%.c,$(BENCH_OUT)/%.o,$(wildcard bench/*.c))
@@ -11,16 +9,13 @@ BENCH_CPPFLAGS := -D_DEFAULT_SOURCE -I$(BENCH_OUT) -DPEERS_FOLDER='"$(abspath $(
     -DNATIVE_BUILD=$(if $(filter %=native,$(ARCH)),1,0)
 BENCH_GENERATED := $(BENCH_OUT)/tiny_shapes.inc
 
-.PHONY: bench run speed peers peer-pytorch twin lint-peers bench-force
+.PHONY: bench run peers peer-pytorch twin lint-peers bench-force
 
 bench: $(BUILD)/dnnbench
 
 run: $(BUILD)/dnnbench
 	@$< --mode=CP --max-ms-per-prb=400 --perf-template=table --matmul --batch=bench/shapes/tour
 	@$< --mode=CP --max-ms-per-prb=400 --perf-template=table --conv --batch=bench/shapes/conv_tour
-
-speed: $(BUILD)/dnnbench peers
-	@bench/speed.sh $< $(SPEED_MS)
 
 $(BUILD)/dnnbench: $(BENCH_OBJECTS)
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ -o $@ $(LDLIBS) -ldl

@@ -379,6 +379,8 @@ for batch in conv:conv_first_layers:2 deconv:deconv_1d:8 deconv:deconv_3d:1 ip:i
     expect 0 " listed:${list#*:}$" --mode=L --"${batch%%:*}" --batch="$bench/shapes/${list%:*}"
 done
 
+# shellcheck source=bench/scoreboard/check.sh
+. "$bench/scoreboard/check.sh"
 
 # A peer that is missing is an error, and one that is wrong fails the check.
 export DNNBENCH_PEERS="$scratch"

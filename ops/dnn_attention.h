@@ -278,7 +278,7 @@ static inline void dnn__run_errand(dnn__errands *errands, dnn__call *call) {
     const size_t rounds = call->grid.k_fast / DNN__K_UNROLL, at = errands->next;
     dnn__prefetch ahead = {(uintptr_t)call->c, 0, 0};
     if (at < errands->count) {
-        ahead.address = errands->list[at].address, ahead.gap = DNN__LINE_BYTES,
+        ahead.address = errands->list[at].address, ahead.gap = DNN__LINE_BYTES;
         ahead.step = errands->list[at].step;
         errands->list[at].address += rounds * ahead.step;
         errands->next += errands->list[at].rounds <= rounds;
@@ -1109,8 +1109,7 @@ DNN__INLINE void dnn__att_tile_rows(const dnn__att_stream *s, size_t key, const 
 }
 
 /* Takes `count` elements from p on of each of the tile's keys. For scores the tile sums their
- * products with each row; for values it holds the weights with which they are added to each result.
- */
+ * products with each row; for values it holds the weights with which they join each result. */
 DNN__INLINE void dnn__att_stream_step(dnn_type type, bool values, dnn__tile tile,
                                       const dnn__att_stream *s, const char *const *keys, size_t p,
                                       size_t count) {

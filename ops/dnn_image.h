@@ -90,14 +90,13 @@ static inline void dnn__stencil_strips(const void *arg, size_t thread, size_t fi
         const size_t pixel = (index[3] * to->size[1] + index[2]) * to->size[2] + w;
         const size_t from = image * job->from.pixels * job->from.ld + channel,
                      at = (image * to->pixels + pixel) * to->ld + channel;
-        dnn__strip s = {(const char *)job->source.data + from * job->source.codec->bytes,
-                        job->from.ld,
-                        dnn__place_of(&job->target, at, stage),
-                        to->ld,
-                        job->indices ? job->indices + (job->backward ? from : at) : NULL,
-                        {index[3], index[2], w},
-                        dnn__min(job->run, to->size[2] - w),
-                        dnn__min(job->slab, job->channels - channel)};
+        dnn__strip s = {.source = (const char *)job->source.data + from * job->source.codec->bytes,
+                        .source_ld = job->from.ld,
+                        .target = dnn__place_of(&job->target, at, stage),
+                        .indices = job->indices ? job->indices + (job->backward ? from : at) : NULL,
+                        .at = {index[3], index[2], w},
+                        .pixels = dnn__min(job->run, to->size[2] - w),
+                        .channels = dnn__min(job->slab, job->channels - channel)};
         s.target_ld = staged ? s.channels : to->ld;
         job->kernel(job, &s);
         dnn__post_strip(job, &s, image, pixel, channel);

@@ -80,8 +80,8 @@ typedef struct dnn__lrn_job {
     const size_t *dims; /* of the window's axes */
     size_t axes;
     dnn__fibres lines; /* their length is all of those axes together */
-    size_t height,
-        width;       /* of a block: outer and inner indices; only one that is whole has height */
+    /* A block's outer and inner indices. It has several outer ones only if it has all the inner. */
+    size_t height, width;
     float k, weight; /* t = k + weight * sum(x^2) */
     dnn__room room;
 } dnn__lrn_job;
@@ -100,8 +100,7 @@ static inline void dnn__window_sums(float *to, const float *from, size_t count, 
     }
 }
 
-/* Sums `values` over the window, to and fro between them and `spare`. Returns where the sums are.
- */
+/* Sums `values` over the window, to and fro between them and `spare`. Returns the sums. */
 static inline float *dnn__lrn_sums(const dnn__lrn_job *job, float *values, float *spare,
                                    size_t count, size_t inner, bool mirrored) {
     const size_t longer = job->desc->size / 2, shorter = (job->desc->size - 1) / 2;
@@ -135,7 +134,6 @@ static inline void dnn__multiply_runs(float *to, const float *a, const float *b,
 static inline void dnn__lrn_backward(const dnn__lrn_job *job, dnn__lrn_block b, float *x, float *t,
                                      float *spare, float *power) {
     const size_t count = b.rows * b.cols;
-
     const float slope = -2 * job->weight * job->desc->beta;
     dnn__lrn_load(job, spare, dnn__f32_input(job->dy), b);
     DNN__EACH_VECTOR(j, n, count, {

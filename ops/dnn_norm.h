@@ -600,15 +600,11 @@ DNN__INLINE void dnn__map_runs(bool planar, const dnn__norm_unit *u, size_t c, s
                                size_t runs, size_t length, float *stage) {
     const dnn__norm_job *job = u->job;
     const float *x = dnn__read(job->x, at, runs * length, stage);
-    const dnn__pairs block = {dnn__place_of(&job->y, at, stage),
-                              x,
-                              job->backward ? job->dy + at : x,
-                              0,
-                              0,
-                              0,
-                              runs,
-                              length,
-                              false};
+    const dnn__pairs block = {.to = dnn__place_of(&job->y, at, stage),
+                              .x = x,
+                              .y = job->backward ? job->dy + at : x,
+                              .rows = runs,
+                              .cols = length};
     if (job->backward)
         dnn__map_block(true, planar, u, c, block);
     else

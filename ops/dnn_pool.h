@@ -158,7 +158,7 @@ static inline dnn_status dnn__describe_window(dnn__pool_axis *a, const dnn_pool_
     if (dnn__max(dnn__max(desc->in_size[i], stride), dnn__max(dilation, dnn__size_add(reach, 1))) >
         DNN__LONGEST_AXIS)
         return DNN_ERR_AXIS_LIMIT;
-    a->in = (ptrdiff_t)desc->in_size[i], a->kernel = (ptrdiff_t)kernel,
+    a->in = (ptrdiff_t)desc->in_size[i], a->kernel = (ptrdiff_t)kernel;
     a->stride = (ptrdiff_t)stride;
     a->dilation = (ptrdiff_t)dilation, a->reach = (ptrdiff_t)reach;
     return DNN_OK;
@@ -245,6 +245,7 @@ typedef enum dnn__pool_mode {
 /* Some taps of a run of windows. A window with more goes through several lists. */
 typedef struct dnn__tap_list {
     size_t count, pixels[DNN__POOL_TAPS]; /* for the first window */
+    size_t most;                          /* that one list takes */
     bool far;                             /* x is worth prefetching */
     bool streams;                         /* to y, which is then not read again */
     bool resumes;                         /* the target holds the result of earlier lists */
@@ -327,26 +328,26 @@ DNN__INLINE void dnn__pool_taps(dnn__pool_mode mode, dnn_type type, size_t vecto
     }
 }
 
-/* The vectors from channel c of window w on, which go on across the channels or along the windows.
- */
+/* The vectors that start at channel c of window w, and go across channels or along windows. */
 DNN__INLINE dnn__pool_vectors dnn__vectors_at(dnn__pool_mode mode, dnn_type type,
                                               const dnn__strip *s, size_t stride, size_t w,
                                               size_t c, bool across) {
     const size_t bytes = dnn__type_bytes(type), pixel_bytes = s->source_ld * bytes,
                  at = w * s->target_ld + c;
-    const dnn__pool_vectors v = {s->source + w * stride * pixel_bytes + c * bytes,
-                                 pixel_bytes,
-                                 across ? dnn__lanes() * bytes : stride * pixel_bytes,
-                                 s->target + at,
-                                 mode == DNN__POOL_INDICES ? s->indices + at : NULL,
-                                 across ? dnn__lanes() : s->target_ld,
-                                 w * stride,
-                                 across ? 0 : stride};
+    const dnn__pool_vectors v = {.x = s->source + w * stride * pixel_bytes + c * bytes,
+                                 .pixel_bytes = pixel_bytes,
+                                 .x_gap = across ? dnn__lanes() * bytes : stride * pixel_bytes,
+                                 .y = s->target + at,
+                                 .indices = mode == DNN__POOL_INDICES ? s->indices + at : NULL,
+                                 .y_gap = across ? dnn__lanes() : s->target_ld,
+                                 .pixel = w * stride,
+                                 .pixel_gap = across ? 0 : stride};
     return v;
 }
 
+/* At a stride of 1, earlier windows have met all but the last tap. */
 DNN__INLINE void dnn__prefetch_taps(const dnn__tap_list *list, dnn__pool_vectors v, size_t bytes) {
-    for (size_t t = 0; t < list->count; t++) {
+    for (size_t t = list->stride == 1 ? list->count - 1 : 0; t < list->count; t++) {
         DNN__UNROLL
         for (size_t i = 0; i < bytes * DNN__VECTOR_BYTES; i += DNN__LINE_BYTES) /* four vectors */
             DNN__PREFETCH_TO_L2((uintptr_t)v.x + list->pixels[t] * v.pixel_bytes + 4096 + i);
@@ -414,13 +415,11 @@ DNN__POOL_KERNEL(dnn__pool_indices_f32, DNN__POOL_INDICES, DNN_F32)
 typedef struct dnn__pool_job {
     dnn__pooling pooling;
     dnn__pool_fn *run;
-    dnn__pool_fn
-        *again; /* the same on f32 results of `run`, or NULL if those cannot be pooled again */
+    dnn__pool_fn *again; /* the same on f32 results of `run`; NULL if they cannot be pooled */
     bool integer;
 } dnn__pool_job;
 
-/* sum / count with ties away from 0. The quotient in f32 is off by one at most, and is corrected.
- */
+/* sum / count with ties away from 0. The quotient in f32 may be off by one, and is corrected. */
 DNN__INLINE dnn__vi dnn__vi_average(dnn__vi sum, int32_t count) {
     dnn__vi sign = dnn__vi_right(sum, 31), zero = dnn__vi_set(0), divisor = dnn__vi_set(count);
     dnn__vi size = dnn__vi_plus(dnn__vi_sub(dnn__vi_xor(sum, sign), sign), count / 2);
@@ -478,7 +477,7 @@ static inline void dnn__pool_windows(const dnn__pool_job *job, const dnn__strip 
                 if (!--left)
                     list->factor =
                         1 / ((float)w[0].counted * (float)w[1].counted * (float)w[2].counted);
-                if (!left || list->count == DNN__POOL_TAPS)
+                if (!left || list->count == list->most)
                     job->run(s, list), list->count = 0, list->resumes = true;
             }
         }
@@ -511,21 +510,22 @@ DNN__NOINLINE void dnn__pool_in_two_steps(const dnn__pool_job *job, const dnn__s
     dnn__pool_job second = *job;
     DNN__ALIGNED float columns[DNN__POOL_COLUMNS * 64];
     second.run = job->again, list.window = 0, list.far = list.streams = false;
+    list.most = DNN__POOL_TAPS;
     for (size_t done = 0; done < windows; done += most) {
         const size_t count = dnn__min(most, windows - done);
         down[2].start = w[2].start + (ptrdiff_t)(done * stride);
         for (size_t c = 0; c < s->channels; c += 64) {
             const size_t channels = dnn__min(64, s->channels - c);
-            const dnn__strip in = {
-                s->source + c * bytes, s->source_ld, columns, 64, NULL, {0}, 0, channels};
-            const dnn__strip out = {(const char *)columns,
-                                    64,
-                                    s->target + (first + done) * s->target_ld + c,
-                                    s->target_ld,
-                                    NULL,
-                                    {0},
-                                    0,
-                                    channels};
+            const dnn__strip in = {.source = s->source + c * bytes,
+                                   .source_ld = s->source_ld,
+                                   .target = columns,
+                                   .target_ld = 64,
+                                   .channels = channels};
+            const dnn__strip out = {.source = (const char *)columns,
+                                    .source_ld = 64,
+                                    .target = s->target + (first + done) * s->target_ld + c,
+                                    .target_ld = s->target_ld,
+                                    .channels = channels};
             list.windows = (count - 1) * stride + reach + 1, list.stride = 1;
             dnn__pool_windows(job, &in, down, &list);
             list.windows = count, list.stride = stride;
@@ -541,7 +541,9 @@ static inline void dnn__pool_strip(const dnn__stencil *stencil, const dnn__strip
     dnn__window w[3] = {dnn__window_at(p, 0, s->at[0]), dnn__window_at(p, 1, s->at[1])};
     dnn__tap_list list;
     list.stride = (size_t)a->stride, list.far = stencil->far && stencil->taps <= 16;
-    list.streams = stencil->streams && stencil->taps <= DNN__POOL_TAPS && !job->integer;
+    /* Each tap on long pixels is a stream of its own, and a core follows only a few streams. */
+    list.most = stencil->taps > 16 && s->source_ld >= 512 ? 8 : DNN__POOL_TAPS;
+    list.streams = stencil->streams && stencil->taps <= list.most && !job->integer;
     for (list.window = 0; list.window < s->pixels; list.window += list.windows) {
         w[2] = dnn__window_at(p, 2, s->at[2] + list.window);
         list.windows =
@@ -574,7 +576,7 @@ static inline dnn_status dnn__describe_pool(dnn__stencil *stencil, dnn__pool_job
         stencil->from.size[i] = (size_t)a->in, stencil->to.size[i] = (size_t)a->out;
         stencil->taps = dnn__size_mul(stencil->taps, (size_t)a->kernel);
     }
-    stencil->target.epilogue.ops = desc->post_ops,
+    stencil->target.epilogue.ops = desc->post_ops;
     stencil->target.epilogue.count = desc->post_op_count;
     return dnn__describe_stencil(stencil, desc->format, desc->ldx, desc->ldy);
 }
@@ -628,10 +630,9 @@ DNN__API dnn_status dnn_pool_s8(const dnn_ctx *ctx, const dnn_pool_desc *desc,
     if (!dnn__all_fit(&job.pooling.zero_point, 1, codec->type))
         return DNN_ERR_ZERO_POINT;
     DNN__TRY(dnn__byte_bounds(codec->type, quant ? quant->clamp : NULL, job.pooling.bounds));
-    job.integer = true, job.run = runs[stencil.planar          ? 0
-                                       : codec->type == DNN_S8 ? 1
-                                                               : 2][desc->kind != DNN_POOL_MAX];
-    stencil.source.data = x, stencil.target.data = y,
+    const size_t source = stencil.planar ? 0 : codec->type == DNN_S8 ? 1 : 2; /* f32, s8 or u8 */
+    job.integer = true, job.run = runs[source][desc->kind != DNN_POOL_MAX];
+    stencil.source.data = x, stencil.target.data = y;
     stencil.source.codec = stencil.target.codec = codec;
     return dnn__stencil_forward(ctx, &stencil);
 }
@@ -658,7 +659,7 @@ DNN__API dnn_status dnn_pool_indices_f32(const dnn_ctx *ctx, const dnn_pool_desc
     DNN__TRY(dnn__use_indices(&stencil, desc, indices));
     if (desc->batch && desc->channels && ((const void *)indices == x || (const void *)indices == y))
         return DNN_ERR_IN_PLACE;
-    stencil.source.data = x, stencil.target.data = y,
+    stencil.source.data = x, stencil.target.data = y;
     stencil.source.codec = stencil.target.codec = &dnn__f32_codec;
     job.run = dnn__pool_indices_f32;
     return dnn__stencil_forward(ctx, &stencil);
@@ -693,8 +694,7 @@ static inline ptrdiff_t dnn__next_window(const dnn__pool_axis *a, ptrdiff_t i, p
     return a->out;
 }
 
-/* Some of the windows that meet a pixel. Those of the next pixel in the run are each one further.
- */
+/* Some of the windows that meet a pixel. Those of the run's next pixel are each one further. */
 typedef struct dnn__window_list {
     size_t count, offsets[DNN__POOL_TAPS]; /* into dy */
     float shares[DNN__POOL_TAPS];          /* of an average */
@@ -787,7 +787,7 @@ static inline void dnn__pool_grad_strip(const dnn__stencil *stencil, const dnn__
                     high = a->end - a->reach < past ? a->end - a->reach : past;
     dnn__window_list list;
     list.streams = stencil->streams && stencil->taps <= DNN__POOL_TAPS;
-    list.stride = (size_t)a->stride,
+    list.stride = (size_t)a->stride;
     list.line_start = (s->at[0] * (size_t)p->axes[1].in + s->at[1]) * s->pixels;
     for (ptrdiff_t i = 0; i < a->in; i++) {
         const bool inside = i >= low && i < high;

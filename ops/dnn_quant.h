@@ -663,9 +663,11 @@ DNN__INLINE size_t dnn__q_requests(size_t bits) {
     return dnn__divide_up((bits + 1) * DNN__PANEL_VECTORS * DNN__VECTOR_BYTES / 4, DNN__LINE_BYTES);
 }
 
-/* Where a vector of codes feeds only a few dot products, a core runs far enough ahead by itself. */
+/* Where a cache line of codes is one vector, and feeds only a few dot products, a core runs far
+ * enough ahead by itself. */
 DNN__INLINE bool dnn__q_streams(dnn__q_tile tile) {
-    return tile.kind == DNN__Q_INTEGER && tile.rows * 8 / tile.bits <= 4;
+    return DNN__VECTOR_BYTES >= DNN__LINE_BYTES && tile.kind == DNN__Q_INTEGER &&
+           tile.rows * 8 / tile.bits <= 4;
 }
 
 DNN__INLINE void dnn__q_fetch(dnn__q_tile tile, dnn__q_call *call) {

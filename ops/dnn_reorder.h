@@ -453,8 +453,7 @@ static inline dnn_status dnn__nest_by_y(dnn__move *m, dnn__level *levels, size_t
     return DNN_OK;
 }
 
-/* Also fills in the default scale, and makes the axis count from 0, or be `rank` if it is unused.
- */
+/* Also fills in the default scale, and makes the axis count from 0, or be `rank` if unused. */
 static inline dnn_status dnn__resolve_scaling(dnn_scaling *s, dnn_type type,
                                               const dnn_shape *shape) {
     const bool bytes = type == DNN_S8 || type == DNN_U8;

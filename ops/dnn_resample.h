@@ -157,8 +157,7 @@ static inline dnn__between dnn__inputs_at(const dnn__resampling *r, size_t axis,
     return place;
 }
 
-/* The places of at most DNN__PLACES outputs along the last axis: those that are kept, or `spare`.
- */
+/* The places of up to DNN__PLACES outputs along the last axis: the kept ones, or `spare`. */
 static inline const dnn__between *dnn__places_from(const dnn__resampling *r, size_t o, size_t count,
                                                    dnn__between *spare) {
     if (o + count <= DNN__PLACES)
@@ -219,38 +218,52 @@ DNN__BLEND(dnn__blend_f32, DNN_F32)
 DNN__BLEND(dnn__blend_bf16, DNN_BF16)
 DNN__BLEND(dnn__blend_f16, DNN_F16)
 
-/* `line` starts at input `first`. */
-DNN__INLINE void dnn__read_off(bool linear, bool one_vector, bool streams, const dnn_block *y,
+DNN__INLINE dnn__vf dnn__vf_between(bool linear, const float *low, const float *high, float weight,
+                                    size_t n) {
+    dnn__vf v = dnn__vf_load_first(low, n);
+    return linear ? dnn__vf_fma_n(weight, dnn__vf_load_first(high, n), dnn__vf_scale(v, 1 - weight))
+                  : v;
+}
+
+/* `line` starts at input `first`. Unless the channels are fewer than a vector, a partial one at
+ * their end steps back to be whole. */
+DNN__INLINE void dnn__read_off(bool linear, bool few, bool streams, const dnn_block *y,
                                dnn__rows line, size_t first, const dnn__between *places) {
     const dnn_block to = {y->data, y->ld, y->rows, y->cols, 0, 0, 0};
+    const size_t n = few ? to.cols : dnn__lanes(), last = to.cols - n;
     for (size_t o = 0; o < to.rows; o++) {
         const float *low = line.data + (places[o].low - first) * line.ld,
                     *high = line.data + (places[o].high - first) * line.ld,
                     weight = places[o].weight;
-        DNN__EACH_VECTOR(j, n, one_vector ? to.cols % dnn__lanes() : to.cols, {
-            dnn__vf v = dnn__vf_load_first(low + j, n);
-            if (linear)
-                v = dnn__vf_fma_n(weight, dnn__vf_load_first(high + j, n),
-                                  dnn__vf_scale(v, 1 - weight));
-            dnn__vf_put(streams, to.data + o * to.ld + j, v, n);
-        });
+        float *pixel = to.data + o * to.ld;
+        DNN__ROLLED
+        for (size_t j = 0; j < last; j += n)
+            dnn__vf_put(streams, pixel + j, dnn__vf_between(linear, low + j, high + j, weight, n),
+                        n);
+        dnn__vf_put(streams, pixel + last,
+                    dnn__vf_between(linear, low + last, high + last, weight, n), n);
     }
 }
 
 DNN__NOINLINE void dnn__read_off_line(const dnn__stencil *stencil, const dnn_block *y,
                                       dnn__rows line, size_t first, const dnn__between *places) {
-    if (!((const dnn__resampling *)stencil->op)->linear)
-        dnn__read_off(false, false, stencil->streams, y, line, first, places);
-    else if (y->cols < dnn__lanes())
+    const bool linear = ((const dnn__resampling *)stencil->op)->linear;
+    const bool streams = stencil->streams && y->cols % dnn__lanes() == 0;
+    if (y->cols < dnn__lanes() && linear)
         dnn__read_off(true, true, false, y, line, first, places);
+    else if (y->cols < dnn__lanes())
+        dnn__read_off(false, true, false, y, line, first, places);
+    else if (!linear)
+        dnn__read_off(false, false, streams, y, line, first, places);
+    else if (streams)
+        dnn__read_off(true, false, true, y, line, first, places);
     else
-        dnn__read_off(true, false, stencil->streams, y, line, first, places);
+        dnn__read_off(true, false, false, y, line, first, places);
 }
 
 #define DNN__BLEND_FLOATS (2 * DNN__RUN)
 
-/* How many of the next outputs have inputs that fit the stage, with no cache line between unused.
- */
+/* How many of the next outputs have inputs that fit the stage, and skip no whole cache line. */
 static inline size_t dnn__outputs_at_once(const dnn__resample_axis *a, const dnn__between *places,
                                           size_t count, size_t channels) {
     if (a->in / 3 >= a->out && (a->in / a->out - 2) * channels > 16)
@@ -287,13 +300,11 @@ static inline void dnn__resample_strip(const dnn__stencil *stencil, const dnn__s
         const size_t count = dnn__min(DNN__PLACES, s->pixels - o);
         const dnn__between *places = dnn__places_from(r, s->at[2] + o, count, spare);
         for (size_t c = 0; c < s->channels; c += width) {
-            const dnn_block y = {s->target + o * s->target_ld + c,
-                                 s->target_ld,
-                                 count,
-                                 dnn__min(width, s->channels - c),
-                                 0,
-                                 0,
-                                 c};
+            const dnn_block y = {.data = s->target + o * s->target_ld + c,
+                                 .ld = s->target_ld,
+                                 .rows = count,
+                                 .cols = dnn__min(width, s->channels - c),
+                                 .col = c};
             if (is_f32 && blend.count == 1)
                 dnn__read_off_line(stencil, &y, line, 0, places);
             else
@@ -328,7 +339,7 @@ static inline dnn_status dnn__describe_resampling(dnn__stencil *stencil, dnn__re
         dnn__find_places(r, i, 0, dnn__min(r->axes[i].out, DNN__PLACES), r->kept[i - 1]);
     stencil->op = r, stencil->batch = desc->batch, stencil->channels = desc->channels;
     stencil->taps = r->linear ? (size_t)1 << rank : 1;
-    stencil->target.epilogue.ops = desc->post_ops,
+    stencil->target.epilogue.ops = desc->post_ops;
     stencil->target.epilogue.count = desc->post_op_count;
     return dnn__describe_stencil(stencil, desc->format, desc->ldx, desc->ldy);
 }

@@ -159,9 +159,10 @@ DNN__API dnn_status dnn_rnn_workspace_size_s8(const dnn_ctx *ctx, const dnn_rnn_
 
 /* ---- Training -------------------------------------------------------------------------------- */
 
-/* dnn_rnn_f32, which also fills `saved`, of so many bytes, with all that the gradients need but the
- * weights. */
+/* The bytes of `saved`, which holds all that the gradients need but the weights. */
 DNN__API dnn_status dnn_rnn_saved_size_f32(const dnn_rnn_desc *desc, size_t *size);
+
+/* dnn_rnn_f32, which also fills `saved`. */
 DNN__API dnn_status dnn_rnn_train_f32(const dnn_ctx *ctx, const dnn_rnn_desc *desc,
                                       const dnn_rnn_weights *weights, const dnn_rnn_io *io,
                                       float *saved, size_t saved_size);
@@ -1029,8 +1030,7 @@ static inline void dnn__rnn_product(const dnn__rnn *net, dnn__rnn_matrix matrix,
 
 /* ---- Cells ----------------------------------------------------------------------------------- */
 
-/* One sequence's part of a tile. Cells work on whole vectors, and leave activated gates in place.
- */
+/* One sequence's part of a tile. Cells work on whole vectors, and activate gates in place. */
 typedef struct dnn__rnn_units {
     size_t count;
     float *gates;

@@ -41,8 +41,7 @@ DNN__API dnn_status dnn_softmax_grad_f32(const dnn_ctx *ctx, const dnn_softmax_d
 
 /* In integers, to the bit as in TFLite's reference kernel, whose beta is desc->scale. x and y are
  * each s8 or u8. x has the scale x_scale and any zero point; y counts in 1 / 256 from the least
- * value of its type. The axis is at most 2^24 long, and there is no log and no post-op. y may be x.
- */
+ * value of its type. The axis is at most 2^24 long, with no log and no post-op. y may be x. */
 DNN__API dnn_status dnn_softmax_s8(const dnn_ctx *ctx, const dnn_softmax_desc *desc, int axis,
                                    float x_scale, const void *x, void *y);
 
@@ -578,7 +577,7 @@ DNN__API dnn_status dnn_softmax_s8(const dnn_ctx *ctx, const dnn_softmax_desc *d
     if (floats.lines.length > (size_t)1 << 24)
         return DNN_ERR_AXIS_LENGTH;
     DNN__TRY(dnn__tabulate_weights(&s, floats.scale, x_scale));
-    s.lines = floats.lines, s.x.data = x, s.x.codec = dnn__byte_codec(desc->x_type),
+    s.lines = floats.lines, s.x.data = x, s.x.codec = dnn__byte_codec(desc->x_type);
     s.y = (uint8_t *)y;
     floats.y = dnn__output_of(y, dnn__byte_codec(desc->y_type), &desc->shape, NULL, 0);
     DNN__TRY(dnn__check_map(s.x, &floats.y, s.lines.count));

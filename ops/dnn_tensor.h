@@ -153,8 +153,7 @@ static inline bool dnn__all_zero(const size_t *values, size_t count) {
     return !any;
 }
 
-/* The given strides, or dense ones if they are NULL or all 0. The shape is checked and not empty.
- */
+/* The given strides, or dense ones if they are NULL or all 0, for a sound shape with elements. */
 static inline dnn_status dnn__resolve_strides(const dnn_shape *shape, const size_t *given,
                                               size_t *strides) {
     const bool dense = !given || dnn__all_zero(given, shape->rank);
@@ -515,10 +514,40 @@ DNN__NOINLINE void dnn__copy_apart(void *to, size_t to_step, const void *from, s
         dnn__copy_each((char *)to, to_step, (const char *)from, from_step, count, 1);
 }
 
-/* A side too short for a square leaves single elements, which go along the other. That is faster
- * than squares that are mostly padding. */
+/* Three planes, such as an image's colours, to dense pixels and back. The vector layer has no
+ * shuffles, but compilers find them for these loops, given a count with no remainder. */
+#define DNN__WEAVE ((size_t)16)
+
+DNN__NOINLINE void dnn__weave_3(float *__restrict to, const float *from, size_t ld, size_t runs) {
+    for (size_t p = 0; p < runs * DNN__WEAVE; p++) {
+        memcpy(to + 3 * p, from + p, sizeof *to);
+        memcpy(to + 3 * p + 1, from + ld + p, sizeof *to);
+        memcpy(to + 3 * p + 2, from + 2 * ld + p, sizeof *to);
+    }
+}
+
+DNN__NOINLINE void dnn__unweave_3(float *__restrict first, float *__restrict second,
+                                  float *__restrict third, const float *from, size_t runs) {
+    for (size_t p = 0; p < runs * DNN__WEAVE; p++) {
+        memcpy(first + p, from + 3 * p, sizeof *from);
+        memcpy(second + p, from + 3 * p + 1, sizeof *from);
+        memcpy(third + p, from + 3 * p + 2, sizeof *from);
+    }
+}
+
+/* Any other side too short for a square leaves single elements, which go along the long side. That
+ * is faster than squares that are mostly padding. */
 static inline void dnn__transpose_thin(float *to, size_t ld_to, const float *from, size_t ld,
                                        size_t rows, size_t cols) {
+    const size_t runs = DNN__SAVE_FLASH ? 0 : dnn__max(rows, cols) / DNN__WEAVE;
+    const size_t done = runs * DNN__WEAVE;
+    if (runs && rows == 3 && ld_to == 3) {
+        dnn__weave_3(to, from, ld, runs);
+        to += 3 * done, from += done, cols -= done;
+    } else if (runs && cols == 3 && ld == 3) {
+        dnn__unweave_3(to, to + ld_to, to + 2 * ld_to, from, runs);
+        to += done, from += 3 * done, rows -= done;
+    }
     for (size_t i = 0; rows <= cols && i < rows; i++)
         dnn__copy_apart(to + i, ld_to, from + i * ld, 1, cols, sizeof(float));
     for (size_t j = 0; rows > cols && j < cols; j++)
@@ -783,8 +812,7 @@ DNN__INLINE void dnn__write(const dnn__output *y, size_t at, size_t count, const
         y->codec->narrow((char *)y->data + at * y->codec->bytes, values, count);
 }
 
-/* One post-op on a block as it lies in memory. If `from` is not the block's data, the op is ours.
- */
+/* One post-op on a block as it lies in memory. Only ours can read `from` elsewhere. */
 static inline void dnn__post_block(const dnn_post_op *op, bool transposed, const dnn_block *block,
                                    const float *from) {
     if (op->def->apply_from_) {
@@ -796,20 +824,19 @@ static inline void dnn__post_block(const dnn_post_op *op, bool transposed, const
         op->def->apply(op, block);
     } else {
         for (size_t i = 0; i < block->rows; i++) {
-            const dnn_block column = {block->data + i * block->ld,
-                                      1,
-                                      block->cols,
-                                      1,
-                                      block->batch,
-                                      block->col,
-                                      block->row + i};
+            const dnn_block column = {.data = block->data + i * block->ld,
+                                      .ld = 1,
+                                      .rows = block->cols,
+                                      .cols = 1,
+                                      .batch = block->batch,
+                                      .row = block->col,
+                                      .col = block->row + i};
             op->def->apply(op, &column);
         }
     }
 }
 
-/* One post-op on y's elements from `at` on, which are cut into blocks if it minds where they lie.
- */
+/* One post-op on y's elements from `at` on, cut into blocks if it minds where they lie. */
 static inline void dnn__post_run(const dnn__output *y, const dnn_post_op *op, size_t at,
                                  size_t count, float *to, const float *from) {
     if (op->def->apply_from_ && !op->def->has_operand) {

@@ -179,6 +179,23 @@ Test(pooling, a_maximum_does_not_start_from_zero) {
     EXPECT(same_bytes(x, y, sizeof x));
 }
 
+/* Its taps go through several short lists. With tiny caches, y is large enough to stream. */
+Test(pooling, a_large_window_on_long_pixels) {
+    enum { CHANNELS = 576, TAPS = 19 };
+    operand x = operand_new(DNN_F32, (size_t)TAPS * CHANNELS), y = operand_new(DNN_F32, CHANNELS);
+    const dnn_pool_desc d = {
+        .kind = DNN_POOL_AVERAGE, .batch = 1, .channels = CHANNELS, .in_size = {TAPS}};
+    const dnn_ctx ctx = tiny_cache_ctx();
+    for (size_t tap = 0; tap < TAPS; tap++)
+        for (size_t c = 0; c < CHANNELS; c++)
+            operand_set(&x, tap * CHANNELS + c, (double)(c + tap));
+    for (size_t c = 0; c < CHANNELS; c++)
+        y.values[c] = (double)c + 9;
+    EXPECT_OK(dnn_pool_f32(&ctx, &d, x.data, y.data));
+    expect_values(&y, 1e-6, "y", "19 taps");
+    operand_free(&x), operand_free(&y);
+}
+
 /* Windows that lie apart, with gaps within and between them, and an empty one at either end. */
 Test(pooling, a_gradient_reaches_only_the_maxima) {
     const float x[] = {1, 9, 2, 9, 4, 9, 3, 9}, dy[] = {10, 20, 30, 40};

@@ -259,3 +259,18 @@ static void check_shuffle(tensor_case *c) {
 
 Test(reorder, shuffle) { run_cases(check_shuffle, full_or_short(150, 12)); }
 Test(reorder, same_shuffle_on_threads) { run_cases_on_threads(check_shuffle, full_or_short(2, 1)); }
+
+/* Whole runs of pixels take a loop of their own, which must keep the bits of a signalling NaN. */
+Test(reorder, three_planes_to_pixels_and_back) {
+    enum { PIXELS = 37 };
+    uint32_t planes[3][PIXELS], pixels[PIXELS][3], back[3][PIXELS];
+    dnn_reorder_desc desc = {.shape = {2, {3, PIXELS}}, .order = {1, 0}};
+    for (uint32_t i = 0; i < 3 * PIXELS; i++)
+        planes[i / PIXELS][i % PIXELS] = 0x7F800001 + i;
+    EXPECT_OK(dnn_reorder(NULL, &desc, planes, pixels));
+    for (size_t i = 0; i < 3 * (size_t)PIXELS; i++)
+        EXPECT(pixels[i / 3][i % 3] == planes[i % 3][i / 3]);
+    desc.shape = (dnn_shape){2, {PIXELS, 3}};
+    EXPECT_OK(dnn_reorder(NULL, &desc, pixels, back));
+    EXPECT(same_bytes(back, planes, sizeof back));
+}

@@ -296,7 +296,7 @@ static inline size_t dnn__rnn_length(const dnn__rnn_shape *s, size_t sequence) {
 }
 
 static inline dnn_status dnn__rnn_check_lengths(dnn__rnn_shape *s) {
-    s->steps = s->desc->lengths ? 0 : s->desc->steps;
+    s->steps = s->desc->lengths || !s->desc->batch ? 0 : s->desc->steps;
     for (size_t b = 0; s->desc->lengths && b < s->desc->batch; b++)
         s->steps = dnn__max(s->steps, s->desc->lengths[b]);
     return s->steps > s->desc->steps ? DNN_ERR_LENGTHS : DNN_OK;

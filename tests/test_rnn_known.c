@@ -75,6 +75,18 @@ Test(rnn, no_steps_pass_the_state_through) {
     EXPECT(all_equal(dbias, 4, 0) && all_equal(drecurrent, 4, 0));
 }
 
+/* Going through these steps would take years. */
+Test(rnn, an_empty_batch_has_no_steps) {
+    const dnn_ctx ctx = plain_ctx();
+    dnn_rnn_desc d = ONE_UNIT;
+    float dbias[4] = {5, 5, 5, 5};
+    d.batch = 0, d.steps = SIZE_MAX / 64;
+    EXPECT_OK(dnn_rnn_train_f32(&ctx, &d, BIAS_ONLY, &(dnn_rnn_io){0}, NULL, 0));
+    EXPECT_OK(dnn_rnn_grad_f32(&ctx, &d, BIAS_ONLY, NULL, 0, &(dnn_rnn_io_grads){0}, 0,
+                               &(dnn_rnn_weight_grads){.bias = dbias}));
+    EXPECT(all_equal(dbias, 4, 0));
+}
+
 /* The largest product that s8 allows, with no scales: 65536 times 127 by -128. */
 Test(narrow, rnn_s8_sums_do_not_overflow) {
     const dnn_ctx ctx = plain_ctx();

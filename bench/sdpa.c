@@ -18,11 +18,23 @@ static bool complete_sizes(size_t *size, text *why) {
     return size[HEADS] % size[KV_HEADS] == 0 || refuse(why, "hkv must divide h");
 }
 
-/* Counts only the keys that a query sees. */
+/* The sum of min(max(x, 0), most) over the whole numbers x below `end`. */
+static double sum_of_clamped(double end, double most) {
+    const double rising = fmin(fmax(end, 0), most);
+    return rising * (rising - 1) / 2 + fmax(end - most, 0) * most;
+}
+
+/* The sum over all queries of the keys before the one `ahead` of their own. */
+static double keys_before(const attention_view *a, double ahead) {
+    const double queries = (double)a->q_length, most = (double)a->kv_length;
+    const double first = ahead + (a->causal == DNN_CAUSAL_BOTTOM_RIGHT ? most - queries : 0);
+    return sum_of_clamped(first + queries, most) - sum_of_clamped(first, most);
+}
+
+/* Counts only the keys that a query sees, and at once, however many there are. */
 static double count_flops(const attention_view *a) {
-    double pairs = 0;
-    for (size_t i = 0; i < a->q_length; i++)
-        pairs += (double)(visible_keys(a, i).end - visible_keys(a, i).first);
+    const double window = (double)(a->window ? a->window : a->q_length + a->kv_length);
+    const double pairs = keys_before(a, a->causal ? 1 : window) - keys_before(a, 1 - window);
     return 2 * pairs * (double)a->batch * (double)a->heads * (double)(a->size + a->v_size);
 }
 

@@ -44,6 +44,7 @@ Test(attention, inconsistent_shapes_are_named) {
     REFUSES(d.k_strides.row = SIZE_MAX / 2, DNN_ERR_OVERFLOW_TENSOR, "overflows");
     REFUSES(d.out_strides.row = 2, DNN_ERR_STRIDES, "overlap");
     REFUSES((d.out_strides = (dnn_head_strides){16, 2, 7}), DNN_ERR_STRIDES, "overlap");
+    REFUSES((d.out_strides = (dnn_head_strides){16, 2, 2}), DNN_ERR_STRIDES, "overlap");
     expect_refusal(NULL, NULL, DNN_ERR_NULL_DESC, "desc");
 }
 

@@ -98,6 +98,15 @@ Test(context, init_refuses_bad_fields) {
     EXPECT(crowded.hardware.cores == 0 && allocator.requests == 0);
 }
 
+Test(context, the_most_threads_are_allowed) {
+    dnn_ctx ctx = plain_ctx();
+    backwards_pool pool;
+    use_backwards_pool(&ctx, &pool, DNN_MAX_THREADS);
+    EXPECT_OK(dnn_ctx_init(&ctx));
+    EXPECT(ctx.threads == DNN_MAX_THREADS);
+    dnn_ctx_destroy(&ctx);
+}
+
 Test(context, a_second_init_is_refused) {
     dnn_ctx ctx = plain_ctx();
     start_pool(&ctx, 2);

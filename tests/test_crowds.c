@@ -156,8 +156,8 @@ static dnn_status graph(const dnn_ctx *ctx, const workload *w, float *y) {
     dnn_graph_output(g, dnn_graph_norm(g, NULL, dnn_graph_matmul(g, NULL, x, b, NULL)));
     status = status ? status : dnn_graph_compile(ctx, g, NULL);
     const size_t size = dnn_graph_arena_size(g);
-    const dnn_graph_io io = {(const void *[]){w->x}, (void *[]){y}, malloc(size + 1),
-                             .arena_size = size};
+    void *const outputs[] = {y};
+    const dnn_graph_io io = {(const void *[]){w->x}, outputs, malloc(size + 1), .arena_size = size};
     status = status ? status : dnn_graph_run(ctx, g, &io);
     free(io.arena);
     dnn_graph_destroy(g);

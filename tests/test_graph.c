@@ -69,6 +69,10 @@ Test(graph, cycles_and_unbound_tensors_are_named) {
     expect_refusal(g, DNN_ERR_AXIS, "node 1 (softmax)");
 }
 
+static void pool_as(dnn_graph *g, dnn_shape shape, dnn_tensor *x) {
+    dnn_graph_pool(g, NULL, dnn_graph_reshape(g, shape, x));
+}
+
 /* Adds one faulty node to an image x, and says what is expected. NULL after the last. */
 static const char *add_fault(dnn_graph *g, dnn_tensor *x, int fault) {
     static const float data[6];
@@ -97,6 +101,8 @@ static const char *add_fault(dnn_graph *g, dnn_tensor *x, int fault) {
     case 19: return dnn_graph_constant(g, DNN_F32, SHAPE(1, 2), NULL), "its data is NULL";
     case 20: return dnn_graph_bind(g, x, w), "(input): it is not an unbound placeholder";
     case 21: return relu(g, dnn_graph_cast(g, DNN_S8, x)), "(eltwise): desc.x_type";
+    case 22: return pool_as(g, SHAPE(2, 16, 3), x), "(pool): x needs a batch";
+    case 23: return pool_as(g, SHAPE(6, 1, 2, 2, 2, 2, 3), x), "one to three more axes";
     default: return NULL;
     }
 }

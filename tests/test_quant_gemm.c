@@ -177,8 +177,10 @@ Test(nonfinite, quant_activations_spoil_only_their_own_row) {
         p.a = a;
         guarded spoilt = quant_run(&p, &ctx);
         const float *c = spoilt.data, *expected = clean.data;
+        const bool may_be_infinite = i >= 8 && !spec.desc.quantize_a;
         for (size_t j = 0; j < 15; j++)
-            EXPECT(j / 5 == 1 ? isnan(c[j]) || (i >= 8 && isinf(c[j])) : c[j] == expected[j]);
+            EXPECT(j / 5 == 1 ? isnan(c[j]) || (may_be_infinite && isinf(c[j]))
+                              : c[j] == expected[j]);
         guarded_free(&clean);
         guarded_free(&spoilt);
         quant_close(&p);

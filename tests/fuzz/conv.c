@@ -114,7 +114,8 @@ void run_packed_conv(dnn_type type, dnn_conv_desc d, blob packed) {
     const conv_spans spans = take_the_rest(type, &d);
     size_t workspace = UNKNOWN_SIZE;
     judge(typed_conv_workspace_size(type, ctx, &d, &workspace));
-    offer_workspace(workspace);
+    /* Left to choose, the query may not foresee a blob for Winograd. */
+    offer_workspace(d.path == DNN_CONV_AUTO ? UNKNOWN_SIZE : workspace);
     judge(typed_conv_packed(type, ctx, &d, take_conv_quant(type, &d),
                             reads(type_or(d.x_type, type), spans.x), packed.data, packed.size,
                             writes(type_or(d.y_type, type), spans.y)));

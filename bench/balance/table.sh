@@ -55,14 +55,17 @@ row 'GEMM, 4-bit weights' 'decode prefill' \
 row 'Inner product' 'ip_1d ip_3d' --ip
 row 'Convolution, ResNet-50 at batch 1' conv_resnet_50 '--conv --mb=1'
 row 'Convolution, ResNet-50 at batch 16' conv_resnet_50 '--conv --mb=16'
+row 'Convolution, ResNet-50 in int8' conv_resnet_50 '--conv --dt=u8:s8:u8 --mb=1' '--conv --dt=u8:s8:u8 --mb=16'
+row 'Convolution, ResNet-50 with channels first' conv_resnet_50 '--conv --stag=abx --dtag=abx'
 row 'Convolution, MobileNet and first layers' 'conv_mobilenet conv_first_layers' --conv
 row 'Convolution under auto' 'conv_vgg conv_resnet_50_3x3' '--conv --alg=auto'
-row Deconvolution 'deconv_1d deconv_1d_3_outputs deconv_3d' --deconv
+row Deconvolution 'deconv_1d deconv_1d_3_outputs deconv_3d' --deconv '--deconv --alg=auto'
 row 'Gradient of the data' conv_resnet_50 '--conv --mb=16 --dir=BWD_D'
 row 'Gradient of the weights' conv_resnet_50 '--conv --mb=16 --dir=BWD_WB'
 row 'Attention, prefill' 'sdpa_bert sdpa_llama' --sdpa
 row 'Attention, decoding' sdpa_decode --sdpa
-row 'Recurrent networks' rnn_speech_and_translation '--rnn --mb=64'
+row 'Recurrent networks' rnn_speech_and_translation '--rnn --mb=64' '--rnn --mb=128'
+row 'Recurrent networks, backward' rnn_speech_and_translation '--rnn --mb=64 --prop=BWD_DW'
 last='--dir=FWD_I --tag=any' first='--dir=FWD_I --tag=abx'
 tensor_row Eltwise eltwise --dir=FWD_I --dir=BWD_D
 tensor_row Binary binary ''

@@ -248,7 +248,8 @@ static inline void dnn__slab_lines(const void *arg, size_t thread, size_t first,
 static inline void dnn__run_slabs(const dnn_ctx *ctx, size_t threads, const dnn__stencil *job) {
     const size_t slabs = job->batch * dnn__divide_up(job->channels, job->slab);
     const size_t elements = job->slab * dnn__max(job->from.pixels, job->to.pixels);
-    size_t left = dnn__lines_of(&job->to) > 1 ? dnn__stragglers(slabs, threads) : 0;
+    const bool can_share = !DNN__SAVE_FLASH && dnn__lines_of(&job->to) > 1;
+    size_t left = can_share ? dnn__stragglers(slabs, threads) : 0;
     const size_t team = left == slabs ? threads : dnn__threads_for_pass(ctx, left * elements / 2);
     if (team <= left || left > job->room.threads)
         left = 0;

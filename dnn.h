@@ -449,12 +449,14 @@ DNN__API dnn_status dnn_parallel_for(const dnn_ctx *ctx, size_t count, dnn_task_
 
 #ifdef __GNUC__
 #define DNN__NOINLINE static __attribute__((noinline, unused))
+#define DNN__COMPACT DNN__NOINLINE __attribute__((cold)) /* compiled for size, not for speed */
 #define DNN__LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define DNN__IS_LITERAL(value) __builtin_constant_p(value)
 #define DNN__PREFETCH(address) __builtin_prefetch((const void *)(address))
 #define DNN__PREFETCH_TO_L2(address) __builtin_prefetch((const void *)(address), 0, 2)
 #else
 #define DNN__NOINLINE static
+#define DNN__COMPACT static
 #define DNN__LIKELY(condition) (condition)
 #define DNN__IS_LITERAL(value) 0
 #define DNN__PREFETCH(address) ((void)(address))

@@ -612,6 +612,13 @@ static inline void dnn__lengthen_lines(dnn__walk *w) {
     dnn__swap_sizes(&w->to[best], &w->to[DNN__W]);
 }
 
+/* How much slower than a long line one of so many pixels is: a low tile waits for its weights. */
+static inline float dnn__slowness(size_t length, size_t most_rows) {
+    length = dnn__max(length, 1);
+    const float rows = (float)length / (float)dnn__divide_up(length, most_rows);
+    return rows < (float)most_rows - 1 ? ((float)most_rows - 1) / rows : 1;
+}
+
 /* ---- A plan, and a task in it ---------------------------------------------------------------- */
 
 /* Pixels in 32-bit words, with their channels side by side. */
@@ -624,7 +631,7 @@ typedef struct dnn__array {
 enum { DNN__INPUTS, DNN__WEIGHTS, DNN__SUMS, DNN__MIDDLE, DNN__EXTRA, DNN__PARTS };
 
 #define DNN__MOST_CONV_SCRATCH ((size_t)6 << 20) /* bytes, for one thread */
-#define DNN__MOST_TERMS ((size_t)64)
+#define DNN__MOST_TERMS ((size_t)(DNN__SAVE_FLASH ? 64 : 128))
 
 typedef struct dnn__conv_plan dnn__conv_plan;
 typedef struct dnn__conv_task dnn__conv_task;
@@ -650,6 +657,7 @@ struct dnn__conv_plan {
     size_t grain[DNN__AXES];        /* what that is a multiple of */
     size_t tap_side[DNN__AXES], kc; /* of a block of taps and input channels */
     size_t nt, nc;                  /* output channels in a task, and in a block */
+    size_t gt;                      /* groups in a task */
     bool stage_x, stage_y;          /* the kernels cannot read x, or write y, where it lies */
     bool finish_tiles;              /* or they can, by way of the stage, one tile at a time */
     bool fetch_weights, fetch_x, fetch_y;         /* they lie beyond level 2 */
@@ -694,6 +702,10 @@ struct dnn__conv_family {
     void (*sum_weights)(dnn__conv_task *task, const dnn__regions *region);
     void (*correct)(dnn__conv_task *task);
     void (*multiply_and_end)(dnn__conv_task *task, size_t rows, size_t cols);
+    void (*brief_strip)(const dnn__conv_task *task, const float *a, float *y, size_t cols);
+    void (*brief_column)(const dnn__conv_task *task, const float *a, float *y, size_t length,
+                         size_t j, size_t lanes);
+    bool (*scatter)(dnn__conv_task *task, const dnn__walk *walk, float *c);
     const dnn__conv_way *winograd;
     void (*transform)(const dnn__conv *c, const dnn__blob *blob, float *panel);
 };
@@ -802,6 +814,15 @@ static inline void dnn__pack_few_channels(float *to, size_t ld, const dnn__part 
     }
 }
 
+/* The same for f32, where a call of memcpy for each pixel would be slow. */
+static inline void dnn__copy_few_channels(float *to, size_t ld, const dnn__part *part) {
+    const float *from = dnn__words(dnn__part_at(part, 0, 0));
+    const size_t rows = part->rows, cols = part->cols, step = part->x->row_stride;
+    for (size_t i = 0; i < rows; i++, to += ld, from += step)
+        DNN__EACH_VECTOR(j, n, cols,
+                         dnn__vf_store_first(to + j, dnn__vf_load_first(from + j, n), n));
+}
+
 /* The words for each staged pixel. Runs of taps need them dense. */
 static inline size_t dnn__staged_ld(const dnn__conv_plan *plan, size_t channels) {
     size_t steps = dnn__steps_of(plan->conv, channels);
@@ -811,10 +832,15 @@ static inline size_t dnn__staged_ld(const dnn__conv_plan *plan, size_t channels)
 /* The block's inputs as the micro-kernel wants them. */
 static inline void dnn__prepare_words(dnn__conv_task *task) {
     const dnn__method *method = task->conv->gemm.method;
-    bool few = method->k_group > 1 && task->channels < 8;
+    const dnn__tensor *x = &task->conv->x;
+    dnn__pack_fn *convert = method->pack_a;
+    if (method->k_group > 1 && task->channels < 8)
+        convert = dnn__pack_few_channels;
+    else if (!DNN__SAVE_FLASH && method->k_group == 1 && x->type == DNN_F32 &&
+             x->channel_stride == 1 && task->channels <= 16)
+        convert = dnn__copy_few_channels;
     dnn__take_inputs(task, task->group * task->conv->inputs + task->channel, task->channels,
-                     few ? dnn__pack_few_channels : method->pack_a,
-                     dnn__scratch_part(task, DNN__INPUTS),
+                     convert, dnn__scratch_part(task, DNN__INPUTS),
                      dnn__staged_ld(task->plan, task->channels));
 }
 
@@ -830,6 +856,7 @@ typedef struct dnn__sources {
     size_t k;        /* steps for one tap */
     bool whole_rows; /* the taps along w make one term */
     bool along_w;    /* lines may not run another way */
+    bool scatters;   /* short lines may go to family->scatter */
 } dnn__sources;
 
 static inline bool dnn__has_taps(const dnn__regions *r) {
@@ -882,6 +909,8 @@ static inline void dnn__run_region(dnn__conv_task *task, const dnn__regions *r,
     if (!from->along_w)
         dnn__lengthen_lines(&walk);
     task->call.grid.lda = walk.from[DNN__W], task->call.grid.ldc = walk.to[DNN__W];
+    if (from->scatters && task->conv->family->scatter(task, &walk, c))
+        return;
     size_t at[DNN__AXES] = {0};
     do
         line(task, task->a_terms[0] + dnn__offset(at, walk.from), c + dnn__offset(at, walk.to),
@@ -1087,13 +1116,25 @@ static inline void dnn__multiply_and_end(dnn__conv_task *task, size_t rows, size
     dnn__end_rows(ending, y, ld, rows, cols);
 }
 
-/* The tile at column j of c. Afterwards the weights' prefetch moves on by what it covered. */
+/* Before and after a tile: its terms share its part of the weights' prefetch, which then moves on.
+ */
+DNN__INLINE void dnn__aim_fetch(dnn__conv_task *task) {
+    task->call.ahead_of_term = task->call.ahead.step * (task->call.grid.k / DNN__K_UNROLL);
+}
+
+DNN__INLINE void dnn__advance_fetch(dnn__conv_task *task) {
+    dnn__call *call = &task->call;
+    if ((call->ahead.address += call->terms * call->ahead_of_term) >= task->fetch_end)
+        call->ahead.step = 0;
+}
+
+/* The tile at column j of c. */
 DNN__INLINE void dnn__multiply_line_tile(dnn__conv_task *task, float *c, size_t j, size_t rows,
                                          size_t cols) {
     const dnn__method *method = task->conv->gemm.method;
     dnn__call *call = &task->call;
     call->bias = task->bias ? task->bias + j : NULL;
-    call->ahead_of_term = call->ahead.step * (call->grid.k / DNN__K_UNROLL);
+    dnn__aim_fetch(task);
     if (task->plan->finish_tiles) {
         dnn__multiply_and_finish(task, c, j, rows, cols);
     } else if (!DNN__SAVE_FLASH && task->ends) {
@@ -1104,14 +1145,98 @@ DNN__INLINE void dnn__multiply_line_tile(dnn__conv_task *task, float *c, size_t 
         dnn__multiply_tile(method->kernels, call, rows,
                            method->kind == DNN__DOT_INT ? dnn__round_up(cols, dnn__lanes()) : cols);
     }
-    if ((call->ahead.address += call->terms * call->ahead_of_term) >= task->fetch_end)
-        call->ahead.step = 0;
+    dnn__advance_fetch(task);
+}
+
+/* tile = the terms of a region, which all lie in one array, for the column that is `panel` words
+ * into their weights. The first term's weights come ready in `b`: some machines hold a load back
+ * until the stores before it are done. */
+DNN__INLINE void dnn__multiply_brief_terms(dnn__tile tile, const dnn__conv_task *task,
+                                           const float *const *rows, const float *b, size_t panel) {
+    const dnn__call *call = &task->call;
+    const size_t ldb = tile.vectors == DNN__PANEL_VECTORS ? dnn__nr() : call->grid.ldb;
+    dnn__tile_zero(tile);
+    DNN__ROLLED
+    for (size_t t = 1, p = 0; t != 0; t++) {
+        dnn__tile_multiply_briefly(dnn__whole_vectors(tile), rows, p, 1, b, ldb, call->grid.k);
+        call = dnn__read_again(call);
+        if (t == call->terms)
+            break;
+        p = (size_t)(task->a_terms[t] - task->a_terms[0]), b = task->b_terms[t] + panel;
+    }
+}
+
+/* Stores such a tile at column j of the pixels from y on. */
+DNN__INLINE void dnn__finish_brief_tile(dnn__tile tile, const dnn__conv_task *task, float *y,
+                                        size_t j) {
+    const size_t ld = task->call.grid.ldc;
+    if (task->bias)
+        dnn__tile_add(tile, 1, task->bias + j, 0);
+    if (task->ends)
+        dnn__end_tile(tile, &task->ending, y + j, ld);
+    dnn__tile_store(tile, y + j, ld);
+}
+
+/* As dnn__block_strip, across the whole panels of a strip. */
+static inline void dnn__brief_strip(const dnn__conv_task *task, const float *a, float *y,
+                                    size_t cols) {
+    DNN__24_VECTORS(dnn__vf, sums);
+    const dnn__tile tile =
+        dnn__tile_of(dnn__mr(DNN__PANEL_VECTORS), DNN__PANEL_VECTORS, dnn__lanes(), sums);
+    const dnn__grid *grid = &task->call.grid;
+    const float *rows[DNN__MAX_ROWS], *b = task->b_terms[0];
+    dnn__find_rows(rows, tile.rows, a, grid->lda);
+    DNN__ROLLED
+    for (size_t j = 0, panel = 0; j < cols; j += dnn__nr()) {
+        dnn__multiply_brief_terms(tile, task, rows, b, panel);
+        panel += grid->panel_stride, b = task->b_terms[0] + panel;
+        if (task->plan->fetch_y)
+            dnn__prefetch_tile(y, sizeof(float), grid->ldc, 2 * tile.rows, j, tile.rows);
+        dnn__finish_brief_tile(tile, task, y, j);
+    }
+}
+
+/* The same down a line, for one vector of columns. The last tile steps back to end with it. */
+DNN__INLINE void dnn__column_kernel(const dnn__conv_task *task, const float *a, float *y,
+                                    size_t length, size_t j, size_t lanes) {
+    DNN__8_VECTORS(dnn__vf, sums);
+    const dnn__tile tile = dnn__tile_of(dnn__mr(1), 1, lanes, sums);
+    const dnn__grid *grid = &task->call.grid;
+    const size_t panel = j / dnn__nr() * grid->panel_stride + j % dnn__nr();
+    const float *rows[DNN__MAX_ROWS], *b = task->b_terms[0] + panel;
+    dnn__find_rows(rows, tile.rows, a, grid->lda);
+    DNN__ROLLED
+    for (size_t left = length; left;) {
+        float *tile_y = y;
+        dnn__multiply_brief_terms(tile, task, rows, b, panel);
+        left -= dnn__min(left, tile.rows);
+        a += dnn__min(left, tile.rows) * grid->lda, y += dnn__min(left, tile.rows) * grid->ldc;
+        dnn__find_rows(rows, tile.rows, a, grid->lda);
+        dnn__finish_brief_tile(tile, task, tile_y, j);
+    }
+}
+
+static inline void dnn__brief_column(const dnn__conv_task *task, const float *a, float *y,
+                                     size_t length, size_t j, size_t lanes) {
+    if (!DNN__MASKS && lanes == dnn__lanes())
+        dnn__column_kernel(task, a, y, length, j, dnn__lanes());
+    else
+        dnn__column_kernel(task, a, y, length, j, lanes);
+}
+
+/* They fetch neither x nor the weights, which several terms must be briefer still to make up for.
+ */
+static inline bool dnn__suits_brief_kernels(const dnn__conv_task *task) {
+    const dnn__call *call = &task->call;
+    return !DNN__SAVE_FLASH && task->conv->family->brief_strip && call->grid.k &&
+           dnn__is_brief(call->grid.k * dnn__min(call->terms, 2)) &&
+           (!task->plan->fetch_weights || dnn__volume(task->plan->side) > 256);
 }
 
 /* C = the terms + bias, and + C if `adds`, for a line of pixels. A strip of them stays in level 1
- * while the panels pass. */
-DNN__NOINLINE void dnn__multiply_line(dnn__conv_task *task, const float *a, float *c, size_t length,
-                                      size_t cols, bool adds) {
+ * while the panels pass. Full strips may have the brief kernel do their first `brief_cols`. */
+DNN__INLINE void dnn__multiply_strips(dnn__conv_task *task, const float *a, float *c, size_t length,
+                                      size_t cols, size_t brief_cols, bool adds) {
     const dnn__method *method = task->conv->gemm.method;
     const size_t nr = dnn__nr(),
                  vectors = dnn__min(DNN__PANEL_VECTORS, dnn__divide_up(cols, dnn__lanes()));
@@ -1124,10 +1249,14 @@ DNN__NOINLINE void dnn__multiply_line(dnn__conv_task *task, const float *a, floa
     grid->k_fast = grid->k - grid->k % DNN__K_UNROLL, call->ld_sums = grid->ldc;
     for (size_t i = 0, height; i < length; i += height, c += height * grid->ldc) {
         height = dnn__next_height(length - i, most);
-        call->a = a + i * grid->lda, call->b = task->b_terms[0];
-        for (size_t j = 0; j < cols; j += nr, call->b += grid->panel_stride) {
-            const size_t width = dnn__min(nr, cols - j);
-            grid->last_lanes = (width - 1) % dnn__lanes() + 1;
+        call->a = a + i * grid->lda;
+        size_t j = height == dnn__mr(DNN__PANEL_VECTORS) ? brief_cols : 0;
+        if (j)
+            task->conv->family->brief_strip(task, call->a, c, j);
+        for (size_t width; j < cols; j += width) {
+            width = dnn__tile_width(height, cols - j);
+            grid->last_lanes = DNN__MASKS ? (width - 1) % dnn__lanes() + 1 : dnn__lanes();
+            call->b = task->b_terms[0] + j / nr * grid->panel_stride;
             call->sums = adds ? c + j : NULL;
             if (lead.share)
                 dnn__keep_lead(task, &lead, i + height);
@@ -1137,6 +1266,112 @@ DNN__NOINLINE void dnn__multiply_line(dnn__conv_task *task, const float *a, floa
             dnn__multiply_line_tile(task, c, j, height, width);
         }
     }
+}
+
+/* The same. With brief terms, a narrow edge is done afterwards in one go. */
+DNN__NOINLINE void dnn__multiply_line(dnn__conv_task *task, const float *a, float *c, size_t length,
+                                      size_t cols, bool adds) {
+    const bool brief = !adds && dnn__suits_brief_kernels(task);
+    const size_t edge = cols % dnn__nr(), full = cols - edge;
+    const size_t across = brief && length >= dnn__mr(1) && edge <= 2 * dnn__lanes() ? full : cols;
+    if (across)
+        dnn__multiply_strips(task, a, c, length, across, brief ? full : 0, adds);
+    for (size_t j = across; j < cols; j += dnn__lanes())
+        task->conv->family->brief_column(task, a, c, length, j, dnn__min(dnn__lanes(), cols - j));
+}
+
+/* ---- Scattered pixels ---------------------------------------------------------------------------
+ *
+ * Where a region's lines are too short for a tile, each row of the tile has a place of its own. */
+
+typedef struct dnn__spots {
+    size_t from[DNN__MAX_ROWS]; /* words past each term */
+    float *to[DNN__MAX_ROWS];
+} dnn__spots;
+
+DNN__INLINE dnn__tile dnn__row_of(dnn__tile tile, size_t i) {
+    return dnn__tile_of(1, tile.vectors, tile.last_lanes, tile.sums + i * tile.vectors);
+}
+
+DNN__INLINE void dnn__scattered_kernel(size_t vectors, size_t lanes, const dnn__conv_task *task,
+                                       const dnn__spots *at, size_t j) {
+    DNN__24_VECTORS(dnn__vf, sums);
+    const dnn__tile tile = dnn__tile_of(dnn__mr(vectors), vectors, lanes, sums);
+    const dnn__call *call = &task->call;
+    const size_t panel = j / dnn__nr() * call->grid.panel_stride + j % dnn__nr();
+    const float *rows[DNN__MAX_ROWS];
+    dnn__tile_zero(tile);
+    if (!task->first) {
+        DNN__UNROLL
+        for (size_t i = 0; i < tile.rows; i++)
+            dnn__tile_load(dnn__row_of(tile, i), at->to[i] + j, 0);
+    }
+    DNN__ROLLED
+    for (size_t t = 0; t < call->terms; t++) {
+        DNN__UNROLL
+        for (size_t i = 0; i < tile.rows; i++)
+            rows[i] = dnn__own_register(task->a_terms[t] + at->from[i], j);
+        dnn__tile_multiply_rows(dnn__whole_vectors(tile), &call->grid, rows,
+                                task->b_terms[t] + panel, &call->ahead,
+                                call->ahead.address + t * call->ahead_of_term);
+        call = dnn__read_again(call);
+    }
+    if (task->bias)
+        dnn__tile_add(tile, 1, task->bias + j, 0);
+    DNN__UNROLL
+    for (size_t i = 0; i < tile.rows; i++)
+        dnn__tile_store(dnn__row_of(tile, i), at->to[i] + j, 0);
+}
+
+DNN__NOINLINE void dnn__scattered_panel(const dnn__conv_task *task, const dnn__spots *at,
+                                        size_t j) {
+    dnn__scattered_kernel(DNN__PANEL_VECTORS, dnn__lanes(), task, at, j);
+}
+
+DNN__NOINLINE void dnn__scattered_vector(const dnn__conv_task *task, const dnn__spots *at,
+                                         size_t j) {
+    dnn__scattered_kernel(1, dnn__min(dnn__lanes(), task->cols - j), task, at, j);
+}
+
+/* Some columns of every pixel of a walk: whole panels, or else single vectors. */
+static inline void dnn__scatter_columns(dnn__conv_task *task, const dnn__walk *walk, float *c,
+                                        size_t first, size_t end, bool panels) {
+    const size_t height = dnn__mr(panels ? DNN__PANEL_VECTORS : 1);
+    size_t at[DNN__AXES] = {0};
+    dnn__spots spots;
+    for (bool more = first < end; more;) {
+        size_t rows = 0;
+        for (size_t i = 0; i < height; i++) { /* the last tile repeats a pixel */
+            spots.from[i] = dnn__offset(at, walk->from),
+            spots.to[i] = c + dnn__offset(at, walk->to);
+            if (more)
+                rows++, more = dnn__advance(at, walk->count, DNN__AXES);
+            else
+                spots.from[i] = spots.from[0], spots.to[i] = spots.to[0];
+        }
+        for (size_t j = first; j < end; j += panels ? dnn__nr() : dnn__lanes()) {
+            dnn__aim_fetch(task);
+            (panels ? dnn__scattered_panel : dnn__scattered_vector)(task, &spots, j);
+            dnn__advance_fetch(task);
+        }
+        for (size_t i = 0; task->ends && i < rows; i++)
+            dnn__end_rows(&task->ending, spots.to[i] + first, 0, 1, end - first);
+    }
+}
+
+/* Does a region, unless its lines would be as quick. */
+static inline bool dnn__multiply_scattered(dnn__conv_task *task, const dnn__walk *walk, float *c) {
+    const size_t full = task->cols - task->cols % dnn__nr(), pixels = dnn__volume(walk->count);
+    const size_t height = dnn__mr(full ? DNN__PANEL_VECTORS : 1), length = walk->count[DNN__W];
+    dnn__grid *grid = &task->call.grid;
+    if (length >= 2 * height - 2 || (!full && task->cols > 2 * dnn__lanes()) ||
+        (float)dnn__round_up(pixels, height) * 1.05F >=
+            (float)pixels * dnn__slowness(length, height))
+        return false;
+    grid->k_fast = grid->k - grid->k % DNN__K_UNROLL;
+    dnn__scatter_columns(task, walk, c, 0, full, true);
+    dnn__scatter_columns(task, walk, c, full, task->cols, false);
+    return true;
 }
 
 /* ---- The general path, and few inputs --------------------------------------------------------
@@ -1174,6 +1409,7 @@ static inline void dnn__multiply_tiled(dnn__conv_task *task) {
     dnn__sources from = dnn__take_weights(task, dnn__tap_index(task->conv, task->taps.first),
                                           dnn__volume(task->taps.count), task->col, task->cols);
     from.whole_rows = task->plan->path == DNN_CONV_FEW_INPUTS;
+    from.scatters = task->conv->family->scatter != NULL;
     if (!DNN__SAVE_FLASH && task->plan->fetch_weights)
         dnn__fetch_next_weights(task);
     dnn__run_regions(task, &task->taps, &from, dnn__tiled_line);
@@ -1233,12 +1469,19 @@ DNN__INLINE void dnn__lane_kernel(bool ints, size_t rows, size_t lanes, const dn
     dnn__lane_finish(tile, task, c + j, j);
 }
 
+/* The columns that steps of this width can cover. Sums that start from nothing may be found twice,
+ * so then the last step goes back to end at the edge. */
+DNN__INLINE size_t dnn__whole_steps_end(const dnn__conv_task *task, size_t width) {
+    return task->first && task->cols >= width ? task->cols : task->cols - task->cols % width;
+}
+
 DNN__INLINE void dnn__lane_row(bool ints, size_t rows, const dnn__conv_task *task, size_t from,
                                float *c) {
+    const size_t end = dnn__whole_steps_end(task, dnn__lanes());
     size_t j = task->slid;
     DNN__ROLLED
-    for (; j + dnn__lanes() <= task->cols; j += dnn__lanes())
-        dnn__lane_kernel(ints, rows, dnn__lanes(), task, from, c, j);
+    for (; j < end; j += dnn__lanes())
+        dnn__lane_kernel(ints, rows, dnn__lanes(), task, from, c, dnn__min(j, end - dnn__lanes()));
     if (dnn__lanes() > 1 && j < task->cols)
         dnn__lane_kernel(ints, rows, task->cols - j, task, from, c, j);
 }
@@ -1357,7 +1600,9 @@ DNN__INLINE void dnn__slide_kernel(size_t rows, size_t stride, const dnn__conv_t
     const dnn__tile tile = dnn__tile_of(rows, DNN__SLIDE_VECTORS, dnn__lanes(), sums);
     const size_t step = task->call.grid.a_step, ldb = task->call.grid.ldb;
     DNN__ROLLED
-    for (size_t j = 0; j < task->slid; j += DNN__SLIDE_VECTORS * dnn__lanes()) {
+    for (size_t next = 0, width = DNN__SLIDE_VECTORS * dnn__lanes(); next < task->slid;
+         next += width) {
+        const size_t j = dnn__min(next, task->slid - width);
         dnn__lane_start(tile, task, at.c + j);
         DNN__ROLLED
         for (size_t term = 0; term < task->call.terms; term++)
@@ -1411,30 +1656,21 @@ static inline bool dnn__can_slide(const dnn__conv_task *task) {
  */
 static inline bool dnn__spreads(const dnn__conv *c) { return c->inputs > 1 || c->outputs > 1; }
 
-/* One plane of one pixel, in whole groups. */
-DNN__INLINE void dnn__spread_plane(float *to, const float *from, size_t groups, size_t inputs,
-                                   size_t outputs) {
-    DNN__ROLLED
-    for (; groups; groups--, from += inputs, to += outputs) {
-        for (size_t o = 0; o < outputs; o++)
-            memcpy(to + o, from, sizeof *to);
-    }
-}
-
+/* Whole vectors are stored, in order, so that each covers what the last wrote too far. */
 static inline void dnn__spread_pixel(float *to, size_t plane, const float *from, size_t inputs,
                                      size_t outputs, size_t skipped, size_t cols) {
-    const size_t head = dnn__min(outputs - skipped, cols), groups = (cols - head) / outputs;
-    const size_t tail = cols - head - groups * outputs;
-    for (size_t p = 0; p < inputs; p++, to += plane, from++) {
-        dnn__spread_plane(to, from, 1, 0, head);
-        switch (DNN__SAVE_FLASH ? 0 : outputs) { /* a literal count becomes one store */
-        case 2: dnn__spread_plane(to + head, from + inputs, groups, inputs, 2); break;
-        case 4: dnn__spread_plane(to + head, from + inputs, groups, inputs, 4); break;
-        case 8: dnn__spread_plane(to + head, from + inputs, groups, inputs, 8); break;
-        default: dnn__spread_plane(to + head, from + inputs, groups, inputs, outputs); break;
+    const size_t lanes = dnn__lanes();
+    for (size_t p = 0; p < inputs; p++, to += plane) {
+        const float *input = from + p;
+        size_t j = 0, end = outputs - skipped;
+        DNN__ROLLED
+        for (; outputs <= lanes && j < cols; j = end, end += outputs, input += inputs)
+            dnn__vi_store(to + j, dnn__vi_set(dnn__word(input)), lanes);
+        for (; j < cols; j = end, end += outputs, input += inputs) {
+            DNN__ROLLED
+            for (; j < dnn__min(end, cols); j += lanes)
+                dnn__vi_store(to + j, dnn__vi_set(dnn__word(input)), lanes);
         }
-        if (tail)
-            dnn__spread_plane(to + cols - tail, from + (groups + 1) * inputs, 1, 0, tail);
     }
 }
 
@@ -1507,7 +1743,7 @@ static inline void dnn__multiply_depthwise(dnn__conv_task *task) {
     }
     from.b_tap = c->inputs * grid->ldb;
     task->slid =
-        dnn__can_slide(task) ? task->cols - task->cols % (DNN__SLIDE_VECTORS * dnn__lanes()) : 0;
+        dnn__can_slide(task) ? dnn__whole_steps_end(task, DNN__SLIDE_VECTORS * dnn__lanes()) : 0;
     if (task->slid < task->cols)
         dnn__run_regions(task, &task->taps, &from, c->family->lanewise);
     if (task->slid) {
@@ -2258,10 +2494,11 @@ static inline void dnn__conv_piece(const void *job, size_t thread, size_t index)
     task.scratch = plan->scratch ? plan->scratch + thread * plan->start[DNN__PARTS]
                                  : (float *)(void *)task.a_terms;
     task.outputs = dnn__box_at(&whole, plan->side, index % plan->boxes);
-    task.task_col = index / plan->boxes % across * plan->nt,
-    task.group = index / plan->boxes / across;
+    task.task_col = index / plan->boxes % across * plan->nt;
     task.task_cols = dnn__min(plan->nt, plan->columns - task.task_col);
-    dnn__run_task(&task);
+    task.group = index / plan->boxes / across * plan->gt;
+    for (size_t end = dnn__min(task.group + plan->gt, plan->groups); task.group < end; task.group++)
+        dnn__run_task(&task);
 }
 
 /* ---- Choosing the blocks --------------------------------------------------------------------- */
@@ -2340,6 +2577,10 @@ static inline bool dnn__shrink_depth(dnn__conv_plan *plan) {
 }
 
 static inline bool dnn__shrink_columns(dnn__conv_plan *plan) {
+    if (plan->gt > 1) {
+        plan->gt = dnn__halved(plan->gt, 1);
+        return true;
+    }
     if (plan->nt <= plan->unit)
         return false;
     plan->nt = dnn__halved(plan->nt, plan->unit);
@@ -2373,8 +2614,23 @@ static inline void dnn__limit_terms(dnn__conv_plan *plan) {
 /* What a task comes back to, or passes through the cache meanwhile. */
 static inline size_t dnn__box_words(const dnn__conv_plan *plan, size_t words_in) {
     size_t words_out = dnn__one_block(plan) ? plan->nc : plan->nt;
-    return dnn__size_add(dnn__size_mul(dnn__input_pixels(plan), words_in),
-                         dnn__size_mul(dnn__volume(plan->side), words_out));
+    return dnn__size_add(dnn__size_mul(dnn__input_pixels(plan), words_in * plan->gt),
+                         dnn__size_mul(dnn__volume(plan->side), words_out * plan->gt));
+}
+
+/* Shrinks the box to so many words. Where its inputs are worked on, those of the halo are worked
+ * on again by the next box, so it may stay several times too large rather than be mostly halo. */
+static inline void dnn__fit_worked_box(dnn__conv_plan *plan, size_t words_in, size_t words) {
+    for (size_t now; (now = dnn__box_words(plan, words_in)) > words;) {
+        dnn__conv_plan half = *plan;
+        if (!dnn__shrink_box(&half))
+            return;
+        float inputs = (float)dnn__input_pixels(&half) / (float)dnn__input_pixels(plan);
+        float outputs = (float)dnn__volume(half.side) / (float)dnn__volume(plan->side);
+        if (!DNN__SAVE_FLASH && now / 8 <= words && inputs > 1.1F * outputs)
+            return;
+        *plan = half;
+    }
 }
 
 /* The words of a block of weights, one panel wide, as the kernels read it. */
@@ -2388,6 +2644,86 @@ static inline void dnn__measure_tiled(const dnn__conv_plan *plan, size_t words[D
         words[DNN__WEIGHTS] = dnn__panel_words(plan) * dnn__divide_up(plan->nc, dnn__nr());
 }
 
+/* The pairs of an output and a tap along an axis, less about those that meet padding. */
+static inline float dnn__pairs_along(const dnn__axis *axis) {
+    const float taps = (float)axis->taps, out = (float)axis->out, dilation = (float)axis->dilation;
+    const float before = (float)axis->pad, stride = (float)axis->stride, up = (float)axis->up;
+    const float after =
+        (out - 1) * stride + (taps - 1) * dilation - before - ((float)axis->in - 1) * up;
+    float pairs = out * taps / up;
+    const float most = (float)axis->in * taps;
+    /* At each end they make a triangle. */
+    pairs -=
+        before > 0 ? (before + stride - 1) * (before + dilation) / (2 * stride * dilation * up) : 0;
+    pairs -=
+        after > 0 ? (after + stride - 1) * (after + dilation) / (2 * stride * dilation * up) : 0;
+    const float least = (float)dnn__min(axis->in, axis->out);
+    return pairs < least ? least : pairs < most ? pairs : most;
+}
+
+/* Of x and y together. */
+static inline size_t dnn__tensor_words(const dnn__conv *c) {
+    const size_t x = c->axes[0].out * c->x.stride[0] * dnn__type_bytes(c->x.type);
+    const size_t y = c->axes[0].out * c->y.stride[0] * dnn__type_bytes(c->y.type);
+    return x / sizeof(float) + y / sizeof(float);
+}
+
+/* Borders cut a small image into regions with short lines, while the pixels that use any one tap
+ * make a single region. This is the mean slowness of each way. */
+typedef struct dnn__slownesses {
+    float by_region, by_tap;
+    float pixels; /* that use a tap */
+} dnn__slownesses;
+
+static inline dnn__slownesses dnn__find_slownesses(const dnn__conv *c, size_t images,
+                                                   size_t most_rows) {
+    /* Each axis splits the kinds of region so far into an inner one and a border. */
+    float shares[8] = {1}, sizes[8] = {(float)images};
+    dnn__slownesses s = {0, 0, (float)images};
+    for (size_t a = 1, kinds = 1; a < DNN__AXES; a++, kinds *= 2) {
+        const dnn__axis *axis = &c->axes[a];
+        const size_t span = (axis->in - 1) * axis->up + 1,
+                     reach = (axis->taps - 1) * axis->dilation;
+        const size_t step = axis->stride * axis->up;
+        const float with_a_tap = dnn__pairs_along(axis) / (float)axis->taps;
+        const float inner =
+            (float)dnn__min((size_t)with_a_tap, (span - dnn__min(span, reach)) / step);
+        const float border =
+            (float)dnn__max(1, dnn__min((size_t)with_a_tap, axis->dilation / step));
+        for (size_t i = 0; i < kinds; i++) {
+            shares[kinds + i] = shares[i] * inner / with_a_tap, sizes[kinds + i] = sizes[i] * inner;
+            shares[i] -= shares[kinds + i], sizes[i] *= border;
+        }
+        s.pixels *= with_a_tap;
+    }
+    for (size_t i = 0; i < 8; i++)
+        s.by_region += shares[i] * dnn__slowness(sizes[i] < 64 ? (size_t)sizes[i] : 64, most_rows);
+    s.by_tap = dnn__slowness(s.pixels < 64 ? (size_t)s.pixels : 64, most_rows);
+    return s;
+}
+
+/* A block for each tap must repay its setting up, and coming back to the sums. */
+static inline bool dnn__suits_single_taps(const dnn__conv *c, size_t l2) {
+    if (DNN__SAVE_FLASH || c->taps == 1 || c->inputs < 32 || c->gemm.finish)
+        return false;
+    const size_t vectors = dnn__divide_up(c->outputs, dnn__lanes());
+    const size_t images = l2 / 2 / dnn__size_add(c->x.stride[0], c->y.stride[0]);
+    const dnn__slownesses s = dnn__find_slownesses(c, dnn__max(1, dnn__min(c->axes[0].out, images)),
+                                                   dnn__mr(dnn__min(vectors, DNN__PANEL_VECTORS)));
+    const float phases = (float)c->axes[1].up * (float)c->axes[2].up * (float)c->axes[DNN__W].up;
+    const float extra_steps = phases * (16 + 3000 / (s.pixels * (float)vectors));
+    return s.by_tap * (1.05F + extra_steps / (float)c->inputs) < s.by_region;
+}
+
+/* Whether the kernels leave y finished, so that nothing comes back to it. */
+static inline bool dnn__writes_y_once(const dnn__conv_plan *plan) {
+    const dnn__conv *c = plan->conv;
+    dnn__epilogue rest = c->gemm.epilogue;
+    dnn__epilogue_take_bias(&rest, 0);
+    return dnn__one_block(plan) && !c->gemm.finish && c->y.channel_stride == 1 &&
+           (c->has_ending || !rest.count);
+}
+
 /* Level 2 holds a box, a block of weights, and the next block on its way. Weights from beyond it
  * need a box of several dozen pixels to pay for their journey. */
 static inline void dnn__plan_tiled(dnn__conv_plan *plan, size_t l2) {
@@ -2398,12 +2734,25 @@ static inline void dnn__plan_tiled(dnn__conv_plan *plan, size_t l2) {
     if (c->taps == 1 && c->axes[DNN__W].stride > 1 && c->axes[DNN__W].out < 16 && c->outputs >= 256)
         plan->stage_x = true;
     dnn__limit_terms(plan);
+    if (dnn__suits_single_taps(c, l2))
+        plan->tap_side[1] = plan->tap_side[2] = plan->tap_side[DNN__W] = 1;
     while (dnn__panel_words(plan) > share && dnn__shrink_depth(plan))
         continue;
     DNN__ASSUME(dnn__panel_words(plan) > 0);
     size_t panels = dnn__one_block(plan) ? share / dnn__panel_words(plan) : 1;
+    if (dnn__volume(plan->side) <= 16) /* they are hardly used twice, and low tiles want two */
+        panels = dnn__max(panels, 4);
     plan->nc = dnn__min(dnn__even_block(plan->nt, panels * dnn__nr(), dnn__nr()), plan->nt);
-    while (dnn__box_words(plan, dnn__steps_of(plan->conv, plan->kc)) > l2 * 3 / 8) {
+    /* Narrow groups share lines of x and y, which should come from memory only once. */
+    if (!plan->fetch_weights && dnn__tensor_words(c) > l2)
+        plan->gt = dnn__even_block(c->groups, 64 / dnn__min(c->inputs, c->outputs), 1);
+    /* Where x is read once, or is little, and y written once, a small box would only add halo. */
+    const size_t words_in = dnn__steps_of(c, plan->kc);
+    const bool once = !DNN__SAVE_FLASH && (!plan->stage_x || words_in <= 16) &&
+                      dnn__writes_y_once(plan) &&
+                      (plan->nc == plan->nt || 8 * words_in <= plan->nc);
+    while (dnn__box_words(plan, words_in) > l2 * 3 / 8 &&
+           !(once && dnn__volume(plan->side) <= 1024)) {
         bool small = plan->fetch_weights && dnn__volume(plan->side) <= 128;
         if (small ? dnn__one_block(plan) || !dnn__shrink_columns(plan) : !dnn__shrink_box(plan))
             break;
@@ -2421,10 +2770,11 @@ static inline void dnn__measure_few_outputs(const dnn__conv_plan *plan, size_t w
 static inline void dnn__plan_few_outputs(dnn__conv_plan *plan, size_t l2) {
     dnn__limit_terms(plan);
     plan->unit = plan->nt;
-    while (dnn__box_words(plan, dnn__steps_of(plan->conv, plan->kc) + dnn__gift_columns(plan)) >
-           l2 / 4)
-        if (!(dnn__volume(plan->side) > 64 ? dnn__shrink_box(plan) : dnn__shrink_depth(plan)))
-            break;
+    while (dnn__size_mul(plan->kc, dnn__gift_columns(plan)) > l2 / 2 && dnn__shrink_depth(plan))
+        continue;
+    const size_t gifts = dnn__gift_columns(plan);
+    dnn__fit_worked_box(plan, gifts + dnn__min(dnn__steps_of(plan->conv, plan->kc), 2 * gifts),
+                        l2 / 4);
 }
 
 static inline void dnn__measure_depthwise(const dnn__conv_plan *plan, size_t words[DNN__PARTS]) {
@@ -2433,7 +2783,8 @@ static inline void dnn__measure_depthwise(const dnn__conv_plan *plan, size_t wor
     const size_t groups = dnn__min(c->groups, dnn__divide_up(plan->nc - 1, c->outputs) + 1);
     words[DNN__INPUTS] =
         plan->stage_x ? dnn__size_mul(pixels, dnn__round_up(groups * c->inputs, dnn__lanes())) : 0;
-    words[DNN__MIDDLE] = dnn__spreads(c) ? dnn__size_mul(pixels, c->inputs * plane) : 0;
+    words[DNN__MIDDLE] =
+        dnn__spreads(c) ? dnn__size_add(dnn__size_mul(pixels, c->inputs * plane), dnn__lanes()) : 0;
     words[DNN__WEIGHTS] = c->gemm.b.type == DNN_F32
                               ? 0
                               : dnn__size_mul(dnn__volume(plan->tap_side) * c->inputs, plane);
@@ -2453,7 +2804,9 @@ static inline void dnn__plan_depthwise(dnn__conv_plan *plan, size_t l2) {
     const size_t share = staged ? l2 / 8 : c->gemm.epilogue.count > 1 ? l2 / 2 : l2 * 3 / 2;
     while (plan->nt * c->inputs > channels && dnn__shrink_columns(plan))
         continue;
-    while (dnn__box_words(plan, plan->nt * c->inputs) > share && dnn__shrink_box(plan))
+    if (dnn__spreads(c))
+        dnn__fit_worked_box(plan, plan->nt * c->inputs, share);
+    while (!dnn__spreads(c) && dnn__box_words(plan, plan->nt) > share && dnn__shrink_box(plan))
         continue;
 }
 
@@ -2505,7 +2858,8 @@ static const dnn__conv_way dnn__way_winograd = {dnn__plan_winograd,
 static inline size_t dnn__count_tasks(dnn__conv_plan *plan) {
     const dnn__box whole = dnn__all_outputs(plan->conv);
     plan->boxes = dnn__count_boxes(&whole, plan->side);
-    return plan->groups * dnn__divide_up(plan->columns, plan->nt) * plan->boxes;
+    return dnn__divide_up(plan->groups, plan->gt) * dnn__divide_up(plan->columns, plan->nt) *
+           plan->boxes;
 }
 
 /* Cuts until the tasks share out evenly, or are many. Threads that share a box each read its
@@ -2519,7 +2873,7 @@ static inline void dnn__plan_tasks(dnn__conv_plan *plan) {
     for (;;) {
         const size_t tasks = dnn__count_tasks(plan);
         const float share =
-            (float)dnn__volume(plan->side) * (float)plan->nt /
+            (float)dnn__volume(plan->side) * (float)plan->nt * (float)plan->gt /
             ((float)dnn__volume(whole.count) * (float)plan->columns * (float)plan->groups);
         if (tasks >= 8 * plan->threads ||
             share * (float)dnn__round_up(tasks, plan->threads) <= 1.04F)
@@ -2563,15 +2917,6 @@ typedef struct dnn__target {
     size_t lanes, per_word;
 } dnn__target;
 
-/* The pairs of an output and a tap along an axis, less about those that meet padding. */
-static inline float dnn__pairs_along(const dnn__axis *axis) {
-    float pairs = (float)axis->out * (float)axis->taps / (float)axis->up;
-    float before = axis->pad > 0 ? (float)axis->pad : 0, most = (float)axis->in * (float)axis->taps;
-    if (axis->stride == 1 && axis->up == 1 && axis->dilation == 1 && before < (float)axis->taps)
-        pairs -= before * (before + 1);
-    return pairs < 1 ? 1 : pairs < most ? pairs : most;
-}
-
 /* Besides its products, Winograd maps every position of every tile twice, and must fetch weights
  * that are several times as large. */
 static inline float dnn__winograd_cost(const dnn__conv *c, dnn_conv_path path, size_t lanes) {
@@ -2587,10 +2932,11 @@ static inline float dnn__winograd_cost(const dnn__conv *c, dnn_conv_path path, s
      * bits up, since many cores multiply wider ones at half the rate. */
     const float fetch = bytes > 1e6F ? (float)dnn__min(lanes, 8) * 1.25F : (float)lanes * 3 / 16;
     const float products = weights * (tiles > fetch ? tiles + fetch / 2 : fetch + tiles / 2);
-    return (float)c->groups * (products + tiles * (positions * (in + out) * 8 + 200)) / images;
+    return (float)c->groups * (products + tiles * (positions * (8 * in + 18 * out) + 200)) / images;
 }
 
-/* The time for one image, in vector multiply-adds. Only Winograd's looks at the batch. */
+/* The time for one image, in vector multiply-adds, with weights fitted to random shapes. Only
+ * Winograd's looks at the batch. */
 static inline float dnn__path_cost(const dnn__conv *c, dnn_conv_path path, dnn__target target) {
     const float groups = (float)c->groups,
                 steps = (float)dnn__divide_up(c->inputs, target.per_word);
@@ -2599,18 +2945,24 @@ static inline float dnn__path_cost(const dnn__conv *c, dnn_conv_path path, dnn__
     for (size_t a = 1; a < DNN__AXES; a++)
         pairs *= dnn__pairs_along(&c->axes[a]), in *= (float)c->axes[a].in,
             out *= (float)c->axes[a].out;
-    if (path == DNN_CONV_GENERAL)
-        return groups * (pairs * (steps * vectors + 1) + out * 6);
+    const float reading = in * steps / (float)target.lanes;
+    if (path == DNN_CONV_GENERAL) { /* both extras count only on a narrow tile */
+        float low =
+            DNN__SAVE_FLASH || target.lanes == 1 ? 1 : dnn__find_slownesses(c, 1, 8).by_region;
+        return groups * (pairs * (steps * (vectors + 0.2F + low / 4) + 1.5F) +
+                         out * (3 * vectors + 26) + reading);
+    }
     if (path == DNN_CONV_FEW_OUTPUTS) {
         float gifts = (float)dnn__divide_up(c->taps * c->outputs, target.lanes);
-        return groups * (1.25F * in * (gifts * (steps + 4) + 4) + 2 * vectors * (pairs + 2 * out));
+        return groups *
+               (in * gifts * (1.1F * steps + 7) + 7 * vectors * pairs + 20 * out + reading);
     }
     if (path == DNN_CONV_DEPTHWISE) {
-        float spread =
-            dnn__spreads(c) ? in * groups * (float)c->inputs * (1 + (float)c->outputs / 4) : 0;
-        return (1.25F * pairs * (float)c->inputs + 2 * out) *
-                   (float)dnn__divide_up(c->groups * c->outputs, target.lanes) +
-               spread;
+        float all = (float)dnn__divide_up(c->groups * c->outputs, target.lanes);
+        if (!dnn__spreads(c))
+            return all * (1.25F * pairs + 2 * out);
+        return all * (3.5F * pairs * (float)c->inputs + 12 * out) +
+               7 * in * groups * (float)c->inputs * vectors;
     }
     return dnn__winograd_cost(c, path, target.lanes);
 }
@@ -2633,9 +2985,19 @@ static inline dnn_conv_path dnn__refined_path(const dnn__conv *c, dnn_type type,
     bool ends = c->has_ending && type == DNN_F32 && pixels >= 32 && pixels <= 4096;
     if (!streams && !ends && dnn__path_fits(c, type, DNN_CONV_GEMM))
         return DNN_CONV_GEMM;
-    bool few = c->axes[DNN__W].taps > 1 && c->inputs * dnn__type_bytes(type) <= 64;
+    /* It stages a group's inputs, which in f32 the general path need not; reuse must repay that. */
+    const size_t skipped = c->axes[1].stride * c->axes[2].stride * c->axes[DNN__W].stride;
+    bool few = c->axes[DNN__W].taps > 1 && c->inputs * dnn__type_bytes(type) <= 64 &&
+               (c->groups == 1 || type != DNN_F32 || c->taps >= 6 * skipped);
     return few && dnn__path_fits(c, type, DNN_CONV_FEW_INPUTS) ? DNN_CONV_FEW_INPUTS
                                                                : DNN_CONV_GENERAL;
+}
+
+/* Two paths gain by filling lanes with other taps or other groups, so there must be some. */
+static inline bool dnn__could_gain(const dnn__conv *c, dnn_conv_path path, dnn__target target) {
+    if (path == DNN_CONV_FEW_OUTPUTS)
+        return c->taps > 1 && target.lanes > 1;
+    return path != DNN_CONV_DEPTHWISE || c->groups > 1 || !dnn__spreads(c);
 }
 
 static inline dnn_status dnn__choose_path(const dnn__conv *c, dnn_type type,
@@ -2647,15 +3009,14 @@ static inline dnn_status dnn__choose_path(const dnn__conv *c, dnn_type type,
         *path = c->path;
         return dnn__path_fits(c, type, c->path) ? DNN_OK : DNN_ERR_PATH;
     }
+    const int last = c->path == DNN_CONV_AUTO ? DNN_CONV_WINOGRAD_4 : DNN_CONV_DEPTHWISE;
     dnn_conv_path best = DNN_CONV_GENERAL;
-    /* One group's outputs fill the same lanes on the general path, with nothing to spread. */
-    const bool one_group = c->groups == 1 && dnn__spreads(c);
-    for (int other = DNN_CONV_FEW_OUTPUTS;
-         other <= (c->path == DNN_CONV_AUTO ? DNN_CONV_WINOGRAD_4 : DNN_CONV_DEPTHWISE); other++)
-        if (!(one_group && other == DNN_CONV_DEPTHWISE) &&
-            dnn__path_fits(c, type, (dnn_conv_path)other) &&
-            dnn__path_cost(c, (dnn_conv_path)other, target) < dnn__path_cost(c, best, target))
-            best = (dnn_conv_path)other;
+    for (int i = DNN_CONV_FEW_OUTPUTS; i <= last; i++) {
+        const dnn_conv_path other = (dnn_conv_path)i;
+        if (dnn__could_gain(c, other, target) && dnn__path_fits(c, type, other) &&
+            dnn__path_cost(c, other, target) < dnn__path_cost(c, best, target))
+            best = other;
+    }
     *path = dnn__refined_path(c, type, best);
     return DNN_OK;
 }
@@ -2931,10 +3292,6 @@ static inline const dnn__conv_way *dnn__way_of(const dnn__conv *c, dnn_conv_path
     return dnn__is_winograd(path) ? c->family->winograd : &dnn__way_tiled;
 }
 
-static inline size_t dnn__tensor_words(const dnn__tensor *t, size_t batch) {
-    return batch * t->stride[0] * dnn__type_bytes(t->type) / sizeof(float);
-}
-
 /* The plan for at most `limit` bytes of scratch in all. */
 static inline dnn__conv_plan dnn__plan_conv(const dnn_ctx *ctx, const dnn__conv *c,
                                             const dnn__blob *blob, dnn_conv_path path,
@@ -2953,6 +3310,7 @@ static inline dnn__conv_plan dnn__plan_conv(const dnn_ctx *ctx, const dnn__conv 
                            .kc = c->inputs,
                            .nt = c->outputs,
                            .nc = c->outputs,
+                           .gt = 1,
                            .stage_x = !dnn__x_is_ready(c, path),
                            .threads =
                                dnn__threads_for(ctx, work < 1e9F ? (size_t)work : 1000000000)};
@@ -2966,8 +3324,7 @@ static inline dnn__conv_plan dnn__plan_conv(const dnn_ctx *ctx, const dnn__conv 
     if (plan.threads > 1)
         dnn__plan_tasks(&plan);
     dnn__fit_scratch(&plan, dnn__min(limit / plan.threads, DNN__MOST_CONV_SCRATCH) / sizeof(float));
-    const bool far =
-        dnn__tensor_words(&c->x, c->axes[0].out) + dnn__tensor_words(&c->y, c->axes[0].out) > l2;
+    const bool far = dnn__tensor_words(c) > l2;
     plan.fetch_x = far && !plan.stage_x && !dnn__is_winograd(path);
     plan.fetch_y = far && !plan.stage_y && plan.way == &dnn__way_tiled;
     return plan;
@@ -3294,6 +3651,9 @@ static const dnn__conv_family dnn__conv_family_f32 = {
     .lanewise = dnn__lanewise_floats,
     .slide = DNN__SAVE_FLASH ? NULL : dnn__slide_line,
     .multiply_and_end = DNN__SAVE_FLASH ? NULL : dnn__multiply_and_end,
+    .brief_strip = DNN__SAVE_FLASH ? NULL : dnn__brief_strip,
+    .scatter = DNN__SAVE_FLASH ? NULL : dnn__multiply_scattered,
+    .brief_column = DNN__SAVE_FLASH ? NULL : dnn__brief_column,
     .winograd = &dnn__way_winograd,
     .transform = dnn__transform_weights};
 static const dnn__conv_family dnn__conv_family_bf16 = {.gemm = &dnn__family_bf16,

@@ -439,6 +439,17 @@ DNN__INLINE dnn__vf dnn__tile_read(dnn__tile tile, const float *row, size_t j) {
     return j + 1 < tile.vectors ? dnn__vf_load(p) : dnn__vf_load_first(p, tile.last_lanes);
 }
 
+/* Hides how a row's address came about. A compiler that knows saves registers by working it out
+ * again in the K loop, at the price of an addition for every load. */
+DNN__INLINE const float *dnn__own_register(const float *row, size_t stride) {
+#ifdef __GNUC__
+    if (!DNN__IS_LITERAL(stride))
+        __asm__("" : "+r"(row));
+#endif
+    (void)stride;
+    return row;
+}
+
 DNN__INLINE void dnn__tile_zero(dnn__tile tile) {
     DNN__UNROLL
     for (size_t i = 0; i < tile.rows * tile.vectors; i++)
@@ -466,7 +477,7 @@ DNN__INLINE void dnn__tile_add(dnn__tile tile, float factor, const float *from, 
     for (size_t at = 0; at < tile.rows * tile.vectors; at++) {
         *tile.sums[at] =
             dnn__vf_fma_n(factor, dnn__tile_read(tile, from, at % tile.vectors), *tile.sums[at]);
-        from += (at + 1) % tile.vectors ? 0 : ld;
+        from = (at + 1) % tile.vectors ? from : dnn__own_register(from + ld, ld);
     }
 }
 
@@ -479,17 +490,6 @@ DNN__INLINE void dnn__tile_store(dnn__tile tile, float *to, size_t ld) {
         else
             dnn__vf_store_first(to + j * dnn__lanes(), *tile.sums[at], tile.last_lanes), to += ld;
     }
-}
-
-/* Hides how a row's address came about. A compiler that knows saves registers by working it out
- * again in the K loop, at the price of an addition for every load. */
-DNN__INLINE const float *dnn__own_register(const float *row, size_t stride) {
-#ifdef __GNUC__
-    if (!DNN__IS_LITERAL(stride))
-        __asm__("" : "+r"(row));
-#endif
-    (void)stride;
-    return row;
 }
 
 /* The words of a panel that one step along K uses up. */
@@ -648,13 +648,17 @@ DNN__INLINE void dnn__tile_multiply_rows(dnn__tile tile, const dnn__grid *grid,
     }
 }
 
-/* The same for rows that lie grid->lda apart. */
+DNN__INLINE void dnn__find_rows(const float **rows, size_t count, const float *a, size_t lda) {
+    DNN__UNROLL
+    for (size_t i = 0; i < count; i++, a += lda)
+        rows[i] = dnn__own_register(a, lda);
+}
+
+/* tile += A * B, for rows that lie grid->lda apart. */
 DNN__INLINE void dnn__tile_multiply(dnn__tile tile, const dnn__grid *grid, const float *a,
                                     const float *b, const dnn__prefetch *ahead, uintptr_t fetch) {
     const float *rows[DNN__MAX_ROWS];
-    DNN__UNROLL
-    for (size_t i = 0; i < tile.rows; i++, a += grid->lda)
-        rows[i] = dnn__own_register(a, grid->lda);
+    dnn__find_rows(rows, tile.rows, a, grid->lda);
     dnn__tile_multiply_rows(tile, grid, rows, b, ahead, fetch);
 }
 
@@ -1401,6 +1405,40 @@ static inline void dnn__block_packing(const dnn__call *call) {
     dnn__packing_kernel(DNN__BY_F32, call);
 }
 
+/* Whether a product of so many steps takes little longer than preparing for it does. */
+DNN__INLINE bool dnn__is_brief(size_t steps) { return steps <= 384 / DNN__ACCUMULATORS; }
+
+/* tile += A * B for such a product, which starts at word p of the rows. */
+DNN__INLINE void dnn__tile_multiply_briefly(dnn__tile tile, const float *const *rows, size_t p,
+                                            size_t a_step, const float *b, size_t ldb, size_t k) {
+    const size_t end = p + k * a_step;
+    DNN__ROLLED
+    do {
+        const dnn__step step = {false, rows, p, 0, b, 0};
+        dnn__step_floats(tile, step);
+        b += ldb;
+    } while ((p += a_step) != end);
+}
+
+/* Goes along a strip of full tiles by itself, for a brief C = A * B + bias. */
+static inline void dnn__block_strip(const dnn__call *call, size_t cols) {
+    DNN__24_VECTORS(dnn__vf, sums);
+    const dnn__tile tile =
+        dnn__tile_of(dnn__mr(DNN__PANEL_VECTORS), DNN__PANEL_VECTORS, dnn__lanes(), sums);
+    const float *rows[DNN__MAX_ROWS], *b = call->b;
+    const size_t a_step = call->grid.a_step;
+    dnn__find_rows(rows, tile.rows, call->a, call->grid.lda);
+    DNN__ROLLED
+    for (size_t j = 0; j < cols; j += dnn__nr()) {
+        dnn__tile_zero(tile);
+        dnn__tile_multiply_briefly(tile, rows, 0, a_step, b, call->grid.ldb, call->grid.k);
+        call = dnn__read_again(call), b += call->grid.panel_stride;
+        if (call->bias)
+            dnn__tile_add(tile, 1, call->bias + j, 0);
+        dnn__tile_store(tile, call->c + j, call->grid.ldc);
+    }
+}
+
 /* ---- A checked problem ----------------------------------------------------------------------- */
 
 /* Copies rows x cols of one type into 32-bit lanes. */
@@ -1458,8 +1496,10 @@ typedef struct dnn__method {
     size_t least_kc; /* and blocks of it are multiples of this many words */
     bool expands_b;  /* packed weights go through pack_b too */
     dnn__pack_fn *pack_a, *pack_b;
-    /* Optional: the full tile doing pack_b's work too; a way for few rows; a look at each block. */
+    /* Optional: the full tile doing pack_b's work too; ways for a short K and for few rows; a look
+     * at each block. */
     dnn__block_fn *packing_kernel;
+    void (*strip_kernel)(const dnn__call *call, size_t cols);
     void (*stream_rows_of_b)(dnn__product *x);
     void (*tally)(const dnn__task *task, size_t j);
 } dnn__method;
@@ -1512,7 +1552,7 @@ static inline dnn_block dnn__output_block(const dnn__gemm *g, size_t batch, size
 }
 
 /* Loading a vector of B takes as long as a few multiply-adds with it; more if B is far. */
-static inline size_t dnn__gemm_threads(const dnn_ctx *ctx, const dnn__gemm *g) {
+DNN__NOINLINE size_t dnn__gemm_threads(const dnn_ctx *ctx, const dnn__gemm *g) {
     if (ctx->threads < 2)
         return 1;
     size_t vectors = dnn__size_mul(dnn__divide_up(g->n, dnn__lanes()), dnn__depth(g) + 4);
@@ -1561,25 +1601,29 @@ DNN__NOINLINE void dnn__copy_padded(float *to, const float *from, size_t ld, siz
 
 #if !DNN__MASKS
 /* Runs an edge tile on copies that are a whole number of vectors wide. */
-DNN__NOINLINE void dnn__bounce_tile(dnn__block_fn *kernel, const dnn__call *edge, size_t rows,
+DNN__NOINLINE void dnn__bounce_tile(dnn__block_fn *kernel, dnn__call *call, size_t rows,
                                     size_t cols) {
-    dnn__call call = *edge;
     enum { most = DNN__ACCUMULATORS * (DNN__VECTOR_BYTES / sizeof(float)) };
-    float out[most], sums[most], bias[most / 4], *c = call.c;
-    size_t width = dnn__round_up(cols, dnn__lanes()), ldc = call.grid.ldc;
-    if (call.sums)
-        dnn__copy_padded(sums, call.sums, call.ld_sums, rows, cols, width), call.sums = sums;
-    if (call.bias)
-        dnn__copy_padded(bias, call.bias, 0, 1, cols, width), call.bias = bias;
-    if (call.grid.beta != 0)
+    float out[most], sums[most], bias[most / 4], *const c = call->c;
+    const float *const own_sums = call->sums, *const own_bias = call->bias;
+    const size_t width = dnn__round_up(cols, dnn__lanes()), last = width - dnn__lanes();
+    const size_t ldc = call->grid.ldc, ld_sums = call->ld_sums;
+    if (own_sums)
+        dnn__copy_padded(sums, own_sums, ld_sums, rows, cols, width), call->sums = sums;
+    if (own_bias)
+        dnn__copy_padded(bias, own_bias, 0, 1, cols, width), call->bias = bias;
+    if (call->grid.beta != 0)
         dnn__copy_padded(out, c, ldc, rows, cols, width);
-    call.c = out, call.grid.ldc = call.ld_sums = width;
-    kernel(&call);
-    for (size_t j = 0; j < cols; j += dnn__lanes()) {
-        DNN__ROLLED
-        for (size_t i = 0; i < rows; i++)
-            dnn__vf_store_first(c + i * ldc + j, dnn__vf_load(out + i * width + j),
-                                dnn__min(dnn__lanes(), cols - j));
+    call->c = out, call->grid.ldc = call->ld_sums = width;
+    kernel(call);
+    /* The call is put back, not copied: reading it whole would wait for every store before. */
+    call->c = c, call->sums = own_sums, call->bias = own_bias;
+    call->grid.ldc = ldc, call->ld_sums = ld_sums;
+    DNN__ROLLED
+    for (size_t i = 0; i < rows; i++) {
+        for (size_t j = 0; j < dnn__min(last, dnn__nr() - dnn__lanes()); j += dnn__lanes())
+            dnn__vf_store(c + i * ldc + j, dnn__vf_load(out + i * width + j));
+        dnn__vf_store_first(c + i * ldc + last, dnn__vf_load(out + i * width + last), cols - last);
     }
 }
 #endif
@@ -1621,8 +1665,8 @@ static inline void dnn__look_ahead(dnn__product *x, size_t i, size_t j, size_t h
     }
 }
 
-DNN__INLINE void dnn__multiply_tile(dnn__block_fn *const *kernels, const dnn__call *call,
-                                    size_t rows, size_t cols) {
+DNN__INLINE void dnn__multiply_tile(dnn__block_fn *const *kernels, dnn__call *call, size_t rows,
+                                    size_t cols) {
     /* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): it supposes a tile of no size */
     dnn__block_fn *kernel = kernels[dnn__tile_index(rows, (cols - 1) / dnn__lanes() + 1)];
 #if !DNN__MASKS
@@ -1679,6 +1723,12 @@ static inline void dnn__multiply_staged(dnn__product *x, size_t i, size_t j, siz
     g->finish(g, &tile);
 }
 
+/* The width of the next tile in a strip that has so many columns left. */
+DNN__INLINE size_t dnn__tile_width(size_t height, size_t left) {
+    return height <= DNN__WIDE_ROWS && left >= 2 * dnn__nr() ? 2 * dnn__nr()
+                                                             : dnn__min(dnn__nr(), left);
+}
+
 /* One strip of A, which stays in level 1, against each panel of B. */
 static inline void dnn__multiply_strip(dnn__product *x, size_t i, size_t height) {
     const size_t nr = dnn__nr();
@@ -1686,9 +1736,7 @@ static inline void dnn__multiply_strip(dnn__product *x, size_t i, size_t height)
     call->a = x->a + i * call->grid.lda;
     dnn__grid_set_cols(&call->grid, 0, nr, x->padded);
     for (size_t j = 0, width; j < x->cols; j += width) {
-        size_t left = x->cols - j;
-        width = height <= DNN__WIDE_ROWS && left >= 2 * nr && !x->source.data ? 2 * nr
-                                                                              : dnn__min(nr, left);
+        width = x->source.data ? dnn__min(nr, x->cols - j) : dnn__tile_width(height, x->cols - j);
         if (width < nr)
             dnn__grid_set_cols(&call->grid, j, x->cols, x->padded);
         if (!DNN__SAVE_FLASH)
@@ -1713,12 +1761,52 @@ DNN__INLINE size_t dnn__next_height(size_t left, size_t most) {
     return left <= most ? left : dnn__min(most, (left + 1) / 2);
 }
 
+/* The same two loops with nothing between the tiles, from the corner that `call` describes. */
+DNN__NOINLINE void dnn__multiply_bare(const dnn__method *method, dnn__call *call, size_t rows,
+                                      size_t cols, size_t most, bool padded) {
+    const float *const b = call->b, *const sums = call->sums, *const bias = call->bias;
+    const size_t nr = dnn__nr(), full = cols - cols % nr;
+    dnn__grid *grid = &call->grid;
+    float *c = call->c;
+    const bool in_strips = method->strip_kernel && full && dnn__is_brief(grid->k) &&
+                           call->terms <= 1 && !sums && grid->alpha == 1 && grid->beta == 0;
+    dnn__grid_set_cols(grid, 0, cols, padded);
+    const size_t edge_lanes = !DNN__MASKS && padded ? dnn__lanes() : grid->last_lanes,
+                 edge_k_fast = grid->k_fast;
+    const size_t k_fast = grid->a_step == 1 ? grid->k - grid->k % DNN__K_UNROLL : 0;
+    for (size_t i = 0, j, height; i < rows; i += height, c += height * grid->ldc) {
+        height = in_strips ? dnn__min(rows - i, most) : dnn__next_height(rows - i, most), j = 0;
+        call->b = b, call->c = c, call->bias = bias;
+        if (in_strips && height == most)
+            method->strip_kernel(call, full), j = full;
+        for (size_t width; j < cols; j += width) {
+            width = dnn__tile_width(height, cols - j);
+            grid->last_lanes = width < nr ? edge_lanes : dnn__lanes();
+            grid->k_fast = width < nr ? edge_k_fast : k_fast;
+            call->b = b + j / nr * grid->panel_stride, call->c = c + j;
+            call->sums = sums ? sums + i * call->ld_sums + j : NULL;
+            call->bias = bias ? bias + j : NULL;
+            dnn__multiply_tile(method->kernels, call, height, width);
+        }
+        call->a += height * grid->lda;
+    }
+}
+
 DNN__NOINLINE void dnn__multiply_block(dnn__product *x) {
+    const dnn__method *method = x->gemm->method;
     size_t vectors = dnn__min(DNN__PANEL_VECTORS, dnn__divide_up(x->cols, dnn__lanes()));
-    size_t most = dnn__method_mr(x->gemm->method, vectors);
-    for (size_t i = 0, height; i < x->rows; i += height) {
+    size_t most = dnn__method_mr(method, vectors), i = 0;
+    dnn__call *call = &x->call;
+    const bool bare = !DNN__SAVE_FLASH && x->c && !call->ahead.step &&
+                      (!x->fetch_c || dnn__is_brief(call->grid.k));
+    for (size_t height; i < x->rows && (!bare || x->source.data); i += height) {
         height = dnn__next_height(x->rows - i, most);
         dnn__multiply_strip(x, i, height);
+    }
+    if (bare && i < x->rows) {
+        call->a = x->a + i * call->grid.lda, call->b = x->b, call->c = x->c + i * call->grid.ldc;
+        call->sums = x->sums ? x->sums + i * call->ld_sums : NULL, call->bias = x->bias;
+        dnn__multiply_bare(method, call, x->rows - i, x->cols, most, x->padded);
     }
 }
 
@@ -1826,17 +1914,18 @@ DNN__NOINLINE void dnn__pack_rows(float *to, size_t ld_to, const dnn__part *part
         memcpy(to + i * ld_to, dnn__part_at(part, i, 0), part->cols * sizeof(float));
 }
 
-static const dnn__method dnn__method_f32 = {.kind = DNN__BY_F32,
-                                            .kernels = dnn__block_kernels,
-                                            .a_type = DNN_F32,
-                                            .per_word = 1,
-                                            .k_group = 1,
-                                            .least_kc = 1,
-                                            .pack_a = dnn__pack_rows,
-                                            .pack_b = dnn__pack_panels,
-                                            .packing_kernel =
-                                                DNN__SAVE_FLASH ? NULL : dnn__block_packing,
-                                            .stream_rows_of_b = dnn__stream_rows_of_b};
+static const dnn__method dnn__method_f32 = {
+    .kind = DNN__BY_F32,
+    .kernels = dnn__block_kernels,
+    .a_type = DNN_F32,
+    .per_word = 1,
+    .k_group = 1,
+    .least_kc = 1,
+    .pack_a = dnn__pack_rows,
+    .pack_b = dnn__pack_panels,
+    .packing_kernel = DNN__SAVE_FLASH ? NULL : dnn__block_packing,
+    .strip_kernel = DNN__SAVE_FLASH ? NULL : dnn__block_strip,
+    .stream_rows_of_b = dnn__stream_rows_of_b};
 
 /* ---- Blocked GEMM -------------------------------------------------------------------------------
  *
@@ -2147,12 +2236,15 @@ static inline void dnn__plan_for_panels(dnn__plan *plan, size_t l2) {
     plan->mt = g->m, plan->nt = dnn__even_block(g->n, 4096, plan->nc);
 }
 
-/* For dnn__stream_rows_of_b: rows of B as long as possible, while the sums stay in level 2. */
-static inline void dnn__plan_for_rows_of_b(dnn__plan *plan, size_t l2) {
+/* Few rows read a plain B where it lies, in rows as long as possible while the sums stay in level
+ * 2. Long ones from far away must be few at a time, which is for dnn__stream_rows_of_b. */
+static inline void dnn__plan_for_rows_of_b(dnn__plan *plan, size_t l1, size_t l2, bool near) {
     const dnn__gemm *g = plan->gemm;
     plan->pack_a = plan->pack_b = plan->pack_in_kernel = plan->fetch_c = false;
     plan->kc = dnn__mr(DNN__PANEL_VECTORS), plan->mt = g->m;
     plan->nc = plan->nt = dnn__even_block(g->n, l2 / 4 / g->m, dnn__nr());
+    if (!DNN__SAVE_FLASH && (g->n <= 256 || (near && !dnn__aliases(&g->b))))
+        plan->kc = dnn__even_depth(g, dnn__max(32, 3 * l1 / g->b.row_stride));
 }
 
 /* Whether the kernels can read A where it lies. */
@@ -2162,14 +2254,14 @@ static inline bool dnn__a_is_ready(const dnn__gemm *g, size_t l2) {
         return false;
     /* A transposed A needs careful steps, which are quick with masks while it is near. */
     if (a->type == DNN_F32)
-        return a->col_stride == 1 ||
-               (DNN__MASKS && a->col_stride <= l2 / 2 / g->k && !dnn__aliases(a));
+        return a->col_stride == 1 || ((DNN__MASKS || g->n <= 2 * dnn__nr()) &&
+                                      a->col_stride <= l2 / 2 / g->k && !dnn__aliases(a));
     size_t strides = (g->m > 1 ? a->row_stride : 0) | a->batch_stride;
     return a->terms && a->col_stride == 1 && g->k % g->method->k_group == 0 &&
            ((uintptr_t)dnn__term(a, 0, 0) | strides * a->bytes) % sizeof(float) == 0;
 }
 
-DNN__NOINLINE dnn__plan dnn__plan_for_caches(const dnn_ctx *ctx, const dnn__gemm *g) {
+DNN__COMPACT dnn__plan dnn__plan_for_caches(const dnn_ctx *ctx, const dnn__gemm *g) {
     size_t l1 = dnn__l1_bytes(ctx) / sizeof(float), l2 = dnn__l2_bytes(ctx) / sizeof(float);
     size_t mr = dnn__mr(DNN__PANEL_VECTORS);
     float b_floats = (float)g->n * (float)dnn__depth(g);
@@ -2184,9 +2276,15 @@ DNN__NOINLINE dnn__plan dnn__plan_for_caches(const dnn_ctx *ctx, const dnn__gemm
                                                           : plain_b && b_floats <= (float)l2,
                       .fetch_c = far};
     /* The limits on rows are where the next plan's packing, or its wait for B, is repaid. */
-    if (plain_b && g->m <= (dnn__aliases(&g->b) ? 8 : 16))
-        dnn__plan_for_rows_of_b(&plan, l2);
-    else if (!DNN__SAVE_FLASH && (g->b.panel_stride ? g->m <= 256 : plain_b && far && g->m <= 192))
+    const bool near = b_floats <= 2 * (float)l2;
+    const size_t few = !dnn__aliases(&g->b) && (near || DNN__ACCUMULATORS >= 16) ? 16 : 8;
+    if (!DNN__SAVE_FLASH && plain_b && g->b.row_stride == g->n && g->n <= dnn__nr() &&
+        g->a.col_stride == 1)
+        plan.pack_b = plan.pack_in_kernel = plain_b = false; /* it is a panel already */
+    if (plain_b && g->m <= few)
+        dnn__plan_for_rows_of_b(&plan, l1, l2, near);
+    else if (!DNN__SAVE_FLASH && !dnn__is_brief(dnn__depth(g)) &&
+             (g->b.panel_stride ? g->m <= 256 : plain_b && far && g->m <= 192))
         dnn__plan_for_panels(&plan, l2);
     else
         dnn__plan_for_reuse(&plan, l1, l2);
@@ -2201,7 +2299,7 @@ DNN__NOINLINE dnn__plan dnn__plan_for_caches(const dnn_ctx *ctx, const dnn__gemm
 /* How long the threads would take on tasks of mt x nt, in multiply-adds for each step along K.
  * Beside its own work a task must bring in its parts of A and B, which favours few and square ones;
  * and cores differ in speed, so some of the last task is spent alone, which favours many. */
-static inline float dnn__plan_time(const dnn__plan *plan, size_t mt, size_t nt) {
+DNN__NOINLINE float dnn__plan_time(const dnn__plan *plan, size_t mt, size_t nt) {
     const dnn__gemm *g = plan->gemm;
     size_t tasks = g->batch * dnn__divide_up(g->m, mt) * dnn__divide_up(g->n, nt);
     float rows = (float)mt, vectors = (float)dnn__divide_up(nt, dnn__lanes());
@@ -2209,6 +2307,8 @@ static inline float dnn__plan_time(const dnn__plan *plan, size_t mt, size_t nt) 
     float bring_b = plan->pack_b ? 8 : 2;
     /* Each row of a B that is read in place starts a new stream, which is slow to get going. */
     float restart = plan->pack_b || g->b.panel_stride ? 0 : 256;
+    /* So does each row of C that is shared with another task, but only once. */
+    restart += nt < g->n ? rows * 1024 / (float)dnn__depth(g) : 0;
     float task = rows * vectors + rows * bring_a + vectors * bring_b + restart;
     return task * ((float)dnn__divide_up(tasks, plan->threads) + 0.125F);
 }
@@ -2334,27 +2434,31 @@ static inline void dnn__small_rows(const dnn__gemm *g, size_t batch, size_t row,
 typedef struct dnn__runs {
     const dnn__gemm *gemm;
     void (*compute)(const dnn__gemm *g, size_t batch, size_t first, size_t count);
-    size_t total, length;  /* of one product, and of one run */
-    size_t runs, products; /* in one product, and in one piece */
+    size_t total, length; /* of one product, and of one run */
+    size_t share, shares; /* the adjacent runs of one piece; and how many such cover a product */
+    size_t products;      /* in one piece */
 } dnn__runs;
 
 static inline void dnn__runs_piece(const void *job, size_t thread, size_t piece) {
     const dnn__runs *work = (const dnn__runs *)job;
-    size_t first = piece % work->runs * work->length, batch = piece / work->runs * work->products;
+    const size_t first = piece % work->shares * work->share;
+    const size_t end = dnn__min(work->total, first + work->share);
+    size_t batch = piece / work->shares * work->products;
     (void)thread;
-    for (size_t end = dnn__min(work->gemm->batch, batch + work->products); batch < end; batch++)
-        work->compute(work->gemm, batch, first, dnn__min(work->length, work->total - first));
+    for (size_t last = dnn__min(work->gemm->batch, batch + work->products); batch < last; batch++)
+        for (size_t at = first; at < end; at += work->length)
+            work->compute(work->gemm, batch, at, dnn__min(work->length, end - at));
 }
 
 /* Runs are at most work.length long, and multiples of `step`. */
-static inline void dnn__in_runs(const dnn_ctx *ctx, dnn__runs work, size_t step) {
+DNN__COMPACT void dnn__in_runs(const dnn_ctx *ctx, dnn__runs work, size_t step) {
     const dnn__gemm *g = work.gemm;
     size_t threads = dnn__gemm_threads(ctx, g), pieces = threads > 1 ? 4 * threads : 1;
     size_t share = dnn__divide_up(work.total, dnn__divide_up(pieces, g->batch));
-    work.length = dnn__even_block(work.total, dnn__min(work.length, share + step - 1), step);
-    work.runs = dnn__divide_up(work.total, work.length);
+    work.share = dnn__round_up(share, step), work.shares = dnn__divide_up(work.total, work.share);
+    work.length = dnn__even_block(work.share, work.length, step);
     work.products = dnn__max(1, g->batch / (4 * pieces));
-    dnn__parallel(ctx, threads, work.runs * dnn__divide_up(g->batch, work.products),
+    dnn__parallel(ctx, threads, work.shares * dnn__divide_up(g->batch, work.products),
                   dnn__runs_piece, &work);
 }
 
@@ -2364,7 +2468,8 @@ static inline void dnn__gemm_small(const dnn_ctx *ctx, const dnn__gemm *g) {
         dnn__small_rows(g, 0, 0, g->m);
         return;
     }
-    dnn__runs work = {.gemm = g, .compute = dnn__small_rows, .total = g->m, .length = 8 * mr};
+    dnn__runs work = {.gemm = g, .compute = dnn__small_rows, .total = g->m};
+    work.length = dnn__max(8 * mr, 4096 / g->n); /* post-ops find so much in level 1 */
     dnn__in_runs(ctx, work, mr);
 }
 
@@ -2505,6 +2610,41 @@ static inline void dnn__gemm_dots(const dnn_ctx *ctx, const dnn__gemm *g) {
     dnn__in_runs(ctx, work, DNN__DOT_MANY);
 }
 
+/* ---- Turned products ----------------------------------------------------------------------------
+ *
+ * A transposed A runs along M. With few columns the lanes are better spent that way, so this finds
+ * the transpose of C, which has few rows and a plain B, a piece at a time. */
+#define DNN__TURNED_FLOATS ((size_t)4096)
+
+static inline void dnn__turned_run(const dnn__gemm *g, size_t batch, size_t first, size_t count) {
+    float turned[DNN__TURNED_FLOATS];
+    const float *a = dnn__words(dnn__term(&g->a, 0, batch)) + first;
+    const char *b = dnn__term(&g->b, 0, batch);
+    const dnn_block c = dnn__output_block(g, batch, first, 0, count, g->n);
+    const dnn_ctx *alone = NULL;
+    dnn__gemm t = *g;
+    t.a.terms = &b, t.a.row_stride = g->b.col_stride, t.a.col_stride = g->b.row_stride;
+    t.b.terms = &a, t.b.row_stride = g->a.col_stride, t.b.col_stride = 1;
+    t.batch = 1, t.m = g->n, t.n = t.ldc = count, t.c = turned;
+    t.alpha = 1, t.beta = 0, t.epilogue.count = 0;
+    dnn__use_ctx(&alone);
+    dnn__blocked_within(alone, &t, 0); /* it needs no scratch, so it cannot fail */
+    for (size_t j = 0; j < g->n; j++)
+        dnn__dot_finish(g, turned + j * count, count, c.data + j, g->ldc);
+    dnn__epilogue_apply(g->epilogue, &c);
+}
+
+static inline bool dnn__suits_turning(const dnn__gemm *g) {
+    return dnn__lanes() > 1 && g->terms == 1 && !g->packed && g->a.col_stride != 1 && g->n <= 8 &&
+           g->m > dnn__lanes() && dnn__few_cols(g->n, g->k);
+}
+
+static inline void dnn__gemm_turned(const dnn_ctx *ctx, const dnn__gemm *g) {
+    dnn__runs work = {.gemm = g, .compute = dnn__turned_run, .total = g->m};
+    work.length = DNN__TURNED_FLOATS / g->n;
+    dnn__in_runs(ctx, work, 64); /* a run reads a few lines from each row of the stored A */
+}
+
 /* ---- Choosing a path ------------------------------------------------------------------------- */
 
 static inline void dnn__empty_rows(const dnn__gemm *g, size_t batch, size_t row, size_t rows) {
@@ -2527,6 +2667,8 @@ static inline dnn_status dnn__run_f32(const dnn_ctx *ctx, const dnn__gemm *g) {
         dnn__in_runs(ctx, work, 1);
     } else if (dnn__suits_dots(g)) {
         dnn__gemm_dots(ctx, g);
+    } else if (dnn__suits_turning(g)) {
+        dnn__gemm_turned(ctx, g);
     } else if (dnn__is_small(ctx, g)) {
         dnn__gemm_small(ctx, g);
     } else {

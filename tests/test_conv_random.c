@@ -92,6 +92,42 @@ Test(conv, random_residuals_and_relus) {
     }
 }
 
+/* Layers on which an ordinary tile would starve, and so have kernels or blocks of their own. */
+typedef enum starved { FEW_CHANNELS, SMALL_IMAGE, NARROW_GROUPS, MANY_TAPS, STARVED_KINDS } starved;
+
+static dnn_conv_desc starved_layer(rng *r, starved kind) {
+    const size_t panel = tile_cols() < 64 ? tile_cols() : 64, taps = 1 + random_below(r, 3);
+    const size_t side = kind == MANY_TAPS ? 12 : 3 + random_below(r, 3);
+    const size_t groups = kind == NARROW_GROUPS ? 2 + random_below(r, 24) : 1;
+    const size_t kernel = kind == MANY_TAPS ? side : kind == SMALL_IMAGE ? 3 : taps;
+    const size_t inputs = kind == SMALL_IMAGE ? 150 : 1;
+    const size_t outputs = 1 + random_below(r, kind <= SMALL_IMAGE ? 3 * panel : 6);
+    const ptrdiff_t pad = (ptrdiff_t)kernel / 2;
+    return (dnn_conv_desc){.batch = 1 + random_below(r, 2),
+                           .groups = groups,
+                           .in_channels = groups * (inputs + random_below(r, 4)),
+                           .out_channels = groups * outputs,
+                           .in_size = {side, kind == SMALL_IMAGE ? side : 8 + random_below(r, 16)},
+                           .kernel = {kernel, kernel},
+                           .dilation = {1, kind == SMALL_IMAGE ? 1 : 1 + random_below(r, 2)},
+                           .pad_begin = {pad, pad},
+                           .pad_end = {pad, 2 * pad},
+                           .path = random_below(r, 2) ? DNN_CONV_GENERAL : DNN_CONV_DIRECT};
+}
+
+Test(conv, random_layers_that_starve_a_tile) {
+    rng r = {7};
+    for (size_t i = 0; i < full_or_short(160, 12); i++) {
+        conv_spec spec = plain_conv(starved_layer(&r, (starved)(i % STARVED_KINDS)));
+        if (random_below(&r, 3))
+            draw_ending(&spec, &r);
+        conv_problem p;
+        conv_open(&p, &spec);
+        solve_on_a_random_context(&p, &r);
+        conv_close(&p);
+    }
+}
+
 /* The sweeps prove little unless their geometries have these traits, on the last axis at least. */
 Test(harness, random_geometries_have_every_trait) {
     enum { TRAITS = 17 };

@@ -80,6 +80,46 @@ Test(edges, every_remainder_of_k) {
     }
 }
 
+/* A transposed A with few columns is multiplied the other way round, in pieces of 4096 results. */
+Test(edges, blocks_of_a_turned_product) {
+    const form forms[] = {FORM_SGEMM, FORM_GEMM, FORM_BATCH};
+    rng r = {4};
+    for (size_t i = 0; i < full_or_short(48, 6); i++) {
+        dnn_ctx ctx = plain_ctx();
+        backwards_pool pool;
+        if (i % 2)
+            use_backwards_pool(&ctx, &pool, 3);
+        const size_t n = 1 + i % 4, m = i % 6 == 5 ? 4200 / n : 65 + random_below(&r, 200);
+        const unsigned transposes = 1 + 2 * (unsigned)random_below(&r, 2);
+        gemm_spec spec = varied_spec(&r, forms[i % 3], transposes, m, n, 64 * n + i);
+        add_random_steps(&spec, &r, i % 3);
+        check_gemm(&spec, &ctx);
+    }
+}
+
+/* Few rows read a plain B in place: deep blocks of it if it is narrow or near, or else a few rows.
+ */
+Test(edges, blocks_of_a_plain_b_under_few_rows) {
+    rng r = {5};
+    for (size_t i = 0; i < full_or_short(64, 8); i++) {
+        dnn_ctx ctx = i % 4 ? tiny_cache_ctx() : plain_ctx();
+        const size_t m = 1 + random_below(&r, 17), n = i % 2 ? 257 + i : 1 + random_below(&r, 90);
+        gemm_spec spec = varied_spec(&r, FORM_GEMM, i / 2 % 2, m, n, 40 + random_below(&r, 90));
+        check_gemm(&spec, &ctx);
+    }
+}
+
+Test(edges, blocks_of_a_b_that_is_one_panel_as_it_lies) {
+    dnn_ctx ctx = tiny_cache_ctx();
+    rng r = {6};
+    for (size_t i = 0; i < full_or_short(tile_cols(), 3); i++) {
+        const size_t n = 1 + full_or_short(i, random_below(&r, tile_cols()));
+        gemm_spec spec = plain_spec(FORM_GEMM, 0, 1 + random_below(&r, 30), n, 300 + i);
+        spec.beta = (float)(i % 2);
+        check_gemm(&spec, &ctx);
+    }
+}
+
 /* Enough rows that B is packed, and so little room that M, N and K are all cut into blocks. */
 static void sweep_blocks(const dnn_ctx *ctx) {
     rng r = {2};

@@ -44,8 +44,8 @@ static double quantised_piece(schedule *s, const void *job, size_t piece) {
 static double runs_piece(schedule *s, const void *job, size_t piece) {
     const dnn__runs *work = job;
     const dnn__gemm *g = work->gemm;
-    const size_t products = block_length(g->batch, work->products, piece / work->runs);
-    const size_t length = block_length(work->total, work->length, piece);
+    const size_t products = block_length(g->batch, work->products, piece / work->shares);
+    const size_t length = block_length(work->total, work->share, piece);
     (void)s;
     return (double)(products * length * g->m * g->n) * (double)dnn__depth(g) /
            (double)(work->total * dnn__lanes());
@@ -73,15 +73,17 @@ static double conv_piece(schedule *s, const void *job, size_t piece) {
     const dnn__conv *c = plan->conv;
     const dnn__box whole = dnn__all_outputs(c);
     const size_t cols = block_length(plan->columns, plan->nt, piece / plan->boxes);
+    const size_t across = blocks_in(plan->columns, plan->nt);
+    const size_t groups = block_length(plan->groups, plan->gt, piece / plan->boxes / across);
     dnn__conv_task task = {.plan = plan,
                            .conv = c,
                            .outputs = dnn__box_at(&whole, plan->side, piece % plan->boxes),
                            .taps = dnn__all_taps(c)};
     if ((plan->stage_x || dnn__is_winograd(plan->path)) && plan->path != DNN_CONV_DEPTHWISE) {
-        const double box = (double)(dnn__volume(task.outputs.count) * c->inputs);
+        const double box = (double)(dnn__volume(task.outputs.count) * c->inputs * groups);
         s->packed += box, s->packed_once += box * (double)cols / (double)plan->columns;
     }
-    return pairs_in_box(&task) * (double)dnn__steps_of(c, c->inputs) * vectors_in(cols);
+    return pairs_in_box(&task) * (double)(groups * dnn__steps_of(c, c->inputs)) * vectors_in(cols);
 }
 
 static double gradient_block(schedule *s, const dnn__grad_plan *plan, size_t block, size_t points) {

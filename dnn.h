@@ -788,10 +788,12 @@ DNN__INLINE bool dnn__type_is_float(dnn_type type) {
     return type == DNN_F32 || type == DNN_BF16 || type == DNN_F16;
 }
 
+DNN__INLINE bool dnn__type_is_byte(dnn_type type) { return type == DNN_S8 || type == DNN_U8; }
+
 DNN__INLINE size_t dnn__type_bytes(dnn_type type) {
     if (type == DNN_F32 || type == DNN_S32)
         return 4;
-    return type == DNN_S8 || type == DNN_U8 ? 1 : 2;
+    return dnn__type_is_byte(type) ? 1 : 2;
 }
 
 #ifndef DNN__CODE_OFFSET
@@ -953,7 +955,7 @@ DNN__API const char *dnn_kernel_name(dnn_type type) {
     if (type == DNN_F16)
         return DNN__F16_KERNEL;
 #endif
-    if (type == DNN_S8 || type == DNN_U8)
+    if (dnn__type_is_byte(type))
         return DNN__INT_KERNEL;
     if (type == DNN_BF16 || type == DNN_F16)
         return "widen";

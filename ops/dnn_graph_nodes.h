@@ -12,7 +12,6 @@
 /* ---- What the kinds share -------------------------------------------------------------------- */
 
 static inline bool dnn__type_is_half(dnn_type type) { return type == DNN_BF16 || type == DNN_F16; }
-static inline bool dnn__type_is_byte(dnn_type type) { return type == DNN_S8 || type == DNN_U8; }
 
 static inline dnn__node_def dnn__define_node(dnn_status (*infer)(dnn_tensor *),
                                              dnn_status (*run)(const dnn__node_call *)) {
@@ -1499,10 +1498,6 @@ DNN__API dnn_tensor *dnn_graph_argmax(dnn_graph *graph, const dnn_argmax_desc *d
 
 /* ---- Normalisation --------------------------------------------------------------------------- */
 
-static inline bool dnn__norm_node_takes_rows(const dnn_norm_desc *desc) {
-    return desc->kind == DNN_NORM_LAYER || desc->kind == DNN_NORM_RMS;
-}
-
 static inline dnn_status dnn__norm_node_infer(dnn_tensor *node) {
     dnn_norm_desc *desc = (dnn_norm_desc *)node->desc;
     desc->shape = node->shape, desc->saved_mean = desc->saved_variance = NULL;
@@ -1565,7 +1560,7 @@ static inline bool dnn__norm_node_join(dnn_tensor *node) {
 
 static inline dnn_status dnn__norm_node_start(dnn__graph_step *step) {
     const dnn_norm_desc *desc = (const dnn_norm_desc *)step->node->desc;
-    if (!dnn__norm_node_takes_rows(desc))
+    if (!dnn__is_by_rows(desc))
         dnn__count_as_image(step, desc->format);
     return DNN_OK;
 }
@@ -1584,7 +1579,7 @@ static inline dnn_status dnn__norm_node_prepare(const dnn_ctx *ctx, dnn__graph_s
     size_t statistics = step->batch * step->rows;
     if (desc->kind == DNN_NORM_GROUP)
         statistics = step->batch * dnn__or_default(desc->groups, 1);
-    else if (!dnn__norm_node_takes_rows(desc))
+    else if (!dnn__is_by_rows(desc))
         statistics = desc->kind == DNN_NORM_BATCH ? step->cols : step->batch * step->cols;
     if (desc->kind == DNN_NORM_RMS)
         desc->mean = NULL;

@@ -456,7 +456,6 @@ static inline dnn_status dnn__nest_by_y(dnn__move *m, dnn__level *levels, size_t
 /* Also fills in the default scale, and makes the axis count from 0, or be `rank` if unused. */
 static inline dnn_status dnn__resolve_scaling(dnn_scaling *s, dnn_type type,
                                               const dnn_shape *shape) {
-    const bool bytes = type == DNN_S8 || type == DNN_U8;
     size_t axis = shape->rank;
     if (s->scales || s->zero_points)
         DNN__TRY(dnn__resolve_axis(shape->rank, s->axis, &axis));
@@ -464,7 +463,7 @@ static inline dnn_status dnn__resolve_scaling(dnn_scaling *s, dnn_type type,
     for (size_t i = 0; i < (s->scales ? shape->dims[axis] : 1); i++)
         if (!dnn__is_positive(s->scales ? s->scales[i] : s->scale))
             return DNN_ERR_SCALING;
-    if (!bytes)
+    if (!dnn__type_is_byte(type))
         return type == DNN_S32 || !(s->zero_point || s->zero_points) ? DNN_OK : DNN_ERR_ZERO_POINT;
     return dnn__all_fit(s->zero_points ? s->zero_points : &s->zero_point,
                         s->zero_points ? shape->dims[axis] : 1, type)

@@ -552,7 +552,7 @@ static inline void dnn__encode_lanes(float *lanes, size_t count, dnn_type type, 
     else if (type == DNN_F16)
         DNN__RECODE_LANES(lanes, count, dnn__vi_f16_through(lanes + at, v, n));
     else if (dnn__type_bytes(type) == 1)
-        DNN__RECODE_LANES(lanes, count, dnn__vi_saturated_byte(v, type == DNN_S8 ? -128 : 0, flip));
+        DNN__RECODE_LANES(lanes, count, dnn__vi_saturated_byte(v, dnn__least_of(type), flip));
 }
 
 static inline void dnn__recode_band(dnn__band *band, const dnn__sheet *to, const dnn__sheet *from) {

@@ -2862,13 +2862,30 @@ static inline size_t dnn__count_tasks(dnn__conv_plan *plan) {
            plan->boxes;
 }
 
+/* Halving a small image for many threads leaves uneven boxes, so this tries other cuts into boxes
+ * of up to `most` pixels. A box takes as long to start as a few pixels do. */
+static inline void dnn__even_out_boxes(dnn__conv_plan *plan, const dnn__box *whole, size_t most) {
+    const size_t h = DNN__W - 1;
+    dnn__conv_plan trial = *plan;
+    for (size_t cut = 0, least = SIZE_MAX; cut <= 32; cut++) {
+        const size_t pixels = dnn__volume(trial.side);
+        const size_t time = dnn__divide_up(dnn__count_tasks(&trial), plan->threads) * (pixels + 8);
+        if (pixels <= most && time < least)
+            least = time, plan->side[h] = trial.side[h], plan->side[DNN__W] = trial.side[DNN__W];
+        trial.side[h] = dnn__round_up(dnn__divide_up(whole->count[h], cut % 8 + 1), plan->grain[h]);
+        trial.side[DNN__W] =
+            dnn__round_up(dnn__divide_up(whole->count[DNN__W], cut / 8 + 1), plan->grain[DNN__W]);
+    }
+}
+
 /* Cuts until the tasks share out evenly, or are many. Threads that share a box each read its
  * inputs, and those that share columns each read their weights, so it cuts the larger of the two.
  */
 static inline void dnn__plan_tasks(dnn__conv_plan *plan) {
+    const size_t in_cache = dnn__volume(plan->side);
     dnn__box whole = dnn__all_outputs(plan->conv);
-    for (size_t a = 0; a < DNN__AXES;
-         a++) /* a partial Winograd tile costs as much as a whole one */
+    /* A partial Winograd tile costs as much as a whole one. */
+    for (size_t a = 0; a < DNN__AXES; a++)
         whole.count[a] = dnn__round_up(whole.count[a], plan->grain[a]);
     for (;;) {
         const size_t tasks = dnn__count_tasks(plan);
@@ -2883,8 +2900,10 @@ static inline void dnn__plan_tasks(dnn__conv_plan *plan) {
               dnn__shrink_columns(plan)) &&
             !((dnn__volume(plan->side) > 64 || tasks < plan->threads) && dnn__shrink_box(plan)) &&
             !dnn__shrink_columns(plan))
-            return;
+            break;
     }
+    if (!DNN__SAVE_FLASH && plan->threads > 2)
+        dnn__even_out_boxes(plan, &whole, in_cache);
 }
 
 /* ---- Choosing a path ------------------------------------------------------------------------- */

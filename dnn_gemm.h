@@ -2323,8 +2323,9 @@ static inline void dnn__plan_for_threads(dnn__plan *plan) {
     for (int round = 0; round < 4 && (round < 2 || best < before); round++, parts *= 2) {
         before = best;
         for (size_t down = least_down; down <= dnn__min(parts, g->m); down += 1 + down / 8) {
-            size_t mt = dnn__divide_up(g->m, down), across = dnn__divide_up(parts, down);
+            size_t across = dnn__divide_up(parts, down);
             size_t nt = dnn__min(most_nt, dnn__round_up(dnn__divide_up(g->n, across), nr));
+            size_t mt = dnn__divide_up(g->m, dnn__max(down, parts / dnn__divide_up(g->n, nt)));
             float time = dnn__plan_time(plan, mt, nt);
             if (time < best)
                 best = time, plan->mt = mt, plan->nt = nt;
@@ -2647,7 +2648,7 @@ static inline void dnn__gemm_turned(const dnn_ctx *ctx, const dnn__gemm *g) {
 
 /* ---- Choosing a path ------------------------------------------------------------------------- */
 
-static inline void dnn__empty_rows(const dnn__gemm *g, size_t batch, size_t row, size_t rows) {
+DNN__COMPACT void dnn__empty_rows(const dnn__gemm *g, size_t batch, size_t row, size_t rows) {
     dnn_block c = dnn__output_block(g, batch, row, 0, rows, g->n);
     dnn__scale_output(rows, g->n, g->beta, c.data, c.ld);
     dnn__epilogue_apply(g->epilogue, &c);

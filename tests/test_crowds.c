@@ -123,8 +123,10 @@ static dnn_status reduce(const dnn_ctx *ctx, const workload *w, float *y) {
     return dnn_reduce_f32(ctx, &(dnn_reduce_desc){shape_of(w), .axes = 1 << 1}, w->x, y);
 }
 
+/* A small batch has too few parts for its statistics to be shared out. */
 static dnn_status norm(const dnn_ctx *ctx, const workload *w, float *y) {
-    return dnn_norm_f32(ctx, &(dnn_norm_desc){shape_of(w), .kind = DNN_NORM_BATCH}, w->x, y);
+    const dnn_norm_kind kind = w->images < 48 ? DNN_NORM_INSTANCE : DNN_NORM_BATCH;
+    return dnn_norm_f32(ctx, &(dnn_norm_desc){shape_of(w), .kind = kind}, w->x, y);
 }
 
 static dnn_status lrn(const dnn_ctx *ctx, const workload *w, float *y) {

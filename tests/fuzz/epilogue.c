@@ -31,7 +31,7 @@ static dnn_post_op take_post_op(const size_t dims[3]) {
         if (broadcasts >> i & 1)
             s[i] = take_optional(5);
     }
-    const dnn_type type = kind == 4 ? take_weight_type() : DNN_F32;
+    const dnn_type type = kind == 4 ? take_any_type() : DNN_F32;
     const void *operand = reads(type, span(3, dims, s));
     switch (kind) {
     case 4: return dnn_post_residual(type, operand, take_real(), take_real(), s[0], s[1], s[2]);

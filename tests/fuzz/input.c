@@ -29,6 +29,7 @@ size_t take_size(size_t most) {
     case 0xA2: return 4 * take_below(256);
     case 0xA3:
     case 0xA4: return 1 + take_below(256);
+    case 0xA6: return 61 * take_below(256);
     default: return 1 + byte % most;
     }
 }

@@ -29,11 +29,13 @@ static dnn_gemm_desc product_of(const workload *w) {
     return (dnn_gemm_desc){.m = w->images * PIXELS, .n = CHANNELS, .k = CHANNELS};
 }
 
+/* A full convolution has work enough in fewer images. */
 static dnn_conv_desc layer_of(const workload *w, dnn_conv_path path) {
-    return (dnn_conv_desc){w->images,
+    const bool depthwise = path == DNN_CONV_DEPTHWISE;
+    return (dnn_conv_desc){depthwise ? w->images : w->images / 6 + 1,
                            CHANNELS,
                            CHANNELS,
-                           path == DNN_CONV_DEPTHWISE ? CHANNELS : 1,
+                           depthwise ? CHANNELS : 1,
                            .in_size = {SIDE, SIDE},
                            .kernel = {3, 3},
                            .pad_begin = {1, 1},
@@ -255,7 +257,7 @@ Test(concurrency, eight_callers_of_every_operator_share_a_pool) {
     scene s;
     scene_open(&s, 4);
     check_callers(&s, CALLERS, 4, full_or_short((size_t)2 * CALL_COUNT, 3));
-    check_callers(&s, CALLERS, MANY_THREADS, 3);
+    check_callers(&s, CALLERS, MANY_THREADS, full_or_short(3, 1));
     scene_close(&s);
 }
 

@@ -2646,6 +2646,8 @@ static inline void dnn__measure_tiled(const dnn__conv_plan *plan, size_t words[D
 
 /* The pairs of an output and a tap along an axis, less about those that meet padding. */
 static inline float dnn__pairs_along(const dnn__axis *axis) {
+    if (axis->taps == 1)
+        return (float)dnn__max(1, dnn__min(axis->in, axis->out));
     const float taps = (float)axis->taps, out = (float)axis->out, dilation = (float)axis->dilation;
     const float before = (float)axis->pad, stride = (float)axis->stride, up = (float)axis->up;
     const float after =
@@ -2966,8 +2968,9 @@ static inline float dnn__path_cost(const dnn__conv *c, dnn_conv_path path, dnn__
             out *= (float)c->axes[a].out;
     const float reading = in * steps / (float)target.lanes;
     if (path == DNN_CONV_GENERAL) { /* both extras count only on a narrow tile */
-        float low =
-            DNN__SAVE_FLASH || target.lanes == 1 ? 1 : dnn__find_slownesses(c, 1, 8).by_region;
+        float low = DNN__SAVE_FLASH || target.lanes == 1 || c->inputs < 16
+                        ? 1
+                        : dnn__find_slownesses(c, 1, 8).by_region;
         return groups * (pairs * (steps * (vectors + 0.2F + low / 4) + 1.5F) +
                          out * (3 * vectors + 26) + reading);
     }

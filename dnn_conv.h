@@ -2880,15 +2880,37 @@ static inline void dnn__even_out_boxes(dnn__conv_plan *plan, const dnn__box *who
     }
 }
 
-/* Cuts until the tasks share out evenly, or are many. Threads that share a box each read its
- * inputs, and those that share columns each read their weights, so it cuts the larger of the two.
- */
+/* Whether threads that shared out the channels of a pixel would fight over cache lines of y, with
+ * too few weights for that to be worth it. */
+static inline bool dnn__pixels_stay_whole(const dnn__conv_plan *plan) {
+    const dnn__tensor *y = &plan->conv->y;
+    const size_t starts = y->stride[DNN__W] | (plan->groups > 1 ? plan->columns : 0);
+    return !DNN__SAVE_FLASH && !plan->fetch_weights && y->channel_stride == 1 &&
+           starts * dnn__type_bytes(y->type) % DNN__LINE_BYTES;
+}
+
+/* Threads that share a box each read its inputs, and those that share columns each read their
+ * weights, so this cuts the larger of the two. False if it cannot. */
+static inline bool dnn__cut_task(dnn__conv_plan *plan, bool too_few) {
+    const size_t weights = (size_t)plan->blob.stack.segments * plan->nt;
+    const bool whole = dnn__pixels_stay_whole(plan);
+    if (!whole && weights > dnn__input_pixels(plan) && plan->path != DNN_CONV_DEPTHWISE &&
+        dnn__shrink_columns(plan))
+        return true;
+    if ((too_few || dnn__volume(plan->side) > (whole ? 32 : 64)) && dnn__shrink_box(plan))
+        return true;
+    return (too_few || !whole || plan->threads > 2) && dnn__shrink_columns(plan);
+}
+
+/* Cuts until the tasks share out evenly, or are many. */
 static inline void dnn__plan_tasks(dnn__conv_plan *plan) {
     const size_t in_cache = dnn__volume(plan->side);
     dnn__box whole = dnn__all_outputs(plan->conv);
     /* A partial Winograd tile costs as much as a whole one. */
     for (size_t a = 0; a < DNN__AXES; a++)
         whole.count[a] = dnn__round_up(whole.count[a], plan->grain[a]);
+    if (dnn__pixels_stay_whole(plan))
+        plan->gt = plan->groups;
     for (;;) {
         const size_t tasks = dnn__count_tasks(plan);
         const float share =
@@ -2897,11 +2919,7 @@ static inline void dnn__plan_tasks(dnn__conv_plan *plan) {
         if (tasks >= 8 * plan->threads ||
             share * (float)dnn__round_up(tasks, plan->threads) <= 1.04F)
             return;
-        size_t weights = (size_t)plan->blob.stack.segments * plan->nt;
-        if (!(weights > dnn__input_pixels(plan) && plan->path != DNN_CONV_DEPTHWISE &&
-              dnn__shrink_columns(plan)) &&
-            !((dnn__volume(plan->side) > 64 || tasks < plan->threads) && dnn__shrink_box(plan)) &&
-            !dnn__shrink_columns(plan))
+        if (!dnn__cut_task(plan, tasks < plan->threads))
             break;
     }
     if (!DNN__SAVE_FLASH && plan->threads > 2)
@@ -2962,22 +2980,23 @@ static inline float dnn__path_cost(const dnn__conv *c, dnn_conv_path path, dnn__
     const float groups = (float)c->groups,
                 steps = (float)dnn__divide_up(c->inputs, target.per_word);
     const float vectors = (float)dnn__divide_up(c->outputs, target.lanes);
-    float pairs = 1, in = 1, out = 1;
-    for (size_t a = 1; a < DNN__AXES; a++)
-        pairs *= dnn__pairs_along(&c->axes[a]), in *= (float)c->axes[a].in,
-            out *= (float)c->axes[a].out;
-    const float reading = in * steps / (float)target.lanes;
-    if (path == DNN_CONV_GENERAL) { /* both extras count only on a narrow tile */
-        float low = DNN__SAVE_FLASH || target.lanes == 1 || c->inputs < 16
-                        ? 1
-                        : dnn__find_slownesses(c, 1, 8).by_region;
-        return groups * (pairs * (steps * (vectors + 0.2F + low / 4) + 1.5F) +
-                         out * (3 * vectors + 26) + reading);
+    float pairs = 1, in = 1, out = 1, regions = 1;
+    for (size_t a = 1; a < DNN__AXES; a++) {
+        const dnn__axis *axis = &c->axes[a];
+        pairs *= dnn__pairs_along(axis), in *= (float)axis->in, out *= (float)axis->out;
+        regions *= (float)dnn__min(axis->out, dnn__steps_in(axis->taps, axis->stride));
+    }
+    /* Where groups go one by one, each reads its inputs and finds its regions. */
+    const float each = in * steps / (float)target.lanes + (c->groups > 1 ? 400 * regions : 0);
+    if (path == DNN_CONV_GENERAL) { /* waiting counts only on a narrow tile with a long sum */
+        const bool waits = !DNN__SAVE_FLASH && target.lanes > 1 && c->inputs >= 16;
+        const float waiting = 0.2F + (waits ? dnn__find_slownesses(c, 1, 8).by_region : 1) / 4;
+        return groups *
+               (pairs * (steps * (vectors + waiting) + 1.5F) + out * (3 * vectors + 26) + each);
     }
     if (path == DNN_CONV_FEW_OUTPUTS) {
-        float gifts = (float)dnn__divide_up(c->taps * c->outputs, target.lanes);
-        return groups *
-               (in * gifts * (1.1F * steps + 7) + 7 * vectors * pairs + 20 * out + reading);
+        const float gifts = (float)dnn__divide_up(c->taps * c->outputs, target.lanes);
+        return groups * (in * gifts * (1.1F * steps + 7) + 7 * vectors * pairs + 20 * out + each);
     }
     if (path == DNN_CONV_DEPTHWISE) {
         float all = (float)dnn__divide_up(c->groups * c->outputs, target.lanes);

@@ -2726,6 +2726,19 @@ static inline bool dnn__writes_y_once(const dnn__conv_plan *plan) {
            (c->has_ending || !rest.count);
 }
 
+/* Where x is read once, or is little, and y written once, a small box would only add halo. */
+static inline void dnn__fit_tiled_box(dnn__conv_plan *plan, size_t words) {
+    const size_t words_in = dnn__steps_of(plan->conv, plan->kc);
+    const bool once = !DNN__SAVE_FLASH && (!plan->stage_x || words_in <= 16) &&
+                      dnn__writes_y_once(plan) &&
+                      (plan->nc == plan->nt || 8 * words_in <= plan->nc);
+    while (dnn__box_words(plan, words_in) > words && dnn__volume(plan->side) > (once ? 1024 : 0)) {
+        bool small = plan->fetch_weights && dnn__volume(plan->side) <= 128;
+        if (small ? dnn__one_block(plan) || !dnn__shrink_columns(plan) : !dnn__shrink_box(plan))
+            break;
+    }
+}
+
 /* Level 2 holds a box, a block of weights, and the next block on its way. Weights from beyond it
  * need a box of several dozen pixels to pay for their journey. */
 static inline void dnn__plan_tiled(dnn__conv_plan *plan, size_t l2) {
@@ -2742,23 +2755,13 @@ static inline void dnn__plan_tiled(dnn__conv_plan *plan, size_t l2) {
         continue;
     DNN__ASSUME(dnn__panel_words(plan) > 0);
     size_t panels = dnn__one_block(plan) ? share / dnn__panel_words(plan) : 1;
-    if (dnn__volume(plan->side) <= 16) /* they are hardly used twice, and low tiles want two */
+    if (dnn__volume(plan->side) <= 16) /* low tiles want wide blocks, and hardly reuse them */
         panels = dnn__max(panels, 4);
     plan->nc = dnn__min(dnn__even_block(plan->nt, panels * dnn__nr(), dnn__nr()), plan->nt);
     /* Narrow groups share lines of x and y, which should come from memory only once. */
     if (!plan->fetch_weights && dnn__tensor_words(c) > l2)
         plan->gt = dnn__even_block(c->groups, 64 / dnn__min(c->inputs, c->outputs), 1);
-    /* Where x is read once, or is little, and y written once, a small box would only add halo. */
-    const size_t words_in = dnn__steps_of(c, plan->kc);
-    const bool once = !DNN__SAVE_FLASH && (!plan->stage_x || words_in <= 16) &&
-                      dnn__writes_y_once(plan) &&
-                      (plan->nc == plan->nt || 8 * words_in <= plan->nc);
-    while (dnn__box_words(plan, words_in) > l2 * 3 / 8 &&
-           !(once && dnn__volume(plan->side) <= 1024)) {
-        bool small = plan->fetch_weights && dnn__volume(plan->side) <= 128;
-        if (small ? dnn__one_block(plan) || !dnn__shrink_columns(plan) : !dnn__shrink_box(plan))
-            break;
-    }
+    dnn__fit_tiled_box(plan, l2 * 3 / 8);
 }
 
 static inline void dnn__measure_few_outputs(const dnn__conv_plan *plan, size_t words[DNN__PARTS]) {

@@ -2238,12 +2238,12 @@ static inline void dnn__plan_for_panels(dnn__plan *plan, size_t l2) {
 
 /* Few rows read a plain B where it lies, in rows as long as possible while the sums stay in level
  * 2. Long ones from far away must be few at a time, which is for dnn__stream_rows_of_b. */
-static inline void dnn__plan_for_rows_of_b(dnn__plan *plan, size_t l1, size_t l2, bool near) {
+static inline void dnn__plan_for_rows_of_b(dnn__plan *plan, size_t l1, size_t l2, bool b_is_near) {
     const dnn__gemm *g = plan->gemm;
     plan->pack_a = plan->pack_b = plan->pack_in_kernel = plan->fetch_c = false;
     plan->kc = dnn__mr(DNN__PANEL_VECTORS), plan->mt = g->m;
     plan->nc = plan->nt = dnn__even_block(g->n, l2 / 4 / g->m, dnn__nr());
-    if (!DNN__SAVE_FLASH && (g->n <= 256 || (near && !dnn__aliases(&g->b))))
+    if (!DNN__SAVE_FLASH && (g->n <= 256 || (b_is_near && !dnn__aliases(&g->b))))
         plan->kc = dnn__even_depth(g, dnn__max(32, 3 * l1 / g->b.row_stride));
 }
 
@@ -2275,14 +2275,14 @@ DNN__COMPACT dnn__plan dnn__plan_for_caches(const dnn_ctx *ctx, const dnn__gemm 
                       .pack_in_kernel = g->b.panel_stride ? g->method->expands_b
                                                           : plain_b && b_floats <= (float)l2,
                       .fetch_c = far};
-    /* The limits on rows are where the next plan's packing, or its wait for B, is repaid. */
-    const bool near = b_floats <= 2 * (float)l2;
-    const size_t few = !dnn__aliases(&g->b) && (near || DNN__ACCUMULATORS >= 16) ? 16 : 8;
     if (!DNN__SAVE_FLASH && plain_b && g->b.row_stride == g->n && g->n <= dnn__nr() &&
         g->a.col_stride == 1)
         plan.pack_b = plan.pack_in_kernel = plain_b = false; /* it is a panel already */
+    /* The limits on rows are where the next plan's packing, or its wait for B, is repaid. */
+    const bool b_is_near = b_floats <= 2 * (float)l2;
+    const size_t few = !dnn__aliases(&g->b) && (b_is_near || DNN__ACCUMULATORS >= 16) ? 16 : 8;
     if (plain_b && g->m <= few)
-        dnn__plan_for_rows_of_b(&plan, l1, l2, near);
+        dnn__plan_for_rows_of_b(&plan, l1, l2, b_is_near);
     else if (!DNN__SAVE_FLASH && !dnn__is_brief(dnn__depth(g)) &&
              (g->b.panel_stride ? g->m <= 256 : plain_b && far && g->m <= 192))
         dnn__plan_for_panels(&plan, l2);
@@ -2615,7 +2615,7 @@ static inline void dnn__gemm_dots(const dnn_ctx *ctx, const dnn__gemm *g) {
  *
  * A transposed A runs along M. With few columns the lanes are better spent that way, so this finds
  * the transpose of C, which has few rows and a plain B, a piece at a time. */
-#define DNN__TURNED_FLOATS ((size_t)4096)
+#define DNN__TURNED_FLOATS ((size_t)2048)
 
 static inline void dnn__turned_run(const dnn__gemm *g, size_t batch, size_t first, size_t count) {
     float turned[DNN__TURNED_FLOATS];

@@ -80,7 +80,7 @@ Test(edges, every_remainder_of_k) {
     }
 }
 
-/* A transposed A with few columns is multiplied the other way round, in pieces of 4096 results. */
+/* A transposed A with few columns is multiplied the other way round, in pieces of 2048 results. */
 Test(edges, blocks_of_a_turned_product) {
     const form forms[] = {FORM_SGEMM, FORM_GEMM, FORM_BATCH};
     rng r = {4};

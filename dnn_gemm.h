@@ -2736,6 +2736,7 @@ static inline dnn_status dnn__describe_c(dnn__gemm *g, size_t ldc) {
     g->ldc = dnn__or_default(ldc, g->n);
     if (g->ldc < g->n)
         return DNN_ERR_LDC;
+    g->ldc = g->m > 1 ? g->ldc : g->n; /* a single row's may be too long to add to a pointer */
     size_t span = dnn__span(g->m, g->n, g->ldc), last = dnn__last_offset(g->batch, g->stride_c);
     if (!dnn__addressable(dnn__size_add(span, last), dnn__type_bytes(g->c_type)))
         return DNN_ERR_OVERFLOW_C;

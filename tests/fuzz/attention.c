@@ -6,7 +6,8 @@ static size_t take_strides(dnn_head_strides *s, size_t batch, size_t heads, size
                            size_t size) {
     const size_t form = take_below(8), dims[] = {batch, heads, length, size};
     if (form == 7) {
-        *s = (dnn_head_strides){take_optional(200), take_optional(200), take_optional(40)};
+        *s = (dnn_head_strides){take_stride(heads * length * size), take_stride(length * size),
+                                take_stride(size)};
     } else if (form >= 4) {
         const size_t padded = or_default(take_stride(size), size);
         *s = (dnn_head_strides){length * heads * padded, padded, heads * padded};

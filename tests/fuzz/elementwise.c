@@ -31,7 +31,7 @@ static size_t take_strides(const dnn_shape *shape, size_t strides[DNN_MAX_RANK])
     take_order(rank, order);
     for (size_t i = rank; i-- > 0;) {
         const size_t axis = order[i] % rank;
-        strides[axis] = form == 2 ? or_default(take_stride(whole), whole) : take_optional(9);
+        strides[axis] = form == 2 ? or_default(take_stride(whole), whole) : take_stride(1);
         whole = strides[axis] * shape->dims[axis];
     }
     for (size_t i = 0; i < rank; i++)

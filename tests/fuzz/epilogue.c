@@ -29,7 +29,7 @@ static dnn_post_op take_post_op(const size_t dims[3]) {
     size_t s[3] = {times(dims[1], dims[2]), dims[2], 1};
     for (size_t i = 0; i < 3; i++) {
         if (broadcasts >> i & 1)
-            s[i] = take_optional(5);
+            s[i] = take_stride(0);
     }
     const dnn_type type = kind == 4 ? take_any_type() : DNN_F32;
     const void *operand = reads(type, span(3, dims, s));

@@ -36,10 +36,14 @@ size_t take_size(size_t most) {
 
 size_t take_optional(size_t most) { return take_bool() ? take_size(most) : 0; }
 
+/* Along an axis of one element any stride is valid, so huge ones are worth trying often. */
 size_t take_stride(size_t least) {
     if (!take_bool())
         return 0;
-    return rarely() ? take_size(8) : least + take_size(8) - 1;
+    const size_t kind = take_byte();
+    if (kind >= 0xF0)
+        return take_extreme();
+    return kind == 0xA5 ? take_size(8) : least + take_size(8) - 1;
 }
 
 int take_enum(int count) {

@@ -445,13 +445,20 @@ typedef struct dnn__norm_wave {
 
 #define DNN__WAVE_UNITS ((size_t)32)
 
-/* Rows that are summed side by side, with channels last. */
-#define DNN__SUM_ROWS ((size_t)8)
+/* Cores with AVX2 do better to fetch into level 1, and so from less far ahead. */
+DNN__INLINE void dnn__norm_prefetch(const float *p, size_t at, size_t lead) {
+    if (DNN__VECTOR_BYTES == 32)
+        DNN__PREFETCH(dnn__floats_on(p, at + lead));
+    else
+        DNN__PREFETCH_TO_L2(dnn__floats_on(p, at + 2 * lead));
+}
 
+/* Goes down the columns of some rows, but asks for the rows after them in the order of memory,
+ * which delivers that much faster. */
 DNN__INLINE void dnn__norm_columns(bool backward, bool far, const dnn__norm_unit *u, const float *x,
                                    const float *dy, size_t rows, size_t col, size_t cols,
                                    float *sums) {
-    const size_t ld = u->row;
+    const size_t ld = u->row, lead = rows * ld + DNN__RUN / 4;
     const float *centres = u->centres + col;
     float *firsts = sums + col, *seconds = firsts + ld;
     DNN__EACH_VECTOR(j, n, cols, {
@@ -460,9 +467,9 @@ DNN__INLINE void dnn__norm_columns(bool backward, bool far, const dnn__norm_unit
             dnn__vf d = dnn__vf_sub(dnn__vf_load_first(x + i * ld + j, n), centre);
             dnn__vf g = backward ? dnn__vf_load_first(dy + i * ld + j, n) : d;
             if (far)
-                DNN__PREFETCH_TO_L2(dnn__floats_on(x, (i + 2 * rows) * ld + j));
+                dnn__norm_prefetch(x, j * rows + i * dnn__lanes(), lead);
             if (far && backward)
-                DNN__PREFETCH_TO_L2(dnn__floats_on(dy, (i + 2 * rows) * ld + j));
+                dnn__norm_prefetch(dy, j * rows + i * dnn__lanes(), lead);
             first = dnn__vf_add(first, g), second = dnn__vf_fma(g, d, second);
         }
         dnn__vf_store_first(firsts + j, dnn__vf_add(dnn__vf_load_first(firsts + j, n), first), n);
@@ -485,7 +492,8 @@ static inline void dnn__sum_rows(const dnn__norm_unit *u, size_t position, size_
                                  float *sums) {
     const dnn__norm_job *job = u->job;
     const size_t first = position * u->width, count = (end - position) * u->width;
-    const size_t most = dnn__min(DNN__SUM_ROWS * u->row, job->x.codec->widen ? DNN__RUN : SIZE_MAX);
+    const size_t together = u->row > 512 ? 4 : 8; /* long rows would crowd level 1 */
+    const size_t most = dnn__min(together * u->row, job->x.codec->widen ? DNN__RUN : SIZE_MAX);
     DNN__ALIGNED float stage[DNN__RUN];
     for (size_t done = 0, rows, cols; done < count; done += rows * cols) {
         const size_t col = dnn__norm_tile(u, done, count - done, most, &rows, &cols);
@@ -567,9 +575,9 @@ DNN__INLINE void dnn__map_alike(bool backward, bool planar, size_t runs, bool st
             const size_t k = i * at.cols + j;
             dnn__vf d = dnn__vf_sub(dnn__vf_load_first(at.x + k, n), mean);
             if (streams)
-                DNN__PREFETCH_TO_L2(dnn__floats_on(at.x, k + 2 * DNN__RUN));
+                dnn__norm_prefetch(at.x, k, DNN__RUN);
             if (streams && backward)
-                DNN__PREFETCH_TO_L2(dnn__floats_on(at.y, k + 2 * DNN__RUN));
+                dnn__norm_prefetch(at.y, k, DNN__RUN);
             dnn__vf_put(streams, at.to + k,
                         backward ? dnn__vf_fma(dnn__vf_load_first(at.y + k, n), factor,
                                                dnn__vf_fma(d, rise, offset))

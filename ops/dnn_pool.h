@@ -296,6 +296,7 @@ DNN__INLINE void dnn__pool_taps(dnn__pool_mode mode, dnn_type type, size_t vecto
             dnn__vf_load_tap(mode, type, v.x + list->pixels[0] * v.pixel_bytes + i * v.x_gap, n);
         *leaders[i] = dnn__vf_index(list->pixels[0] + v.pixel + i * v.pixel_gap);
     }
+    DNN__ROLLED
     for (size_t t = 1; t < list->count; t++) {
         const char *tap = v.x + list->pixels[t] * v.pixel_bytes;
         DNN__UNROLL
@@ -347,6 +348,7 @@ DNN__INLINE dnn__pool_vectors dnn__vectors_at(dnn__pool_mode mode, dnn_type type
 
 /* At a stride of 1, earlier windows have met all but the last tap. */
 DNN__INLINE void dnn__prefetch_taps(const dnn__tap_list *list, dnn__pool_vectors v, size_t bytes) {
+    DNN__ROLLED
     for (size_t t = list->stride == 1 ? list->count - 1 : 0; t < list->count; t++) {
         DNN__UNROLL
         for (size_t i = 0; i < bytes * DNN__VECTOR_BYTES; i += DNN__LINE_BYTES) /* four vectors */

@@ -1757,14 +1757,20 @@ DNN__INLINE dnn__vf dnn__row_put(const dnn__rnn_row *r, float *to, dnn__vf v) {
 }
 
 /* Saved values have long left the caches, so this also asks for the next sequence's. */
-DNN__INLINE dnn__vf dnn__row_gate(const dnn__rnn_row *r, size_t slot) {
-    const float *gate = r->saved + r->g->record.gates + slot * r->g->shape.hidden;
-    DNN__PREFETCH((uintptr_t)(gate + r->j) + r->g->record.size * sizeof(float));
-    return dnn__row_get(r, gate);
+DNN__INLINE dnn__vf dnn__row_saved(const dnn__rnn_row *r, size_t at) {
+    DNN__PREFETCH((uintptr_t)(r->saved + at + r->j) + r->g->record.size * sizeof(float));
+    return dnn__row_get(r, r->saved + at);
 }
 
+DNN__INLINE dnn__vf dnn__row_gate(const dnn__rnn_row *r, size_t slot) {
+    return dnn__row_saved(r, r->g->record.gates + slot * r->g->shape.hidden);
+}
+
+/* Where a gate's gradient goes. The next sequence's place is not in cache either. */
 DNN__INLINE float *dnn__row_delta(const dnn__rnn_row *r, size_t gate) {
-    return r->deltas + dnn__rnn_place(&r->g->shape, gate) * r->g->shape.hidden;
+    float *delta = r->deltas + dnn__rnn_place(&r->g->shape, gate) * r->g->shape.hidden;
+    DNN__PREFETCH((uintptr_t)(delta + r->j) + r->g->at.size * sizeof(float));
+    return delta;
 }
 
 /* The gradient before an activation, from its result y and the gradient of that. */
@@ -1803,7 +1809,7 @@ static inline void dnn__lstm_grad(const dnn__rnn_row *r) {
     const bool projects = r->g->shape.desc->projection_size != 0;
     dnn__vf i = dnn__row_gate(r, DNN__GATE_I), f = dnn__row_gate(r, DNN__GATE_F);
     dnn__vf g = dnn__row_gate(r, DNN__GATE_G), o = dnn__row_gate(r, DNN__GATE_O);
-    dnn__vf old = dnn__row_get(r, r->saved + r->g->record.c);
+    dnn__vf old = dnn__row_saved(r, r->g->record.c);
     dnn__vf c = dnn__vf_fma(f, old, dnn__vf_mul(i, g)), squashed = dnn__vf_tanh(c);
     dnn__vf dout = dnn__row_get(r, projects ? r->dinner : r->dh);
     dnn__vf dc =
@@ -1828,7 +1834,7 @@ static inline dnn__vf dnn__gru_grad(const dnn__rnn_row *r) {
     const float kept = 1 - r->saved[g->record.attention];
     dnn__vf u = dnn__row_gate(r, DNN__GATE_U), n = dnn__row_gate(r, DNN__GATE_N);
     dnn__vf dh = dnn__row_get(r, r->dh), carried = dnn__vf_mul(dh, dnn__vf_scale(u, kept));
-    dnn__vf dupdate = dnn__vf_mul(dh, dnn__vf_sub(dnn__row_get(r, r->saved + g->record.h), n));
+    dnn__vf dupdate = dnn__vf_mul(dh, dnn__vf_sub(dnn__row_saved(r, g->record.h), n));
     dnn__vf du = dnn__sigmoid_grad(u, dnn__vf_scale(dupdate, kept));
     dnn__vf dn = dnn__tanh_grad(n, dnn__vf_sub(dh, carried));
     dnn__row_put(r, dnn__row_delta(r, DNN__GATE_U), du);
@@ -1991,12 +1997,14 @@ static inline void dnn__rnn_sum_piece(const void *arg, size_t thread, size_t pie
     const dnn__rnn_grad *g = job->g;
     const size_t col = piece * DNN__RNN_SUMMED, size = dnn__min(DNN__RNN_SUMMED, job->count - col);
     float sums[DNN__RNN_SUMMED] = {0}, *to = job->to + col;
-    dnn__rnn_row r = {.g = g};
     (void)thread;
     for (size_t row = 0; row < g->shape.steps * g->shape.desc->batch; row++) {
         const float *from = g->deltas + row * g->at.size + job->first + col;
-        for (size_t j = 0; dnn__row_seek(&r, j, size); j += dnn__lanes())
-            dnn__row_put(&r, sums, dnn__vf_add(dnn__row_get(&r, sums), dnn__row_get(&r, from)));
+        DNN__EACH_VECTOR(j, n, size, {
+            dnn__vf sum = dnn__vf_load_first(sums + j, n);
+            DNN__PREFETCH((uintptr_t)(from + j) + 4 * g->at.size * sizeof(float));
+            dnn__vf_store_first(sums + j, dnn__vf_add(sum, dnn__vf_load_first(from + j, n)), n);
+        });
     }
     for (size_t j = 0; j < size; j++)
         to[j] = g->beta == 0 ? sums[j] : sums[j] + g->beta * to[j];
@@ -2057,12 +2065,14 @@ static inline void dnn__rnn_backward(dnn__rnn_grad *g, const dnn_rnn_weights *we
                                      const float *saved, const dnn_rnn_weight_grads *dweights) {
     const dnn__rnn_shape *s = &g->shape;
     const dnn__sequences dx = dnn__rnn_callers(s, g->io->dx, s->ldx);
+    const bool direct = dx.data && !s->desc->batch_major; /* dx has its rows in our order */
     dnn__sequences dy = dnn__rnn_callers(s, g->io->dy, s->ldy);
     if (g->io->dattention)
         memset(g->io->dattention, 0, s->rows * sizeof(float));
     for (size_t layer = s->layers; layer-- > 0;) {
         const size_t width = layer ? dnn__rnn_between(s) : s->desc->input_size;
-        const dnn__sequences below = dnn__rnn_own(s, g->dinputs[layer % 2], width);
+        const dnn__sequences below =
+            direct && !layer ? dx : dnn__rnn_own(s, g->dinputs[layer % 2], width);
         for (g->pass = layer * s->directions; g->pass < (layer + 1) * s->directions; g->pass++) {
             g->weights = weights + g->pass, g->record = dnn__rnn_record_of(s, g->pass);
             g->saved = s->rows ? saved + dnn__rnn_saved_before(s, g->pass) : NULL;
@@ -2075,7 +2085,7 @@ static inline void dnn__rnn_backward(dnn__rnn_grad *g, const dnn_rnn_weights *we
         }
         dy = below;
     }
-    for (size_t t = 0; dx.data && t < s->steps; t++)
+    for (size_t t = 0; dx.data && !direct && t < s->steps; t++)
         dnn__rnn_copy_rows(dnn__sequence_floats(dx, t, 0), dx.batch_stride,
                            dnn__sequence_floats(dy, t, 0), dy.batch_stride, s->desc->batch,
                            s->desc->input_size);

@@ -840,15 +840,6 @@ static inline dnn_status dnn__conv_node_start(dnn__graph_step *step) {
     return dnn__product_start(step, step->node->inputs[1]->data != NULL);
 }
 
-static inline dnn_conv_desc dnn__conv_step_desc(const dnn__graph_step *step,
-                                                const dnn_post_op *post_ops) {
-    dnn_conv_desc desc = ((const dnn__conv_node *)step->node->desc)->desc;
-    desc.ldx = step->ldx, desc.ldy = step->ldy;
-    desc.post_ops = post_ops, desc.post_op_count = step->tail_length;
-    desc.x_type = step->node->inputs[0]->type, desc.y_type = step->result->type;
-    return desc;
-}
-
 static inline dnn_status dnn__conv_step_sizes(const dnn_ctx *ctx, const dnn_conv_desc *desc,
                                               dnn__graph_step *step) {
     switch (step->type) {
@@ -882,37 +873,43 @@ static inline dnn_status dnn__conv_step_pack(const dnn_ctx *ctx, const dnn_conv_
 }
 
 static inline dnn_status dnn__conv_node_prepare(const dnn_ctx *ctx, dnn__graph_step *step) {
-    const dnn_conv_desc desc = dnn__conv_step_desc(step, step->tail ? step->tail->ops : NULL);
-    DNN__TRY(dnn__conv_step_sizes(ctx, &desc, step));
+    dnn_conv_desc *desc = &((dnn__conv_node *)step->node->desc)->desc;
+    desc->ldx = step->ldx, desc->ldy = step->ldy;
+    desc->post_ops = step->tail ? step->tail->ops : NULL, desc->post_op_count = step->tail_length;
+    desc->x_type = step->node->inputs[0]->type, desc->y_type = step->result->type;
+    DNN__TRY(dnn__conv_step_sizes(ctx, desc, step));
     step->workspace_size = dnn__max(step->workspace_size, dnn__least_product_workspace());
     if (!step->packs) {
         step->workspace_size = dnn__size_add(step->workspace_size, step->packed_size);
         return DNN_OK;
     }
     float *folded = NULL;
-    dnn_status status = dnn__product_fold(step, &desc, &folded);
+    dnn_status status = dnn__product_fold(step, desc, &folded);
     if (status == DNN_OK)
         status =
-            dnn__conv_step_pack(ctx, &desc, step, folded ? folded : step->node->inputs[1]->data);
+            dnn__conv_step_pack(ctx, desc, step, folded ? folded : step->node->inputs[1]->data);
     dnn__release(&ctx->allocator, folded);
     return status;
 }
 
 static inline dnn_status dnn__conv_node_run(const dnn__node_call *call) {
     const dnn__graph_step *step = call->step;
-    const dnn_conv_desc desc = dnn__conv_step_desc(step, call->post_ops);
+    const dnn_conv_desc *desc = &((const dnn__conv_node *)step->node->desc)->desc;
+    dnn_conv_desc with_operands; /* whose addresses belong to this run */
+    if (step->has_operands)
+        with_operands = *desc, with_operands.post_ops = call->post_ops, desc = &with_operands;
     const void *x = call->x[0], *w = step->packed ? step->packed : call->x[1];
     const size_t size = step->packed_size;
     if (step->type == DNN_S8)
-        return dnn_conv_packed_s8(call->ctx, &desc, &step->quant->quant, x, w, size, call->y);
+        return dnn_conv_packed_s8(call->ctx, desc, &step->quant->quant, x, w, size, call->y);
     if (step->type == DNN_F32 && step->packed)
-        return dnn_conv_packed_f32(call->ctx, &desc, (const float *)x, w, size, (float *)call->y);
+        return dnn_conv_packed_f32(call->ctx, desc, (const float *)x, w, size, (float *)call->y);
     if (step->type == DNN_F32)
-        return dnn_conv_f32(call->ctx, &desc, (const float *)x, (const float *)w, (float *)call->y);
+        return dnn_conv_f32(call->ctx, desc, (const float *)x, (const float *)w, (float *)call->y);
     if (step->packed)
-        return (step->type == DNN_BF16 ? dnn_conv_packed_bf16 : dnn_conv_packed_f16)(
-            call->ctx, &desc, x, w, size, call->y);
-    return (step->type == DNN_BF16 ? dnn_conv_bf16 : dnn_conv_f16)(call->ctx, &desc, x,
+        return (step->type == DNN_BF16 ? dnn_conv_packed_bf16
+                                       : dnn_conv_packed_f16)(call->ctx, desc, x, w, size, call->y);
+    return (step->type == DNN_BF16 ? dnn_conv_bf16 : dnn_conv_f16)(call->ctx, desc, x,
                                                                    (const uint16_t *)w, call->y);
 }
 
@@ -1660,26 +1657,23 @@ static inline dnn_status dnn__pool_node_start(dnn__graph_step *step) {
     return dnn__start_on_images(step, format, format);
 }
 
-static inline dnn_pool_desc dnn__pool_step_desc(const dnn__graph_step *step,
-                                                const dnn_post_op *post_ops) {
-    dnn_pool_desc desc = *(const dnn_pool_desc *)step->node->desc;
-    desc.ldx = step->ldx, desc.ldy = step->ldy, desc.y_type = step->result->type;
-    desc.post_ops = post_ops, desc.post_op_count = step->tail_length;
-    return desc;
-}
-
 static inline dnn_status dnn__pool_node_prepare(const dnn_ctx *ctx, dnn__graph_step *step) {
-    const dnn_pool_desc desc = dnn__pool_step_desc(step, step->tail ? step->tail->ops : NULL);
-    return dnn_pool_workspace_size(ctx, &desc, &step->workspace_size);
+    dnn_pool_desc *desc = (dnn_pool_desc *)step->node->desc;
+    desc->ldx = step->ldx, desc->ldy = step->ldy, desc->y_type = step->result->type;
+    desc->post_ops = step->tail ? step->tail->ops : NULL, desc->post_op_count = step->tail_length;
+    return dnn_pool_workspace_size(ctx, desc, &step->workspace_size);
 }
 
 static inline dnn_status dnn__pool_node_run(const dnn__node_call *call) {
-    const dnn_pool_desc desc = dnn__pool_step_desc(call->step, call->post_ops);
+    const dnn_pool_desc *desc = (const dnn_pool_desc *)call->step->node->desc;
+    dnn_pool_desc with_operands; /* whose addresses belong to this run */
+    if (call->step->has_operands)
+        with_operands = *desc, with_operands.post_ops = call->post_ops, desc = &with_operands;
     if (call->step->type == DNN_S8)
-        return dnn_pool_s8(call->ctx, &desc, NULL, call->x[0], call->y);
+        return dnn_pool_s8(call->ctx, desc, NULL, call->x[0], call->y);
     if (call->step->type == DNN_F32)
-        return dnn_pool_f32(call->ctx, &desc, (const float *)call->x[0], (float *)call->y);
-    return (call->step->type == DNN_BF16 ? dnn_pool_bf16 : dnn_pool_f16)(call->ctx, &desc,
+        return dnn_pool_f32(call->ctx, desc, (const float *)call->x[0], (float *)call->y);
+    return (call->step->type == DNN_BF16 ? dnn_pool_bf16 : dnn_pool_f16)(call->ctx, desc,
                                                                          call->x[0], call->y);
 }
 

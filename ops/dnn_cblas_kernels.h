@@ -403,8 +403,12 @@ static inline void dnn__cblas_syrk_plan(const dnn_ctx *ctx, dnn__cblas_syrk *job
     /* As in GEMM, careful steps over a transposed A are quick with masks while it is near. */
     job->pack_a = job->trans && !(DNN__MASKS && job->lda <= l2 / 2 / job->kc && job->lda % 256);
     while (dnn__cblas_syrk_floats(job) > dnn__scratch_limit(ctx) / sizeof(float) / threads &&
-           job->kc > 1)
-        job->kc /= job->nc > dnn__nr() ? 1 : 2, job->nc = dnn__nr();
+           job->kc > 1) {
+        if (job->nc > dnn__nr())
+            job->nc = dnn__nr(); /* first, as it changes no bit */
+        else
+            job->kc /= 2;
+    }
 }
 
 /* One triangle of C = alpha * op(A) * transpose(op(A)) + beta * C. */

@@ -587,12 +587,14 @@ DNN__INLINE void dnn__map_alike(bool backward, bool planar, size_t runs, bool st
     });
 }
 
-/* at.y is dy. Rows in cache go four at a time, to load their coefficients less often. */
+/* at.y is dy. Rows in cache go four at a time, to load their coefficients less often. Rows that
+ * share their cache sets do not: a line would be evicted before its last vector. */
 DNN__INLINE void dnn__map_block(bool backward, bool planar, const dnn__norm_unit *u, size_t c,
                                 dnn__pairs at) {
     const bool streams = u->job->streams;
+    const bool aliases = DNN__VECTOR_BYTES < DNN__LINE_BYTES && at.cols % 1024 == 0;
     for (size_t runs; at.rows; at.rows -= runs, c += planar) {
-        runs = planar || streams || at.rows < 4 ? 1 : 4;
+        runs = planar || streams || aliases || at.rows < 4 ? 1 : 4;
         if (runs == 4)
             dnn__map_alike(backward, planar, 4, false, u, c, at);
         else if (streams)
@@ -827,9 +829,14 @@ static inline void dnn__run_wave(const dnn__norm_wave *wave) {
         dnn__second_pass(wave);
 }
 
+/* From one row of coefficients to the next. Long ones are kept out of each other's cache sets. */
+static inline size_t dnn__norm_pitch(size_t row) {
+    return dnn__round_up(row, 16) + (row >= 1024 ? 80 : 0);
+}
+
 static inline dnn__norm_unit dnn__unit_at(const dnn__norm_job *job, size_t unit, float *room) {
     const size_t across = dnn__divide_up(job->channels, job->width),
-                 pitch = dnn__round_up(job->width * job->joined, 16);
+                 pitch = dnn__norm_pitch(job->width * job->joined);
     dnn__norm_unit u = {.job = job, .domain = unit / across, .channel = unit % across * job->width};
     u.width = dnn__min(job->width, job->channels - u.channel);
     u.groups = u.width / job->group, u.row = u.width * job->joined;
@@ -965,7 +972,7 @@ static inline size_t dnn__plan_norm(const dnn_ctx *ctx, dnn__norm_job *job) {
     const size_t units = dnn__norm_units(job), row = job->joined * job->width,
                  sums = job->backward || !job->desc->variance ? job->parts * 2 * row : 0;
     dnn__room_plan(&job->room, job->backward ? dnn__size_mul(job->domains * 2, job->channels) : 0,
-                   dnn__size_add(dnn__size_mul(4, dnn__round_up(row, 16)), sums),
+                   dnn__size_add(dnn__size_mul(4, dnn__norm_pitch(row)), sums),
                    dnn__min(threads, units));
     return threads;
 }

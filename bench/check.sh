@@ -103,6 +103,7 @@ also 'unimplemented:1 invalid_arguments:0 failed:1'
 expect 1 'in one order' --ip --stag=abx --wtag=axb ic4ih2oc4
 expect 1 'compiled in' --matmul --call=inline 3x5:5x70
 expect 0 'SKIPPED \(Not enough RAM\)' --matmul 3000000x3000000:3000000x1
+expect 0 'SKIPPED \(Not enough RAM\)' --resampling mb2ic8ih6oh3000000
 expect 0 'warning' --matmul $small --wtag=ab
 
 # Options stick, reset and multiply; descriptors are normalised.

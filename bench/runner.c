@@ -99,15 +99,15 @@ static bool is_skipped(const char *impl, text names) {
 
 static bool create_ours(trial *t) {
     job *j = t->job;
+    if (j->settings->check_memory && !fits_in_memory(&j->problem)) /* creating may allocate */
+        return unless(j, SKIPPED, "Not enough RAM");
     double start = seconds_now();
     const char *refusal = j->driver->create(&j->problem, &t->runner->ctx, &t->ours.kernel);
     t->ours.setup_seconds = t->outcome.create_seconds = seconds_now() - start;
     memcpy(t->outcome.impl, t->ours.kernel.impl, sizeof t->outcome.impl);
     bool skipped = is_skipped(t->outcome.impl, j->settings->skip_impl);
-    bool too_large = j->settings->check_memory && !fits_in_memory(&j->problem);
     return unless(j, t->ours.kernel.skips ? SKIPPED : UNIMPLEMENTED, refusal) &&
-           unless(j, SKIPPED, skipped ? "Skip-impl option hit" : NULL) &&
-           unless(j, SKIPPED, too_large ? "Not enough RAM" : NULL);
+           unless(j, SKIPPED, skipped ? "Skip-impl option hit" : NULL);
 }
 
 static bool bind(trial *t, contender *c, const dataset *data) {

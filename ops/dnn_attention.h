@@ -183,6 +183,7 @@ static inline dnn__heads dnn__heads_of(const void *data, dnn_type type, size_t b
         strides.head = dnn__size_mul(length, size);
         strides.batch = dnn__size_mul(heads, strides.head);
     }
+    strides.row = length > 1 ? strides.row : size; /* unused, it may be too long for a pointer */
     dnn__heads x = {(char *)(uintptr_t)data, type, batch, heads, length, size, strides};
     return x;
 }

@@ -117,3 +117,16 @@ Test(attention, unused_slots_get_a_gradient_of_zero) {
     EXPECT_OK(dnn_attention_grad_f32(&ctx, &d, NULL, cache, cache, NULL, NULL, NULL, NULL, dv));
     EXPECT(all_equal(dv, 3, 0));
 }
+
+/* Adding this one to a pointer would overflow, which the sanitizer sees. */
+Test(attention, a_single_row_may_have_any_stride) {
+    const dnn_ctx ctx = plain_ctx();
+    const dnn_head_strides far = {.row = SIZE_MAX / 16 * 15};
+    const dnn_attention_desc d = {1, 1, 1, 1, 1, 3, 3, far, far, far, .out_strides = far};
+    const float x[] = {1, 2, 3}, dout[] = {4, 5, 6};
+    float out[3], dv[3];
+    EXPECT_OK(dnn_attention_f32(&ctx, &d, x, x, x, out));
+    EXPECT_OK(dnn_attention_grad_f32(&ctx, &d, x, x, x, out, dout, NULL, NULL, dv));
+    for (size_t i = 0; i < 3; i++)
+        EXPECT(is_close(out[i], x[i], 1e-5) && is_close(dv[i], dout[i], 1e-5));
+}

@@ -37,6 +37,16 @@ static void check_strides(gemm_spec spec) {
 
 Test(arguments, prime_and_power_of_two_strides) { for_each_form(check_strides); }
 
+/* Adding this one to a pointer would overflow, which the sanitizer sees. */
+Test(arguments, a_single_row_may_have_any_stride) {
+    const size_t ld = SIZE_MAX / 16 * 15;
+    const dnn_ctx ctx = plain_ctx();
+    const float a[] = {2, 3}, b[] = {1, 2, 3, 4, 5, 6};
+    float c[] = {1, 1, 1};
+    EXPECT_OK(dnn_sgemm(&ctx, DNN_NO_TRANS, DNN_NO_TRANS, 1, 3, 2, 1, a, ld, b, 3, 1, c, ld));
+    EXPECT(c[0] == 15 && c[1] == 20 && c[2] == 25);
+}
+
 /* Rows 4 KB apart share cache sets, which a large product avoids by copying A. */
 Test(arguments, aliasing_strides_in_a_blocked_product) {
     dnn_ctx ctx = tiny_cache_ctx();

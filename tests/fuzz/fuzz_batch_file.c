@@ -1,5 +1,6 @@
 /* dnnbench's batch files. The input is up to three of them, named 0, 1 and 2, with a form feed
- * between each two. Its first byte picks the driver. Each problem goes as far as --mode=I does. */
+ * between each two. Its first byte picks the driver. A small problem goes as far as --mode=I does.
+ */
 #include "bench/parser.h"
 #include "bench/runner.h"
 
@@ -45,11 +46,19 @@ static void cut_lists_short(parser *p) {
             next_field(&rest, ',');
 }
 
+/* Creating a kernel may allocate a workspace as large as a tensor. */
+static bool is_large(const problem *p) {
+    for (size_t arg = 0; arg < ARG_COUNT; arg++)
+        if (tensor_bytes(&p->tensors[arg]) > 1 << 24)
+            return true;
+    return false;
+}
+
 static void create_kernel(void *user, job *j) {
     static runner r;
     settings s = *j->settings;
     job created = *j;
-    s.mode = j->driver->run_alone ? MODE_LIST : MODE_CREATE;
+    s.mode = j->driver->run_alone || is_large(&j->problem) ? MODE_LIST : MODE_CREATE;
     s.threads = s.repeats = 1, s.start = 0;
     created.settings = &s;
     if (++jobs > MOST_JOBS)

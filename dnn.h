@@ -447,6 +447,14 @@ DNN__API dnn_status dnn_parallel_for(const dnn_ctx *ctx, size_t count, dnn_task_
 #define DNN__ROLLED
 #endif
 
+/* With 16 registers clang broadcasts spare constants anew in each turn; two vectors share that. */
+#define DNN__SINGLY() DNN__ROLLED
+#if defined(__clang__) && defined(__OPTIMIZE__) && defined(__AVX2__) && !defined(__AVX512F__)
+#define DNN__PAIRED() _Pragma("clang loop unroll_count(2) vectorize(disable)")
+#else
+#define DNN__PAIRED() DNN__ROLLED
+#endif
+
 #ifdef __GNUC__
 #define DNN__NOINLINE static __attribute__((noinline, unused))
 #define DNN__COMPACT DNN__NOINLINE __attribute__((cold)) /* compiled for size, not for speed */
@@ -858,11 +866,11 @@ DNN__API const char *dnn_status_text(dnn_status status) {
 /* Runs the statements for each vector along `length` elements. It starts at element j and has n
  * lanes; for whole vectors the compiler knows n, so only the last pays for being partial. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): it declares */
-#define DNN__EACH_VECTOR(j, n, length, ...)                                                        \
+#define DNN__EACH_VECTOR(...) DNN__EACH_VECTOR_AS(DNN__SINGLY, __VA_ARGS__)
+#define DNN__EACH_VECTOR_AS(unrolling, j, n, length, ...)                                          \
     do {                                                                                           \
         const size_t dnn__end = (length), dnn__whole = dnn__end - dnn__end % dnn__lanes();         \
-        DNN__ROLLED                                                                                \
-        for (size_t j = 0; j < dnn__whole; j += dnn__lanes()) {                                    \
+        unrolling() for (size_t j = 0; j < dnn__whole; j += dnn__lanes()) {                        \
             const size_t n = dnn__lanes();                                                         \
             __VA_ARGS__;                                                                           \
         }                                                                                          \

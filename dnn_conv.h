@@ -1613,10 +1613,14 @@ DNN__INLINE void dnn__slide_kernel(size_t rows, size_t stride, const dnn__conv_t
 }
 
 #define DNN__DEFINE_SLIDE(rows, stride)                                                            \
-    static inline void dnn__slide_##rows##_by_##stride(const dnn__conv_task *task,                 \
-                                                       const dnn__slide *at) {                     \
+    DNN__INLINE void dnn__slide_##rows##_by_##stride##_body(const dnn__conv_task *task,            \
+                                                            const dnn__slide *at) {                \
         if ((rows) <= DNN__SLIDE_ROWS)                                                             \
             dnn__slide_kernel(rows, stride, task, *at);                                            \
+    }                                                                                              \
+    static inline void dnn__slide_##rows##_by_##stride(const dnn__conv_task *task,                 \
+                                                       const dnn__slide *at) {                     \
+        dnn__slide_##rows##_by_##stride##_body(task, at);                                          \
     }
 #define DNN__LIST_SLIDE(rows, stride) dnn__slide_##rows##_by_##stride,
 DNN__HEIGHTS(DNN__DEFINE_SLIDE, 1)

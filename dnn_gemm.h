@@ -897,6 +897,16 @@ DNN__INLINE dnn__vf dnn__vf_exp_less_one(dnn__vf x) {
                        dnn__vf_sub(power, dnn__vf_set(1)));
 }
 
+/* Clang broadcasts a constant anew in every turn of a loop, unless it is held. */
+DNN__INLINE dnn__vf dnn__vf_constant(bool held, float value) {
+    dnn__vf v = dnn__vf_set(value);
+#if defined(__clang__) && DNN__VECTOR_BYTES == 32 && defined(__AVX2__)
+    if (held)
+        __asm__("" : "+x"(v));
+#endif
+    return (void)held, v;
+}
+
 /* What dnn__vf_softmax_weight needs of a scale. */
 typedef struct dnn__softmax_rate {
     float octaves, least_gap;
@@ -909,13 +919,21 @@ DNN__INLINE dnn__softmax_rate dnn__softmax_rate_of(float scale) {
 
 /* exp(scale * gap) for gap <= 0, which is 0 from -88 down. It has fewer steps than the exp above,
  * as a small weight needs few digits. */
-DNN__INLINE dnn__vf dnn__vf_softmax_weight(dnn__vf gap, dnn__softmax_rate rate) {
+DNN__INLINE dnn__vf dnn__vf_softmax_weight_as(bool held, dnn__vf gap, dnn__softmax_rate rate) {
     static const float exp2_r[] = {0.00132647273F, 0.00967151299F, 0.0555073358F,
                                    0.240222424F,   0.693147004F,   1};
     dnn__vi n;
     gap = dnn__vf_at_least(gap, dnn__vf_set(rate.least_gap));
     dnn__vf r = dnn__vf_fma_n(rate.octaves, gap, dnn__vf_octaves(gap, rate.octaves, &n));
-    return dnn__vf_mul(dnn__vf_polynomial(r, exp2_r, 6), dnn__vf_power_of(n));
+    dnn__vf y = dnn__vf_constant(held, exp2_r[0]);
+    DNN__UNROLL
+    for (size_t i = 1; i < 6; i++)
+        y = dnn__vf_fma(y, r, dnn__vf_constant(held, exp2_r[i]));
+    return dnn__vf_mul(y, dnn__vf_power_of(n));
+}
+
+DNN__INLINE dnn__vf dnn__vf_softmax_weight(dnn__vf gap, dnn__softmax_rate rate) {
+    return dnn__vf_softmax_weight_as(false, gap, rate);
 }
 
 DNN__INLINE dnn__vf dnn__vf_sigmoid(dnn__vf x) {
@@ -986,7 +1004,7 @@ DNN__INLINE dnn__vf dnn__vf_leaky_relu(dnn__vf x, float slope) {
         const dnn_block at = *block;                                                               \
         (void)p0, (void)p1;                                                                        \
         for (size_t i = 0; i < at.rows; i++)                                                       \
-            DNN__EACH_VECTOR(j, n, at.cols, {                                                      \
+            DNN__EACH_VECTOR_AS(DNN__PAIRED, j, n, at.cols, {                                      \
                 dnn__vf x = dnn__vf_load_first(from + i * ld + j, n);                              \
                 dnn__vf_store_first(at.data + i * at.ld + j, expression, n);                       \
             });                                                                                    \
@@ -1380,12 +1398,16 @@ DNN__INLINE void dnn__int_kernel(size_t rows, size_t vectors, const dnn__call *c
 
 typedef void dnn__block_fn(const dnn__call *call);
 
-/* Defines the kernels name_RxV, and the table of them that dnn__tile_index indexes. */
+/* Defines the kernels name_RxV, and the table of them that dnn__tile_index indexes. Without the
+ * second round of inlining, clang leaves the sums of the smallest tiles in memory. */
 #define DNN__DEFINE_KERNEL(rows, vectors, name, kind)                                              \
-    static inline void name##_##rows##x##vectors(const dnn__call *call) {                          \
+    DNN__INLINE void name##_##rows##x##vectors##_body(const dnn__call *call) {                     \
         if (DNN__TILE_EXISTS(kind, rows, vectors))                                                 \
             (kind) == DNN__DOT_INT ? dnn__int_kernel(rows, vectors, call)                          \
                                    : dnn__float_kernel(kind, rows, vectors, call, NULL);           \
+    }                                                                                              \
+    static inline void name##_##rows##x##vectors(const dnn__call *call) {                          \
+        name##_##rows##x##vectors##_body(call);                                                    \
     }
 #define DNN__LIST_KERNEL(rows, vectors, name, kind)                                                \
     DNN__TILE_EXISTS(kind, rows, vectors) ? name##_##rows##x##vectors : NULL,
@@ -3432,10 +3454,14 @@ DNN__API dnn_status dnn_repack(const void *source, size_t source_size, const dnn
 /* ---- Tiny GEMM ------------------------------------------------------------------------------- */
 
 #define DNN__DEFINE_TINY(rows, vectors, name, kind)                                                \
-    static inline void name##_##rows##x##vectors(const dnn__grid *grid, const float *a,            \
-                                                 const float *b, float *c) {                       \
+    DNN__INLINE void name##_##rows##x##vectors##_body(const dnn__grid *grid, const float *a,       \
+                                                      const float *b, float *c) {                  \
         if (DNN__TILE_EXISTS(kind, rows, vectors))                                                 \
             dnn__grid_kernel(rows, vectors, grid, a, b, c);                                        \
+    }                                                                                              \
+    static inline void name##_##rows##x##vectors(const dnn__grid *grid, const float *a,            \
+                                                 const float *b, float *c) {                       \
+        name##_##rows##x##vectors##_body(grid, a, b, c);                                           \
     }
 DNN__TILES(DNN__DEFINE_TINY, dnn__tiny, DNN__BY_F32)
 

@@ -98,6 +98,7 @@ DNN__INLINE dnn__vf dnn__vf_log_share(dnn__vf x, dnn__vf top, float scale, dnn__
 DNN__INLINE float dnn__greatest_of(const float *x, size_t length, float so_far) {
     const size_t lanes = dnn__lanes(), fours = length - length % (4 * lanes);
     dnn__vf top = dnn__vf_set(so_far);
+    DNN__ROLLED
     for (size_t j = 0; j < fours; j += 4 * lanes) {
         dnn__vf low = dnn__vf_at_least(dnn__vf_load(x + j), dnn__vf_load(x + j + lanes));
         dnn__vf high =
@@ -113,12 +114,13 @@ DNN__INLINE float dnn__greatest_of(const float *x, size_t length, float so_far) 
 /* Adds the weights of each row to its sum, and stores them unless `weights` is NULL. */
 DNN__NOINLINE void dnn__weigh_rows(float *weights, const float *x, size_t rows, size_t cols,
                                    const float *tops, float *sums, dnn__softmax_rate rate) {
+    DNN__ROLLED
     for (size_t i = 0; i < rows; i++) {
         dnn__vf top = dnn__vf_set(tops[i]), zero = dnn__vf_set(0), sum = zero;
         DNN__EACH_VECTOR(j, n, cols, {
             dnn__vf gap =
                 dnn__vf_first(dnn__vf_sub(dnn__vf_load_first(x + i * cols + j, n), top), n, zero);
-            dnn__vf weight = dnn__vf_softmax_weight(gap, rate);
+            dnn__vf weight = dnn__vf_softmax_weight_as(true, gap, rate);
             sum = dnn__vf_add(sum, dnn__vf_first(weight, n, zero));
             if (weights)
                 dnn__vf_store_first(weights + i * cols + j, weight, n);
@@ -130,6 +132,7 @@ DNN__NOINLINE void dnn__weigh_rows(float *weights, const float *x, size_t rows, 
 static inline void dnn__share_rows(const dnn__softmax_job *s, float *y, const float *x, size_t rows,
                                    size_t cols, const float *tops, const float *sums) {
     const float scale = s->scale;
+    DNN__ROLLED
     for (size_t i = 0; i < rows; i++, x += cols, y += cols) {
         dnn__vf top = dnn__vf_set(tops[i]), sum = dnn__vf_set(sums[i]);
         if (s->log)
@@ -156,6 +159,7 @@ static inline void dnn__softmax_lines(const dnn__softmax_job *s, size_t at, size
     for (size_t j = 0; j < length; j += DNN__RUN) {
         const size_t cols = dnn__min(DNN__RUN, length - j);
         x = dnn__read(s->x, at + j, rows * cols, x_stage);
+        DNN__ROLLED
         for (size_t i = 0; i < rows; i++)
             tops[i] = dnn__greatest_of(x + i * cols, cols, j ? tops[i] : x[i * cols]);
     }
@@ -201,7 +205,7 @@ DNN__NOINLINE void dnn__weigh_across(float *weights, const float *x, size_t cols
                                      float *sums, dnn__softmax_rate rate) {
     DNN__EACH_VECTOR(j, n, cols, {
         dnn__vf gap = dnn__vf_sub(dnn__vf_load_first(x + j, n), dnn__vf_load_first(tops + j, n));
-        dnn__vf weight = dnn__vf_softmax_weight(gap, rate);
+        dnn__vf weight = dnn__vf_softmax_weight_as(true, gap, rate);
         dnn__vf_store_first(weights + j, weight, n);
         if (sums)
             dnn__vf_store_first(sums + j, dnn__vf_add(dnn__vf_load_first(sums + j, n), weight), n);

@@ -2733,10 +2733,16 @@ static inline bool dnn__writes_y_once(const dnn__conv_plan *plan) {
 /* Where x is read once, or is little, and y written once, a small box would only add halo. */
 static inline void dnn__fit_tiled_box(dnn__conv_plan *plan, size_t words) {
     const size_t words_in = dnn__steps_of(plan->conv, plan->kc);
+    const size_t width = plan->side[DNN__W];
+    const bool little = 8 * words_in <= plan->nc;
     const bool once = !DNN__SAVE_FLASH && (!plan->stage_x || words_in <= 16) &&
-                      dnn__writes_y_once(plan) &&
-                      (plan->nc == plan->nt || 8 * words_in <= plan->nc);
-    while (dnn__box_words(plan, words_in) > words && dnn__volume(plan->side) > (once ? 1024 : 0)) {
+                      dnn__writes_y_once(plan) && (plan->nc == plan->nt || little);
+    /* Then y sets the pace, and fetching past the end of half a line takes it from another core. */
+    if (once && little && !plan->stage_x && width <= 1024 &&
+        dnn__volume(plan->side) / width >= 8 * plan->threads)
+        plan->grain[DNN__W] = width;
+    const size_t least = !once ? 0 : little && !plan->stage_x ? 4096 : 1024;
+    while (dnn__box_words(plan, words_in) > words && dnn__volume(plan->side) > least) {
         bool small = plan->fetch_weights && dnn__volume(plan->side) <= 128;
         if (small ? dnn__one_block(plan) || !dnn__shrink_columns(plan) : !dnn__shrink_box(plan))
             break;

@@ -1667,12 +1667,14 @@ static inline void dnn__spread_pixel(float *to, size_t plane, const float *from,
     for (size_t p = 0; p < inputs; p++, to += plane) {
         const float *input = from + p;
         size_t j = 0, end = outputs - skipped;
+        const size_t by_single_stores = outputs <= lanes ? cols : 0;
         DNN__ROLLED
-        for (; outputs <= lanes && j < cols; j = end, end += outputs, input += inputs)
+        for (; j < by_single_stores; j = end, end += outputs, input += inputs)
             dnn__vi_store(to + j, dnn__vi_set(dnn__word(input)), lanes);
         for (; j < cols; j = end, end += outputs, input += inputs) {
+            end = dnn__min(end, cols);
             DNN__ROLLED
-            for (; j < dnn__min(end, cols); j += lanes)
+            for (; j < end; j += lanes)
                 dnn__vi_store(to + j, dnn__vi_set(dnn__word(input)), lanes);
         }
     }
@@ -3706,8 +3708,8 @@ static const dnn__conv_family dnn__conv_family_f32 = {
     .slide = DNN__SAVE_FLASH ? NULL : dnn__slide_line,
     .multiply_and_end = DNN__SAVE_FLASH ? NULL : dnn__multiply_and_end,
     .brief_strip = DNN__SAVE_FLASH ? NULL : dnn__brief_strip,
-    .scatter = DNN__SAVE_FLASH ? NULL : dnn__multiply_scattered,
     .brief_column = DNN__SAVE_FLASH ? NULL : dnn__brief_column,
+    .scatter = DNN__SAVE_FLASH ? NULL : dnn__multiply_scattered,
     .winograd = &dnn__way_winograd,
     .transform = dnn__transform_weights};
 static const dnn__conv_family dnn__conv_family_bf16 = {.gemm = &dnn__family_bf16,

@@ -745,8 +745,8 @@ static inline size_t dnn__rnn_lay_out(dnn__rnn *net, float *base, size_t packing
     net->narrowed.scales = dnn__carve(base, &used, narrowed);
     for (size_t i = 0; i < 2; i++)
         net->between[i] = dnn__carve(base, &used, s->layers > i + 1 ? between : 0);
-    net->own_panels = dnn__carve(base, &used, packing_bytes / sizeof(float));
-    return dnn__size_mul(used, sizeof(float));
+    net->own_panels = dnn__carve(base, &used, 0); /* last, so that callers can add its exact size */
+    return dnn__size_add(dnn__size_mul(used, sizeof(float)), packing_bytes);
 }
 
 static inline size_t dnn__rnn_chunk_steps(const dnn_rnn_desc *d) {

@@ -192,7 +192,8 @@ static size_t scene_open(scene *s, size_t threads) {
     size_t most_tasks = 0;
     rng r = {1};
     require_threads();
-    s->work.images = (3 * threads * vector_lanes() + 1) / 2;
+    const size_t registers = strncmp(dnn_isa_name(), "rvv", 3) ? 1 : 2; /* in a vector */
+    s->work.images = (3 * threads * registers * vector_lanes() + 1) / 2;
     s->x = random_floats(&r, s->work.images * IMAGE), s->weights = random_floats(&r, WEIGHTS);
     s->work.x = s->x.data, s->work.weights = s->weights.data;
     for (unsigned i = 0; i < CALL_COUNT; i++) {

@@ -5,7 +5,7 @@ TUTORIAL_STEPS := $(sort $(wildcard $(TUTORIAL)/[1-7]_*.c))
 TUTORIAL_OBJECTS := $(patsubst $(TUTORIAL)/%.c,$(TUTORIAL_OUT)/%.o,$(TUTORIAL_STEPS) \
 	$(wildcard $(TUTORIAL)/runner/*.c))
 # The peak is dnnbench's.
-TUTORIAL_BORROWED := $(patsubst %,$(BENCH_OUT)/%.o,peak machine util)
+TUTORIAL_BORROWED := $(patsubst %,$(BENCH_OUT)/%.o,peak machine spare_buffers util)
 TUTORIAL_CC = $(CC) $(WARNINGS) -D_DEFAULT_SOURCE $(CPPFLAGS) $(CFLAGS)
 
 # A step shows its own idea only if the compiler adds none, so it may neither vectorise loops nor

@@ -1622,13 +1622,28 @@ DNN__NOINLINE void dnn__copy_padded(float *to, const float *from, size_t ld, siz
 }
 
 #if !DNN__MASKS
+/* Copies fewer than NR columns, a strip for each bit of `cols`, so that no row has to branch. */
+DNN__INLINE void dnn__copy_narrow(float *to, size_t ld_to, const float *from, size_t ld,
+                                  size_t rows, size_t cols) {
+    enum { nr = DNN__PANEL_VECTORS * (DNN__VECTOR_BYTES / sizeof(float)) };
+    DNN__UNROLL
+    for (size_t strip = nr / 2; strip; strip /= 2) {
+        if (!(cols & strip))
+            continue;
+        DNN__ROLLED
+        for (size_t i = 0; i < rows; i++)
+            memcpy(to + i * ld_to, from + i * ld, strip * sizeof(float));
+        to += strip, from += strip;
+    }
+}
+
 /* Runs an edge tile on copies that are a whole number of vectors wide. */
 DNN__NOINLINE void dnn__bounce_tile(dnn__block_fn *kernel, dnn__call *call, size_t rows,
                                     size_t cols) {
     enum { most = DNN__ACCUMULATORS * (DNN__VECTOR_BYTES / sizeof(float)) };
     float out[most], sums[most], bias[most / 4], *const c = call->c;
     const float *const own_sums = call->sums, *const own_bias = call->bias;
-    const size_t width = dnn__round_up(cols, dnn__lanes()), last = width - dnn__lanes();
+    const size_t width = (cols / dnn__lanes() + 1) * dnn__lanes();
     const size_t ldc = call->grid.ldc, ld_sums = call->ld_sums;
     if (own_sums)
         dnn__copy_padded(sums, own_sums, ld_sums, rows, cols, width), call->sums = sums;
@@ -1641,12 +1656,7 @@ DNN__NOINLINE void dnn__bounce_tile(dnn__block_fn *kernel, dnn__call *call, size
     /* The call is put back, not copied: reading it whole would wait for every store before. */
     call->c = c, call->sums = own_sums, call->bias = own_bias;
     call->grid.ldc = ldc, call->ld_sums = ld_sums;
-    DNN__ROLLED
-    for (size_t i = 0; i < rows; i++) {
-        for (size_t j = 0; j < dnn__min(last, dnn__nr() - dnn__lanes()); j += dnn__lanes())
-            dnn__vf_store(c + i * ldc + j, dnn__vf_load(out + i * width + j));
-        dnn__vf_store_first(c + i * ldc + last, dnn__vf_load(out + i * width + last), cols - last);
-    }
+    dnn__copy_narrow(c, ldc, out, width, rows, cols);
 }
 #endif
 

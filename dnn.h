@@ -1,5 +1,5 @@
 /* dnn.h: what every kernel stands on. Status codes, element types, the hardware descriptor, the
- * context with its threads and memory, the choice of ISA, and the portable back end.
+ * context with its threads and memory, post-ops, the choice of ISA, and the portable back end.
  *
  *     #define DNN_IMPLEMENTATION            // in one file of the program
  *     #include "dnn.h"
@@ -336,6 +336,63 @@ DNN__API void dnn_ctx_destroy(dnn_ctx *ctx);
 DNN__API dnn_status dnn_parallel_for(const dnn_ctx *ctx, size_t count, dnn_task_fn *task,
                                      void *arg);
 
+/* ---- Post-ops -------------------------------------------------------------------------------- */
+
+/* A piece of the output, still in cache, for a post-op to change in place. */
+typedef struct dnn_block {
+    float *data; /* element (i, j) of the block is data[i * ld + j] */
+    size_t ld, rows, cols;
+    size_t batch, row, col; /* where data[0] lies in the whole output */
+} dnn_block;
+
+typedef struct dnn_post_op dnn_post_op;
+
+/* What a post-op does. To add your own, point a dnn_post_op at a constant {.apply = ...}. apply
+ * sees each output element once, in blocks of any shape, on several threads at a time. */
+typedef struct dnn_post_def {
+    void (*apply)(const dnn_post_op *op, const dnn_block *block);
+    bool has_operand; /* operators then check the operand and its strides */
+    /* The library's own can also read the block from elsewhere, which spares a copy. */
+    void (*apply_from_)(const dnn_post_op *op, const dnn_block *block, const float *from,
+                        size_t ld);
+    /* And a few have a role that lets the kernels do them in registers. */
+    unsigned char role_;
+    dnn_type operand_type_;
+} dnn_post_def;
+
+/* One step of an epilogue. Output element (batch, i, j) meets
+ * operand[batch * batch_stride + i * row_stride + j * col_stride], so a stride of 0 broadcasts. */
+struct dnn_post_op {
+    const dnn_post_def *def;
+    const void *operand;
+    size_t batch_stride, row_stride, col_stride;
+    float params[2];
+};
+
+/* Each gives a step that replaces x as shown, and passes NaN on. For errors, docs/operators.md. */
+DNN__API dnn_post_op dnn_post_bias(const float *bias);      /* x + bias[j] */
+DNN__API dnn_post_op dnn_post_scale(float scale);           /* x * scale */
+DNN__API dnn_post_op dnn_post_relu(void);                   /* max(x, 0) */
+DNN__API dnn_post_op dnn_post_leaky_relu(float slope);      /* x < 0 ? x * slope : x */
+DNN__API dnn_post_op dnn_post_clamp(float low, float high); /* min(max(x, low), high) */
+DNN__API dnn_post_op dnn_post_sigmoid(void);                /* 1 / (1 + exp(-x)) */
+DNN__API dnn_post_op dnn_post_tanh(void);                   /* tanh(x) */
+DNN__API dnn_post_op dnn_post_silu(void);                   /* x * sigmoid(x) */
+DNN__API dnn_post_op dnn_post_gelu_erf(void);               /* x * (1 + erf(x / sqrt(2))) / 2 */
+DNN__API dnn_post_op dnn_post_gelu_tanh(void);              /* its usual tanh approximation */
+
+/* x + operand and x * operand, with the strides of dnn_post_op. To add C itself, use beta. */
+DNN__API dnn_post_op dnn_post_add(const float *operand, size_t batch_stride, size_t row_stride,
+                                  size_t col_stride);
+DNN__API dnn_post_op dnn_post_mul(const float *operand, size_t batch_stride, size_t row_stride,
+                                  size_t col_stride);
+
+/* x + scale * (operand - zero_point), for an operand of f32, bf16, f16, s8 or u8. Any other type
+ * gives a step with no definition. */
+DNN__API dnn_post_op dnn_post_residual(dnn_type type, const void *operand, float scale,
+                                       float zero_point, size_t batch_stride, size_t row_stride,
+                                       size_t col_stride);
+
 #ifdef __cplusplus
 }
 #endif
@@ -356,6 +413,7 @@ DNN__API dnn_status dnn_parallel_for(const dnn_ctx *ctx, size_t count, dnn_task_
  *     10  Vector maths            exp, activations, and fixed-point arithmetic
  *     11  Codecs                  converting and transposing views
  *     12  Blobs                   the stored form of packed weights
+ *     13  Post-ops                the steps of an epilogue, as they work in memory
  *
  * Each chapter opens with the private names that it offers to other headers.
  * ============================================================================================== */
@@ -1573,7 +1631,8 @@ DNN__INLINE void dnn__transpose_inline(float *to, size_t ld_to, const float *fro
 /* =================================================================================================
  * 3. The tuning table
  *
- * Offers: DNN__HAS_LANES, DNN__TUNE_*, DNN__CHUNK_ROWS, DNN__CHUNK_COLS, DNN__GATHER_FLOATS,
+ * Offers: DNN__HAS_LANES, DNN__INT_A_BYTES, DNN__HAS_S16_DOTS, DNN__TUNE_*,
+ * DNN__CHUNK_ROWS, DNN__CHUNK_COLS, DNN__GATHER_FLOATS,
  * DNN__ROUND_BYTES, DNN__STREAMS, DNN__RUN.
  *
  * Every number that was chosen by measuring, with its unit and its reason. Only those under "The
@@ -1582,6 +1641,12 @@ DNN__INLINE void dnn__transpose_inline(float *to, size_t ld_to, const float *fro
 
 /* Whether a vector has several lanes. Without them, buffers are sized for a microcontroller. */
 #define DNN__HAS_LANES (DNN__VECTOR_BYTES > 4)
+
+/* NOLINTNEXTLINE(misc-redundant-expression): the two are the same on some ISAs */
+enum { DNN__INT_A_BYTES = DNN__INT_A == DNN__S16 ? 2 : 1 };
+
+/* Whether the vectors' integer multiply is 16 bits wide, so that B may as well be. */
+#define DNN__HAS_S16_DOTS (DNN__HAS_LANES && DNN__INT_A_BYTES == 2)
 
 /* -- The order of sums -- */
 
@@ -2129,7 +2194,7 @@ DNN__INLINE void dnn__transpose_inline(float *to, size_t ld_to, const float *fro
  *
  * Offers: dnn__sum_tree, dnn__sum_tree_of, dnn__codec, dnn__view, dnn__view_at, dnn__view_part,
  * dnn__view_transposed, dnn__matrix, dnn__sum_place, dnn__partial_sums, dnn__matrix_of,
- * dnn__partial_sums_of, dnn__matrix_at, dnn__sum_buffer_count.
+ * dnn__partial_sums_of, dnn__matrix_at, dnn__sum_buffer_count, dnn__scale_output.
  * ============================================================================================== */
 
 /* ---- Views ----------------------------------------------------------------------------------- */
@@ -2188,6 +2253,22 @@ DNN__INLINE dnn__view dnn__view_transposed(const dnn__view *view) {
     const dnn__view transposed = {view->codec, view->data,      view->cols,
                                   view->rows,  view->col_bytes, view->row_bytes};
     return transposed;
+}
+
+/* C = beta * C */
+DNN__INLINE void dnn__scale_output(size_t m, size_t n, float beta, float *c, size_t ldc) {
+    if (beta == 1)
+        return;
+    DNN__ROLLED
+    for (size_t i = 0; i < m; i++) {
+        DNN__ROLLED
+        for (size_t j = 0; j < n; j += dnn__lanes()) {
+            const size_t count = dnn__min(dnn__lanes(), n - j);
+            float *p = c + i * ldc + j;
+            const dnn__vf old = beta != 0 ? dnn__vf_load_first(p, count) : dnn__vf_set(0);
+            dnn__vf_store_first(p, dnn__vf_mul(old, dnn__vf_set(beta)), count);
+        }
+    }
 }
 
 /* ---- The tree of a long sum ---------------------------------------------------------------------
@@ -4751,6 +4832,264 @@ static inline void dnn__blob_seal(dnn__blob *blob, void *packed) {
     blob->data_checksum = dnn__data_checksum(blob, packed);
     blob->checksum = dnn__checksum(blob, offsetof(dnn__blob, checksum));
     memcpy(packed, blob, DNN__BLOB_LINE);
+}
+
+/* =================================================================================================
+ * 13. Post-ops
+ *
+ * Offers: DNN__POST_DEF, DNN__UNARY_MAP, DNN__UNARY_POST_DEF, DNN__BINARY_POST_DEF, dnn__unary,
+ * dnn__epilogue, dnn__epilogue_apply, dnn__epilogue_check, DNN__ADDS,
+ * DNN__ADDS_RESIDUAL, DNN__RECTIFIES, DNN__CLAMPS, dnn__update_run.
+ *
+ * Each works on a block of f32 in memory. GEMM's sink does a few of them in registers instead, and
+ * knows those by their role.
+ * ============================================================================================== */
+
+enum { DNN__NO_ROLE, DNN__ADDS, DNN__ADDS_RESIDUAL, DNN__RECTIFIES, DNN__CLAMPS };
+
+/* Defines the dnn_post_def `name` round the function name##_from. */
+#define DNN__POST_DEF_WITH_ROLE(name, has_operand, role, type)                                     \
+    static inline void name##_apply(const dnn_post_op *op, const dnn_block *block) {               \
+        name##_from(op, block, block->data, block->ld);                                            \
+    }                                                                                              \
+    static const dnn_post_def name = {name##_apply, has_operand, name##_from, role, type}
+
+#define DNN__POST_DEF(name, has_operand)                                                           \
+    DNN__POST_DEF_WITH_ROLE(name, has_operand, DNN__NO_ROLE, DNN_F32)
+
+/* Rows that follow one another, in the block and in a source of this stride, are one long row. */
+DNN__INLINE dnn_block dnn__join_block_rows(dnn_block block, size_t ld) {
+    if (!DNN__SAVE_FLASH && block.ld == block.cols && ld == block.cols && block.rows) {
+        block.cols *= block.rows;
+        block.rows = 1;
+    }
+    return block;
+}
+
+/* Defines a function that replaces each vector x by an expression in x and the post-op's params, p0
+ * and p1. */
+#define DNN__UNARY_MAP(name, expression)                                                           \
+    DNN__NOINLINE void name(const dnn_post_op *op, const dnn_block *block, const float *from,      \
+                            size_t ld) {                                                           \
+        const float p0 = op->params[0], p1 = op->params[1];                                        \
+        const dnn_block at = dnn__join_block_rows(*block, ld);                                     \
+        (void)p0, (void)p1;                                                                        \
+        for (size_t i = 0; i < at.rows; i++)                                                       \
+            DNN__EACH_VECTOR_AS(DNN__PAIRED, j, n, at.cols, {                                      \
+                dnn__vf x = dnn__vf_load_part(from + i * ld + j, n);                               \
+                dnn__vf_store_first(at.data + i * at.ld + j, expression, n);                       \
+            });                                                                                    \
+    }
+
+#define DNN__UNARY_POST_DEF(name, expression)                                                      \
+    DNN__UNARY_MAP(name##_from, expression)                                                        \
+    DNN__POST_DEF(name, false)
+
+DNN__UNARY_MAP(dnn__relu_def_from, dnn__vf_at_least(x, dnn__vf_set(0)))
+DNN__POST_DEF_WITH_ROLE(dnn__relu_def, false, DNN__RECTIFIES, DNN_F32);
+DNN__UNARY_MAP(dnn__clamp_def_from, dnn__vf_within(x, p0, p1))
+DNN__POST_DEF_WITH_ROLE(dnn__clamp_def, false, DNN__CLAMPS, DNN_F32);
+DNN__UNARY_POST_DEF(dnn__scale_def, dnn__vf_scale(x, p0));
+DNN__UNARY_POST_DEF(dnn__leaky_relu_def, dnn__vf_leaky_relu(x, p0));
+DNN__UNARY_POST_DEF(dnn__sigmoid_def, dnn__vf_sigmoid(x));
+DNN__UNARY_POST_DEF(dnn__tanh_def, dnn__vf_tanh(x));
+DNN__UNARY_POST_DEF(dnn__silu_def, dnn__vf_silu(x));
+DNN__UNARY_POST_DEF(dnn__gelu_erf_def, dnn__vf_gelu_erf(x));
+DNN__UNARY_POST_DEF(dnn__gelu_tanh_def, dnn__vf_gelu_tanh(x));
+
+/* Three matrices of one shape, for to = f(x, y). */
+typedef struct dnn__pairs {
+    float *to;
+    const float *x, *y;
+    size_t ld_to, ld_x, ld_y, rows, cols;
+    bool y_repeats;      /* y has one value for each row */
+    const float *params; /* the post-op's */
+} dnn__pairs;
+
+typedef void dnn__pairs_fn(const dnn__pairs *pairs);
+
+/* Pairs a block with the post-op's operand. Unless that has rows of f32, it is read into the stack
+ * a chunk at a time, and a chunk's longer side lies the way that the operand is stored. */
+DNN__NOINLINE void dnn__combine(dnn__pairs_fn *kernel, const dnn__codec *codec,
+                                const dnn_post_op *op, const dnn_block *block, const float *from,
+                                size_t ld) {
+    const size_t bytes = codec->bytes;
+    const size_t first =
+        block->batch * op->batch_stride + block->row * op->row_stride + block->col * op->col_stride;
+    const dnn__view operand = {codec,
+                               (char *)op->operand + first * bytes,
+                               block->rows,
+                               block->cols,
+                               op->row_stride * bytes,
+                               op->col_stride * bytes};
+    dnn__pairs pairs = {block->data,    from,        NULL,        block->ld,       ld,
+                        op->row_stride, block->rows, block->cols, !op->col_stride, op->params};
+    if (codec->type == DNN_F32 && op->col_stride <= 1) {
+        pairs.y = (const float *)(const void *)operand.data;
+        kernel(&pairs);
+        return;
+    }
+    float chunk[DNN__CHUNK_ROWS * DNN__CHUNK_COLS];
+    const size_t height = op->row_stride == 1 ? DNN__CHUNK_COLS : DNN__CHUNK_ROWS;
+    const size_t width = DNN__CHUNK_ROWS * DNN__CHUNK_COLS / height;
+    pairs.y = chunk;
+    pairs.ld_y = width;
+    pairs.y_repeats = false;
+    for (size_t i = 0; i < block->rows; i += height) {
+        for (size_t j = 0; j < block->cols; j += width) {
+            pairs.rows = dnn__min(height, block->rows - i);
+            pairs.cols = dnn__min(width, block->cols - j);
+            pairs.to = block->data + i * block->ld + j;
+            pairs.x = from + i * ld + j;
+            const dnn__view part = dnn__view_part(&operand, i, j, pairs.rows, pairs.cols);
+            dnn__read_view(chunk, width, &part);
+            kernel(&pairs);
+        }
+    }
+}
+
+/* Defines name##_pairs and name##_from, from an expression in x, y and the params p0 and p1. */
+#define DNN__BINARY_MAP(name, expression)                                                          \
+    DNN__INLINE void name##_rows(bool y_repeats, dnn__pairs at) {                                  \
+        const float p0 = at.params[0];                                                             \
+        const float p1 = at.params[1];                                                             \
+        (void)p0, (void)p1;                                                                        \
+        for (size_t i = 0; i < at.rows; i++) {                                                     \
+            const float *own = at.x + i * at.ld_x, *other = at.y + i * at.ld_y, one = *other;      \
+            DNN__EACH_VECTOR(j, n, at.cols, {                                                      \
+                dnn__vf x = dnn__vf_load_part(own + j, n);                                         \
+                dnn__vf y = y_repeats ? dnn__vf_set(one) : dnn__vf_load_part(other + j, n);        \
+                dnn__vf_store_first(at.to + i * at.ld_to + j, expression, n);                      \
+            });                                                                                    \
+        }                                                                                          \
+    }                                                                                              \
+    static inline void name##_pairs(const dnn__pairs *at) {                                        \
+        if (at->y_repeats || DNN__SAVE_FLASH)                                                      \
+            name##_rows(at->y_repeats, *at);                                                       \
+        else                                                                                       \
+            name##_rows(false, *at);                                                               \
+    }                                                                                              \
+    static inline void name##_from(const dnn_post_op *op, const dnn_block *block,                  \
+                                   const float *from, size_t ld) {                                 \
+        dnn__combine(name##_pairs, &dnn__f32_codec, op, block, from, ld);                          \
+    }
+
+#define DNN__BINARY_POST_DEF(name, expression)                                                     \
+    DNN__BINARY_MAP(name, expression)                                                              \
+    DNN__POST_DEF(name, true)
+
+DNN__BINARY_MAP(dnn__add_def, dnn__vf_add(x, y))
+DNN__POST_DEF_WITH_ROLE(dnn__add_def, true, DNN__ADDS, DNN_F32);
+DNN__BINARY_POST_DEF(dnn__mul_def, dnn__vf_mul(x, y));
+
+/* The params are a scale and a zero point. */
+DNN__BINARY_MAP(dnn__residual_f32, dnn__vf_fma_n(p0, dnn__vf_sub(y, dnn__vf_set(p1)), x))
+DNN__POST_DEF_WITH_ROLE(dnn__residual_f32, true, DNN__ADDS_RESIDUAL, DNN_F32);
+
+#define DNN__NARROW_RESIDUAL_DEF(name, type, codec)                                                \
+    static inline void name##_from(const dnn_post_op *op, const dnn_block *block,                  \
+                                   const float *from, size_t ld) {                                 \
+        dnn__combine(dnn__residual_f32_pairs, &(codec), op, block, from, ld);                      \
+    }                                                                                              \
+    DNN__POST_DEF_WITH_ROLE(name, true, DNN__ADDS_RESIDUAL, type)
+
+DNN__NARROW_RESIDUAL_DEF(dnn__residual_bf16, DNN_BF16, dnn__bf16_codec);
+DNN__NARROW_RESIDUAL_DEF(dnn__residual_f16, DNN_F16, dnn__f16_codec);
+DNN__NARROW_RESIDUAL_DEF(dnn__residual_s8, DNN_S8, dnn__s8_codec);
+DNN__NARROW_RESIDUAL_DEF(dnn__residual_u8, DNN_U8, dnn__u8_codec);
+
+DNN__API dnn_post_op dnn_post_residual(dnn_type type, const void *operand, float scale,
+                                       float zero_point, size_t batch_stride, size_t row_stride,
+                                       size_t col_stride) {
+    dnn_post_op op = {NULL, operand, batch_stride, row_stride, col_stride, {scale, zero_point}};
+    switch (type) {
+    case DNN_F32: op.def = &dnn__residual_f32; break;
+    case DNN_BF16: op.def = &dnn__residual_bf16; break;
+    case DNN_F16: op.def = &dnn__residual_f16; break;
+    case DNN_S8: op.def = &dnn__residual_s8; break;
+    case DNN_U8: op.def = &dnn__residual_u8; break;
+    default: break;
+    }
+    return op;
+}
+
+static inline dnn_post_op dnn__unary(const dnn_post_def *def, float p0, float p1) {
+    dnn_post_op op = {def, NULL, 0, 0, 0, {p0, p1}};
+    return op;
+}
+
+DNN__API dnn_post_op dnn_post_scale(float scale) { return dnn__unary(&dnn__scale_def, scale, 0); }
+DNN__API dnn_post_op dnn_post_relu(void) { return dnn__unary(&dnn__relu_def, 0, 0); }
+DNN__API dnn_post_op dnn_post_sigmoid(void) { return dnn__unary(&dnn__sigmoid_def, 0, 0); }
+DNN__API dnn_post_op dnn_post_tanh(void) { return dnn__unary(&dnn__tanh_def, 0, 0); }
+DNN__API dnn_post_op dnn_post_silu(void) { return dnn__unary(&dnn__silu_def, 0, 0); }
+DNN__API dnn_post_op dnn_post_gelu_erf(void) { return dnn__unary(&dnn__gelu_erf_def, 0, 0); }
+DNN__API dnn_post_op dnn_post_gelu_tanh(void) { return dnn__unary(&dnn__gelu_tanh_def, 0, 0); }
+
+DNN__API dnn_post_op dnn_post_leaky_relu(float slope) {
+    return dnn__unary(&dnn__leaky_relu_def, slope, 0);
+}
+
+DNN__API dnn_post_op dnn_post_clamp(float low, float high) {
+    return dnn__unary(&dnn__clamp_def, low, high);
+}
+
+DNN__API dnn_post_op dnn_post_add(const float *operand, size_t batch_stride, size_t row_stride,
+                                  size_t col_stride) {
+    dnn_post_op op = {&dnn__add_def, operand, batch_stride, row_stride, col_stride, {0, 0}};
+    return op;
+}
+
+DNN__API dnn_post_op dnn_post_mul(const float *operand, size_t batch_stride, size_t row_stride,
+                                  size_t col_stride) {
+    dnn_post_op op = {&dnn__mul_def, operand, batch_stride, row_stride, col_stride, {0, 0}};
+    return op;
+}
+
+DNN__API dnn_post_op dnn_post_bias(const float *bias) { return dnn_post_add(bias, 0, 0, 1); }
+
+/* y = alpha * sums + beta * y, rounded as a tile's epilogue does it. */
+DNN__INLINE void dnn__update_run(float *y, const float *sums, size_t count, float alpha,
+                                 float beta) {
+    DNN__EACH_VECTOR(j, n, count, {
+        dnn__vf v = dnn__vf_scale(dnn__vf_load_first(sums + j, n), alpha);
+        if (beta != 0)
+            v = dnn__vf_fma_n(beta, dnn__vf_load_first(y + j, n), v);
+        dnn__vf_store_first(y + j, v, n);
+    });
+}
+
+/* A list of post-ops. */
+typedef struct dnn__epilogue {
+    const dnn_post_op *ops;
+    size_t count;
+} dnn__epilogue;
+
+static inline void dnn__epilogue_apply(dnn__epilogue epilogue, const dnn_block *block) {
+    for (size_t i = 0; i < epilogue.count; i++)
+        epilogue.ops[i].def->apply(&epilogue.ops[i], block);
+}
+
+/* `output` is NULL until it is known. */
+static inline dnn_status dnn__epilogue_check(dnn__epilogue epilogue, size_t batch, size_t rows,
+                                             size_t cols, const void *output) {
+    for (size_t i = 0; i < epilogue.count; i++) {
+        if (!epilogue.ops || !epilogue.ops[i].def || !epilogue.ops[i].def->apply)
+            return DNN_ERR_POST_OP;
+        const dnn_post_op *op = &epilogue.ops[i];
+        if (!op->def->has_operand || !batch || !rows || !cols)
+            continue;
+        if (!op->operand)
+            return DNN_ERR_POST_OP_OPERAND;
+        if (op->operand == output)
+            return DNN_ERR_IN_PLACE;
+        size_t last = dnn__size_add(dnn__last_offset(rows, op->row_stride),
+                                    dnn__last_offset(cols, op->col_stride));
+        last = dnn__size_add(last, dnn__last_offset(batch, op->batch_stride));
+        if (!dnn__addressable(last, sizeof(float)))
+            return DNN_ERR_POST_OP_OVERFLOW;
+    }
+    return DNN_OK;
 }
 
 #endif /* DNN_IMPLEMENTATION */

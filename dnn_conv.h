@@ -441,6 +441,7 @@ typedef void dnn__pass_fn(const dnn__pass *pass);
 /* Everything about one type of weights. A program links only those that it names. */
 struct dnn__conv_type {
     const dnn__gemm_type *gemm;
+    /* NULL if GEMM's will do. That of f32 has no stage, which channels first needs. */
     dnn_status (*make_sink)(dnn__sink *sink, const dnn__result *result);
     const dnn__lane_kernels *lanes_of_x, *lanes_of_words;     /* for x as it is, and widened */
     const dnn__conv_method *interleaved, *stacked, *winograd; /* each NULL if the type has none */
@@ -1468,11 +1469,9 @@ DNN__INLINE bool dnn__lanes_are_ints(dnn_type type) { return !dnn__type_is_float
 
 /* Integers have so much to their finishing that only the tiles of groups have their own copy. */
 DNN__INLINE dnn__variant dnn__lane_variant(dnn_type type, size_t rows, size_t vectors) {
-    unsigned types = DNN__BIT(type) | DNN__BIT(DNN_F32);
-    if (type == DNN_S8)
-        types |= DNN__BIT(DNN_U8);
-    const dnn__variant variant = {dnn__lanes_are_ints(type) ? DNN__INT_DOTS : DNN__F32_BY_F32, rows,
-                                  vectors, type == DNN_S32 || DNN__SAVE_FLASH ? 0 : types, 0};
+    dnn__variant variant = dnn__variant_for(type, rows, vectors);
+    if (type == DNN_S32 || DNN__SAVE_FLASH)
+        variant.types = 0;
     return variant;
 }
 
@@ -1482,8 +1481,7 @@ DNN__INLINE void dnn__finish_lane_tile(dnn__variant variant, dnn__tile tile,
     if (variant.types && (variant.types != DNN__BIT(DNN_F32) || !options->has_narrow_sink))
         dnn__finish_tile(variant, tile, product, place);
     else
-        dnn__hand_over_tile(variant, tile, product, place,
-                            dnn__find_finish(options->finisher, product, tile.vectors));
+        dnn__hand_tile_to(options->finisher, variant, tile, product, place);
 }
 
 /* The bytes of A from one column to the next. */
@@ -3343,9 +3341,8 @@ DNN__INLINE void dnn__store_mapped(dnn__map map, const dnn__pass *pass, dnn__til
         return;
     }
     DNN__8_VECTORS(dnn__vi, ints);
-    const dnn__variant variant = {map.ints ? DNN__INT_DOTS : DNN__F32_BY_F32, results.rows,
-                                  results.vectors, map.ints ? DNN__INT_TYPES : DNN__BIT(DNN_F32),
-                                  0};
+    const dnn__variant variant =
+        dnn__variant_for(map.ints ? DNN_S8 : DNN_F32, results.rows, results.vectors);
     results.ints = ints;
     DNN__UNROLL
     for (size_t at = 0; at < results.rows * results.vectors; at++)
@@ -4739,10 +4736,8 @@ static inline dnn_status dnn__check_filter_blob(const dnn__conv *c, const dnn__b
         return DNN_ERR_PACKED_SHAPE;
     if (blob->plain)
         return blob->panel == 1 && blob->k_group == 1 ? DNN_OK : DNN_ERR_PACKED_LAYOUT;
-    const dnn_layout native = dnn_layout_native(type);
-    const bool panel_fits =
-        blob->panel == native.panel || blob->panel == dnn__blob_narrow_panel(blob);
-    return panel_fits && blob->k_group == native.k_group ? DNN_OK : DNN_ERR_PACKED_LAYOUT;
+    return dnn__blob_is_native(blob) || dnn__blob_has_narrow_panel(blob) ? DNN_OK
+                                                                         : DNN_ERR_PACKED_LAYOUT;
 }
 
 /* =================================================================================================
@@ -4938,7 +4933,7 @@ DNN__NOINLINE dnn_status dnn__describe_conv(dnn__conv *c, const dnn__conv_type *
     DNN__TRY(dnn__epilogue_check(result.epilogue, desc->batch, pixels, desc->out_channels, y));
     if (quant && !dnn__all_fit(&quant->a_zero_point, 1, c->x.codec->type))
         return DNN_ERR_ZERO_POINT;
-    return type->make_sink(&c->sink, &result);
+    return (type->make_sink ? type->make_sink : type->gemm->make_sink)(&c->sink, &result);
 }
 
 static inline dnn_status dnn__check_tensors(const dnn__conv *c, const void *weights) {
@@ -5252,17 +5247,12 @@ static const dnn__conv_type dnn__conv_f32 = {.gemm = &dnn__gemm_f32,
                                              .lanes_of_words = &dnn__lanes_f32,
                                              .winograd = &dnn__winograd_method,
                                              .passes = dnn__float_passes};
-static const dnn__conv_type dnn__conv_bf16 = {.gemm = &dnn__gemm_bf16,
-                                              .make_sink = dnn__float_sink,
-                                              .lanes_of_x = &dnn__lanes_bf16,
-                                              .lanes_of_words = &dnn__lanes_f32};
-static const dnn__conv_type dnn__conv_f16 = {.gemm = &dnn__gemm_f16,
-                                             .make_sink = dnn__float_sink,
-                                             .lanes_of_x = &dnn__lanes_f16,
-                                             .lanes_of_words = &dnn__lanes_f32};
+static const dnn__conv_type dnn__conv_bf16 = {
+    .gemm = &dnn__gemm_bf16, .lanes_of_x = &dnn__lanes_bf16, .lanes_of_words = &dnn__lanes_f32};
+static const dnn__conv_type dnn__conv_f16 = {
+    .gemm = &dnn__gemm_f16, .lanes_of_x = &dnn__lanes_f16, .lanes_of_words = &dnn__lanes_f32};
 static const dnn__conv_type dnn__conv_s8 = {
     .gemm = &dnn__gemm_s8,
-    .make_sink = dnn__int_sink,
     .lanes_of_words = &dnn__lanes_s32,
     .interleaved = DNN__LANE_GROUP > 1 ? &dnn__interleaved_method : NULL,
     .stacked = DNN__STACKS_LINES ? &dnn__stacked_method : NULL,

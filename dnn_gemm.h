@@ -37,63 +37,6 @@
 extern "C" {
 #endif
 
-/* ---- Post-ops -------------------------------------------------------------------------------- */
-
-/* A piece of the output, still in cache, for a post-op to change in place. */
-typedef struct dnn_block {
-    float *data; /* element (i, j) of the block is data[i * ld + j] */
-    size_t ld, rows, cols;
-    size_t batch, row, col; /* where data[0] lies in the whole output */
-} dnn_block;
-
-typedef struct dnn_post_op dnn_post_op;
-
-/* What a post-op does. To add your own, point a dnn_post_op at a constant {.apply = ...}. apply
- * sees each output element once, in blocks of any shape, on several threads at a time. */
-typedef struct dnn_post_def {
-    void (*apply)(const dnn_post_op *op, const dnn_block *block);
-    bool has_operand; /* operators then check the operand and its strides */
-    /* The library's own can also read the block from elsewhere, which spares a copy. */
-    void (*apply_from_)(const dnn_post_op *op, const dnn_block *block, const float *from,
-                        size_t ld);
-    /* And a few have a role that lets the kernels do them in registers. */
-    unsigned char role_;
-    dnn_type operand_type_;
-} dnn_post_def;
-
-/* One step of an epilogue. Output element (batch, i, j) meets
- * operand[batch * batch_stride + i * row_stride + j * col_stride], so a stride of 0 broadcasts. */
-struct dnn_post_op {
-    const dnn_post_def *def;
-    const void *operand;
-    size_t batch_stride, row_stride, col_stride;
-    float params[2];
-};
-
-/* Each gives a step that replaces x as shown, and passes NaN on. For errors, docs/operators.md. */
-DNN__API dnn_post_op dnn_post_bias(const float *bias);      /* x + bias[j] */
-DNN__API dnn_post_op dnn_post_scale(float scale);           /* x * scale */
-DNN__API dnn_post_op dnn_post_relu(void);                   /* max(x, 0) */
-DNN__API dnn_post_op dnn_post_leaky_relu(float slope);      /* x < 0 ? x * slope : x */
-DNN__API dnn_post_op dnn_post_clamp(float low, float high); /* min(max(x, low), high) */
-DNN__API dnn_post_op dnn_post_sigmoid(void);                /* 1 / (1 + exp(-x)) */
-DNN__API dnn_post_op dnn_post_tanh(void);                   /* tanh(x) */
-DNN__API dnn_post_op dnn_post_silu(void);                   /* x * sigmoid(x) */
-DNN__API dnn_post_op dnn_post_gelu_erf(void);               /* x * (1 + erf(x / sqrt(2))) / 2 */
-DNN__API dnn_post_op dnn_post_gelu_tanh(void);              /* its usual tanh approximation */
-
-/* x + operand and x * operand, with the strides of dnn_post_op. To add C itself, use beta. */
-DNN__API dnn_post_op dnn_post_add(const float *operand, size_t batch_stride, size_t row_stride,
-                                  size_t col_stride);
-DNN__API dnn_post_op dnn_post_mul(const float *operand, size_t batch_stride, size_t row_stride,
-                                  size_t col_stride);
-
-/* x + scale * (operand - zero_point), for an operand of f32, bf16, f16, s8 or u8. Any other type
- * gives a step with no definition. */
-DNN__API dnn_post_op dnn_post_residual(dnn_type type, const void *operand, float scale,
-                                       float zero_point, size_t batch_stride, size_t row_stride,
-                                       size_t col_stride);
-
 /* ---- Blocked and batched GEMM ---------------------------------------------------------------- */
 
 typedef enum dnn_trans { DNN_NO_TRANS = 0, DNN_TRANS = 1 } dnn_trans;
@@ -356,15 +299,14 @@ DNN__API dnn_status dnn_gemm_packed_s8(const dnn_ctx *ctx, const dnn_gemm_desc *
  *      3. The inner loops   strips of A, panels of B, and the micro-kernel
  *      4. Finishing a tile  the part of the sink that works in registers
  *      5. Inline GEMM       chapters 3 and 4 compiled into the caller
- *      6. Post-ops
- *      7. The sink          parsing an epilogue, and the part of it that works in memory
- *      8. Packing           rearranging A into rows and B into panels
- *      9. Kernels           the descriptors for each type
- *     10. Planning          block sizes, threads and scratch
- *     11. Checking          from a caller's arguments to a problem
- *     12. Packed weights    this build's layouts, and GEMM on a blob
- *     13. Tiny GEMM
- *     14. Entry points
+ *      6. The sink          parsing an epilogue, and the part of it that works in memory
+ *      7. Packing           rearranging A into rows and B into panels
+ *      8. Kernels           the descriptors for each type
+ *      9. Planning          block sizes, threads and scratch
+ *     10. Checking          from a caller's arguments to a problem
+ *     11. Packed weights    this build's layouts, and GEMM on a blob
+ *     12. Tiny GEMM
+ *     13. Entry points
  *
  * Chapters 1 to 4 are the lesson. Chapters 1, 3, 4 and 5 are seen by every file that includes this
  * one, so that dnn_sgemm_inline needs no DNN_IMPLEMENTATION. Each chapter lists the names that it
@@ -476,7 +418,7 @@ typedef struct dnn__sink dnn__sink;
 typedef void dnn__store_fn(const dnn__sink *sink, const dnn_block *values);
 
 /* The sink is all that happens to a complete sum: alpha, beta and the post-ops, parsed once
- * (chapter 7). A first reading can skip its fields. Its rows and columns are those of the whole
+ * (chapter 6). A first reading can skip its fields. Its rows and columns are those of the whole
  * output. */
 struct dnn__sink {
     /* What happens in registers (chapter 4), in this order. */
@@ -607,7 +549,7 @@ typedef struct dnn__tile_table dnn__tile_table;
 typedef struct dnn__zero_points dnn__zero_points;
 
 /* The kernel descriptor is all that the loops know about one way to multiply. GEMM's own are
- * constants (chapter 9), and a program links only those that it names. */
+ * constants (chapter 8), and a program links only those that it names. */
 struct dnn__kernel {
     size_t mr, nr;  /* the full tile; an nr of 0 stands for dnn__nr(), which may be no constant */
     size_t k_group; /* a power of two; A's rows and B's columns are padded with zeros to it */
@@ -667,7 +609,7 @@ struct dnn__kernel {
  *
  *     dnn__multiply_piece          loops 2 and 3
  *       dnn__block_product         where convolution, attention and the other operators come in
- *         kernel->multiply         usually dnn__multiply_in_tiles (chapter 9), which sizes tiles
+ *         kernel->multiply         usually dnn__multiply_in_tiles (chapter 8), which sizes tiles
  *           dnn__run_tiles         loops 4 and 5 (chapter 3), compiled for each size
  *             dnn__micro_kernel    the loop along K
  *
@@ -693,9 +635,11 @@ typedef struct dnn__operand {
     bool transposed;
 } dnn__operand;
 
-/* A checked problem (chapter 11). The terms of a batch-reduce follow one another along K. */
+/* A checked problem (chapter 10). The terms of a batch-reduce follow one another along K. */
 typedef struct dnn__gemm {
+    const struct dnn__gemm_type *type;
     size_t batch, terms, m, n, k;
+    bool multiplies; /* false if K or alpha is 0 */
     dnn__operand a, b;
     dnn__panels packed_b;    /* in place of b, unless its data is NULL */
     const void *column_sums; /* of a packed B of integers */
@@ -715,7 +659,7 @@ enum {
 };
 enum { DNN__GEMM_A, DNN__GEMM_B, DNN__GEMM_SUMS, DNN__GEMM_STAGE, DNN__GEMM_OFFSETS };
 
-/* How a problem is to be run (chapter 10). */
+/* How a problem is to be run (chapter 9). */
 typedef struct dnn__gemm_plan {
     const dnn__gemm *gemm;
     size_t term_depth, depth; /* K of one term, padded to the kernel's groups; and of all terms */
@@ -1327,7 +1271,7 @@ static inline dnn__prefetch dnn__next_block_of_b(const dnn__piece *piece, const 
 /* =================================================================================================
  * 3. The inner loops
  *
- * Offers: dnn__variant, dnn__tile_place, dnn__advance_prefetch.
+ * Offers: dnn__variant, dnn__variant_for, dnn__tile_place, dnn__advance_prefetch.
  *
  * A tile of C lives in registers: `rows` by `vectors` accumulators. One step along K loads a row of
  * B and, for each row of the tile, multiplies it by one value of A:
@@ -1350,7 +1294,7 @@ static inline dnn__prefetch dnn__next_block_of_b(const dnn__piece *piece, const 
  * A "variant" is one size of tile for one type. The code here is written once, and compiled for
  * each variant with that as a literal. The loops over rows and vectors then unroll, each
  * accumulator becomes a register, and the branches that the variant rules out vanish. A kernel
- * (chapter 9) is a table of variants, and the micro-kernel is the loop along K within each.
+ * (chapter 8) is a table of variants, and the micro-kernel is the loop along K within each.
  *
  * Nothing is padded to fill a tile. There is a variant for every height, and 13 rows become tiles
  * of 5, 4 and 4. One or two rows take two panels at once, to have enough sums in flight.
@@ -1386,6 +1330,12 @@ enum {
     DNN__BARE = 8 /* one term, no table, no earlier sums, and only alpha and beta to apply */
 };
 
+/* Sets of types. */
+#define DNN__ONLY_F32 DNN__BIT(DNN_F32)
+#define DNN__OR_F32(type) (DNN__BIT(type) | DNN__ONLY_F32)
+#define DNN__8_BITS (DNN__BIT(DNN_S8) | DNN__BIT(DNN_U8))
+#define DNN__INT_TYPES (DNN__8_BITS | DNN__ONLY_F32)
+
 typedef struct dnn__variant {
     dnn__product_kind kind;
     size_t rows, vectors;
@@ -1394,6 +1344,15 @@ typedef struct dnn__variant {
     unsigned types;
     unsigned promises;
 } dnn__variant;
+
+/* The variant for an operator that sums a tile by itself, and has chapter 4 start and finish it.
+ * `type` is that of its output; any integer type stands for them all. */
+DNN__INLINE dnn__variant dnn__variant_for(dnn_type type, size_t rows, size_t vectors) {
+    const bool ints = !dnn__type_is_float(type);
+    const dnn__variant variant = {ints ? DNN__INT_DOTS : DNN__F32_BY_F32, rows, vectors,
+                                  ints ? DNN__INT_TYPES : DNN__OR_F32(type), 0};
+    return variant;
+}
 
 /* Where a tile lies in its block. */
 typedef struct dnn__tile_place {
@@ -1900,7 +1859,7 @@ DNN__INLINE void dnn__remove_b_zero_points(dnn__tile tile, const int32_t *zero_p
 /* =================================================================================================
  * 4. Finishing a tile
  *
- * Offers: dnn__start_tile, dnn__finish_tile, dnn__hand_over_tile.
+ * Offers: dnn__start_tile, dnn__finish_tile.
  *
  * How the accumulators start, and how they go through the sink to memory. Every tile of every type
  * ends here. Each part is a branch on a field of the block or the sink, which a core soon predicts.
@@ -2459,7 +2418,7 @@ DNN__INLINE void dnn__finish_rows(dnn__variant variant, const dnn__block *block,
 /* =================================================================================================
  * 5. Inline GEMM
  *
- * Offers: dnn__scale_output.
+ * Offers nothing.
  * ============================================================================================== */
 
 /* Rows in tiles of two heights: `height` up to `split`, and one less after it. 13 rows become
@@ -2557,22 +2516,6 @@ DNN__INLINE void dnn__inline_grid(dnn__tiny_grid grid, const float *a, const flo
         dnn__inline_columns(4, grid, a, b, c);
 }
 
-/* C = beta * C */
-DNN__INLINE void dnn__scale_output(size_t m, size_t n, float beta, float *c, size_t ldc) {
-    if (beta == 1)
-        return;
-    DNN__ROLLED
-    for (size_t i = 0; i < m; i++) {
-        DNN__ROLLED
-        for (size_t j = 0; j < n; j += dnn__lanes()) {
-            const size_t count = dnn__min(dnn__lanes(), n - j);
-            float *p = c + i * ldc + j;
-            const dnn__vf old = beta != 0 ? dnn__vf_load_first(p, count) : dnn__vf_set(0);
-            dnn__vf_store_first(p, dnn__vf_mul(old, dnn__vf_set(beta)), count);
-        }
-    }
-}
-
 /* A product of no more than one chain. A transposed B goes through the stack in pieces. */
 DNN__INLINE void dnn__inline_chain(dnn_trans trans_a, dnn_trans trans_b, size_t m, size_t n,
                                    size_t k, float alpha, const float *a, size_t lda,
@@ -2649,256 +2592,10 @@ DNN__INLINE void dnn_sgemm_inline(dnn_trans trans_a, dnn_trans trans_b, size_t m
 #define DNN__GEMM_IMPLEMENTED
 
 /* =================================================================================================
- * 6. Post-ops
+ * 6. The sink
  *
- * Offers: DNN__POST_DEF, DNN__UNARY_MAP, DNN__UNARY_POST_DEF, DNN__BINARY_POST_DEF, dnn__unary,
- * dnn__epilogue, dnn__epilogue_apply, dnn__epilogue_check.
- *
- * Each works on a block of f32 in memory. The sink does a few of them in registers instead, and
- * knows those by their role.
- * ============================================================================================== */
-
-enum { DNN__NO_ROLE, DNN__ADDS, DNN__ADDS_RESIDUAL, DNN__RECTIFIES, DNN__CLAMPS };
-
-/* Defines the dnn_post_def `name` round the function name##_from. */
-#define DNN__POST_DEF_WITH_ROLE(name, has_operand, role, type)                                     \
-    static inline void name##_apply(const dnn_post_op *op, const dnn_block *block) {               \
-        name##_from(op, block, block->data, block->ld);                                            \
-    }                                                                                              \
-    static const dnn_post_def name = {name##_apply, has_operand, name##_from, role, type}
-
-#define DNN__POST_DEF(name, has_operand)                                                           \
-    DNN__POST_DEF_WITH_ROLE(name, has_operand, DNN__NO_ROLE, DNN_F32)
-
-/* Rows that follow one another, in the block and in a source of this stride, are one long row. */
-DNN__INLINE dnn_block dnn__join_block_rows(dnn_block block, size_t ld) {
-    if (!DNN__SAVE_FLASH && block.ld == block.cols && ld == block.cols && block.rows) {
-        block.cols *= block.rows;
-        block.rows = 1;
-    }
-    return block;
-}
-
-/* Defines a function that replaces each vector x by an expression in x and the post-op's params, p0
- * and p1. */
-#define DNN__UNARY_MAP(name, expression)                                                           \
-    DNN__NOINLINE void name(const dnn_post_op *op, const dnn_block *block, const float *from,      \
-                            size_t ld) {                                                           \
-        const float p0 = op->params[0], p1 = op->params[1];                                        \
-        const dnn_block at = dnn__join_block_rows(*block, ld);                                     \
-        (void)p0, (void)p1;                                                                        \
-        for (size_t i = 0; i < at.rows; i++)                                                       \
-            DNN__EACH_VECTOR_AS(DNN__PAIRED, j, n, at.cols, {                                      \
-                dnn__vf x = dnn__vf_load_part(from + i * ld + j, n);                               \
-                dnn__vf_store_first(at.data + i * at.ld + j, expression, n);                       \
-            });                                                                                    \
-    }
-
-#define DNN__UNARY_POST_DEF(name, expression)                                                      \
-    DNN__UNARY_MAP(name##_from, expression)                                                        \
-    DNN__POST_DEF(name, false)
-
-DNN__UNARY_MAP(dnn__relu_def_from, dnn__vf_at_least(x, dnn__vf_set(0)))
-DNN__POST_DEF_WITH_ROLE(dnn__relu_def, false, DNN__RECTIFIES, DNN_F32);
-DNN__UNARY_MAP(dnn__clamp_def_from, dnn__vf_within(x, p0, p1))
-DNN__POST_DEF_WITH_ROLE(dnn__clamp_def, false, DNN__CLAMPS, DNN_F32);
-DNN__UNARY_POST_DEF(dnn__scale_def, dnn__vf_scale(x, p0));
-DNN__UNARY_POST_DEF(dnn__leaky_relu_def, dnn__vf_leaky_relu(x, p0));
-DNN__UNARY_POST_DEF(dnn__sigmoid_def, dnn__vf_sigmoid(x));
-DNN__UNARY_POST_DEF(dnn__tanh_def, dnn__vf_tanh(x));
-DNN__UNARY_POST_DEF(dnn__silu_def, dnn__vf_silu(x));
-DNN__UNARY_POST_DEF(dnn__gelu_erf_def, dnn__vf_gelu_erf(x));
-DNN__UNARY_POST_DEF(dnn__gelu_tanh_def, dnn__vf_gelu_tanh(x));
-
-/* Three matrices of one shape, for to = f(x, y). */
-typedef struct dnn__pairs {
-    float *to;
-    const float *x, *y;
-    size_t ld_to, ld_x, ld_y, rows, cols;
-    bool y_repeats;      /* y has one value for each row */
-    const float *params; /* the post-op's */
-} dnn__pairs;
-
-typedef void dnn__pairs_fn(const dnn__pairs *pairs);
-
-/* Pairs a block with the post-op's operand. Unless that has rows of f32, it is read into the stack
- * a chunk at a time, and a chunk's longer side lies the way that the operand is stored. */
-DNN__NOINLINE void dnn__combine(dnn__pairs_fn *kernel, const dnn__codec *codec,
-                                const dnn_post_op *op, const dnn_block *block, const float *from,
-                                size_t ld) {
-    const size_t bytes = codec->bytes;
-    const size_t first =
-        block->batch * op->batch_stride + block->row * op->row_stride + block->col * op->col_stride;
-    const dnn__view operand = {codec,
-                               (char *)op->operand + first * bytes,
-                               block->rows,
-                               block->cols,
-                               op->row_stride * bytes,
-                               op->col_stride * bytes};
-    dnn__pairs pairs = {block->data,    from,        NULL,        block->ld,       ld,
-                        op->row_stride, block->rows, block->cols, !op->col_stride, op->params};
-    if (codec->type == DNN_F32 && op->col_stride <= 1) {
-        pairs.y = (const float *)(const void *)operand.data;
-        kernel(&pairs);
-        return;
-    }
-    float chunk[DNN__CHUNK_ROWS * DNN__CHUNK_COLS];
-    const size_t height = op->row_stride == 1 ? DNN__CHUNK_COLS : DNN__CHUNK_ROWS;
-    const size_t width = DNN__CHUNK_ROWS * DNN__CHUNK_COLS / height;
-    pairs.y = chunk;
-    pairs.ld_y = width;
-    pairs.y_repeats = false;
-    for (size_t i = 0; i < block->rows; i += height) {
-        for (size_t j = 0; j < block->cols; j += width) {
-            pairs.rows = dnn__min(height, block->rows - i);
-            pairs.cols = dnn__min(width, block->cols - j);
-            pairs.to = block->data + i * block->ld + j;
-            pairs.x = from + i * ld + j;
-            const dnn__view part = dnn__view_part(&operand, i, j, pairs.rows, pairs.cols);
-            dnn__read_view(chunk, width, &part);
-            kernel(&pairs);
-        }
-    }
-}
-
-/* Defines name##_pairs and name##_from, from an expression in x, y and the params p0 and p1. */
-#define DNN__BINARY_MAP(name, expression)                                                          \
-    DNN__INLINE void name##_rows(bool y_repeats, dnn__pairs at) {                                  \
-        const float p0 = at.params[0];                                                             \
-        const float p1 = at.params[1];                                                             \
-        (void)p0, (void)p1;                                                                        \
-        for (size_t i = 0; i < at.rows; i++) {                                                     \
-            const float *own = at.x + i * at.ld_x, *other = at.y + i * at.ld_y, one = *other;      \
-            DNN__EACH_VECTOR(j, n, at.cols, {                                                      \
-                dnn__vf x = dnn__vf_load_part(own + j, n);                                         \
-                dnn__vf y = y_repeats ? dnn__vf_set(one) : dnn__vf_load_part(other + j, n);        \
-                dnn__vf_store_first(at.to + i * at.ld_to + j, expression, n);                      \
-            });                                                                                    \
-        }                                                                                          \
-    }                                                                                              \
-    static inline void name##_pairs(const dnn__pairs *at) {                                        \
-        if (at->y_repeats || DNN__SAVE_FLASH)                                                      \
-            name##_rows(at->y_repeats, *at);                                                       \
-        else                                                                                       \
-            name##_rows(false, *at);                                                               \
-    }                                                                                              \
-    static inline void name##_from(const dnn_post_op *op, const dnn_block *block,                  \
-                                   const float *from, size_t ld) {                                 \
-        dnn__combine(name##_pairs, &dnn__f32_codec, op, block, from, ld);                          \
-    }
-
-#define DNN__BINARY_POST_DEF(name, expression)                                                     \
-    DNN__BINARY_MAP(name, expression)                                                              \
-    DNN__POST_DEF(name, true)
-
-DNN__BINARY_MAP(dnn__add_def, dnn__vf_add(x, y))
-DNN__POST_DEF_WITH_ROLE(dnn__add_def, true, DNN__ADDS, DNN_F32);
-DNN__BINARY_POST_DEF(dnn__mul_def, dnn__vf_mul(x, y));
-
-/* The params are a scale and a zero point. */
-DNN__BINARY_MAP(dnn__residual_f32, dnn__vf_fma_n(p0, dnn__vf_sub(y, dnn__vf_set(p1)), x))
-DNN__POST_DEF_WITH_ROLE(dnn__residual_f32, true, DNN__ADDS_RESIDUAL, DNN_F32);
-
-#define DNN__NARROW_RESIDUAL_DEF(name, type, codec)                                                \
-    static inline void name##_from(const dnn_post_op *op, const dnn_block *block,                  \
-                                   const float *from, size_t ld) {                                 \
-        dnn__combine(dnn__residual_f32_pairs, &(codec), op, block, from, ld);                      \
-    }                                                                                              \
-    DNN__POST_DEF_WITH_ROLE(name, true, DNN__ADDS_RESIDUAL, type)
-
-DNN__NARROW_RESIDUAL_DEF(dnn__residual_bf16, DNN_BF16, dnn__bf16_codec);
-DNN__NARROW_RESIDUAL_DEF(dnn__residual_f16, DNN_F16, dnn__f16_codec);
-DNN__NARROW_RESIDUAL_DEF(dnn__residual_s8, DNN_S8, dnn__s8_codec);
-DNN__NARROW_RESIDUAL_DEF(dnn__residual_u8, DNN_U8, dnn__u8_codec);
-
-DNN__API dnn_post_op dnn_post_residual(dnn_type type, const void *operand, float scale,
-                                       float zero_point, size_t batch_stride, size_t row_stride,
-                                       size_t col_stride) {
-    dnn_post_op op = {NULL, operand, batch_stride, row_stride, col_stride, {scale, zero_point}};
-    switch (type) {
-    case DNN_F32: op.def = &dnn__residual_f32; break;
-    case DNN_BF16: op.def = &dnn__residual_bf16; break;
-    case DNN_F16: op.def = &dnn__residual_f16; break;
-    case DNN_S8: op.def = &dnn__residual_s8; break;
-    case DNN_U8: op.def = &dnn__residual_u8; break;
-    default: break;
-    }
-    return op;
-}
-
-static inline dnn_post_op dnn__unary(const dnn_post_def *def, float p0, float p1) {
-    dnn_post_op op = {def, NULL, 0, 0, 0, {p0, p1}};
-    return op;
-}
-
-DNN__API dnn_post_op dnn_post_scale(float scale) { return dnn__unary(&dnn__scale_def, scale, 0); }
-DNN__API dnn_post_op dnn_post_relu(void) { return dnn__unary(&dnn__relu_def, 0, 0); }
-DNN__API dnn_post_op dnn_post_sigmoid(void) { return dnn__unary(&dnn__sigmoid_def, 0, 0); }
-DNN__API dnn_post_op dnn_post_tanh(void) { return dnn__unary(&dnn__tanh_def, 0, 0); }
-DNN__API dnn_post_op dnn_post_silu(void) { return dnn__unary(&dnn__silu_def, 0, 0); }
-DNN__API dnn_post_op dnn_post_gelu_erf(void) { return dnn__unary(&dnn__gelu_erf_def, 0, 0); }
-DNN__API dnn_post_op dnn_post_gelu_tanh(void) { return dnn__unary(&dnn__gelu_tanh_def, 0, 0); }
-
-DNN__API dnn_post_op dnn_post_leaky_relu(float slope) {
-    return dnn__unary(&dnn__leaky_relu_def, slope, 0);
-}
-
-DNN__API dnn_post_op dnn_post_clamp(float low, float high) {
-    return dnn__unary(&dnn__clamp_def, low, high);
-}
-
-DNN__API dnn_post_op dnn_post_add(const float *operand, size_t batch_stride, size_t row_stride,
-                                  size_t col_stride) {
-    dnn_post_op op = {&dnn__add_def, operand, batch_stride, row_stride, col_stride, {0, 0}};
-    return op;
-}
-
-DNN__API dnn_post_op dnn_post_mul(const float *operand, size_t batch_stride, size_t row_stride,
-                                  size_t col_stride) {
-    dnn_post_op op = {&dnn__mul_def, operand, batch_stride, row_stride, col_stride, {0, 0}};
-    return op;
-}
-
-DNN__API dnn_post_op dnn_post_bias(const float *bias) { return dnn_post_add(bias, 0, 0, 1); }
-
-/* A list of post-ops. */
-typedef struct dnn__epilogue {
-    const dnn_post_op *ops;
-    size_t count;
-} dnn__epilogue;
-
-static inline void dnn__epilogue_apply(dnn__epilogue epilogue, const dnn_block *block) {
-    for (size_t i = 0; i < epilogue.count; i++)
-        epilogue.ops[i].def->apply(&epilogue.ops[i], block);
-}
-
-/* `output` is NULL until it is known. */
-static inline dnn_status dnn__epilogue_check(dnn__epilogue epilogue, size_t batch, size_t rows,
-                                             size_t cols, const void *output) {
-    for (size_t i = 0; i < epilogue.count; i++) {
-        if (!epilogue.ops || !epilogue.ops[i].def || !epilogue.ops[i].def->apply)
-            return DNN_ERR_POST_OP;
-        const dnn_post_op *op = &epilogue.ops[i];
-        if (!op->def->has_operand || !batch || !rows || !cols)
-            continue;
-        if (!op->operand)
-            return DNN_ERR_POST_OP_OPERAND;
-        if (op->operand == output)
-            return DNN_ERR_IN_PLACE;
-        size_t last = dnn__size_add(dnn__last_offset(rows, op->row_stride),
-                                    dnn__last_offset(cols, op->col_stride));
-        last = dnn__size_add(last, dnn__last_offset(batch, op->batch_stride));
-        if (!dnn__addressable(last, sizeof(float)))
-            return DNN_ERR_POST_OP_OVERFLOW;
-    }
-    return DNN_OK;
-}
-
-/* =================================================================================================
- * 7. The sink
- *
- * Offers: dnn__result, dnn__float_sink, dnn__int_sink, dnn__assume_stage, dnn__sink_target,
- * dnn__sink_finish, dnn__block_of_sums, dnn__sink_sums.
+ * Offers: dnn__result, dnn__float_sink, dnn__assume_stage, dnn__sink_target, dnn__sink_finish,
+ * dnn__sink_sums.
  *
  * Parsing takes from the front of the post-ops all that chapter 4 can do in registers. If nothing
  * is left, and the output is row-major, the registers go straight there. If something is left and
@@ -3378,7 +3075,7 @@ static inline void dnn__sink_sums(const dnn__kernel *kernel, const dnn__sink *si
 }
 
 /* =================================================================================================
- * 8. Packing
+ * 7. Packing
  *
  * Offers nothing. The packers are reached through a kernel's descriptor.
  *
@@ -3835,13 +3532,10 @@ static inline void dnn__pack_int_rows(char *to, size_t row_bytes, const dnn__vie
 }
 
 /* =================================================================================================
- * 9. Kernels
+ * 8. Kernels
  *
- * Offers: DNN__F32_BY_F32, dnn__kernel_f32, dnn__kernel_f16, dnn__kernel_bf16,
- * dnn__kernel_bf16_widened, dnn__kernel_bf16_dots, DNN__INT_DOTS, dnn__kernel_s8,
- * dnn__needs_column_sums, dnn__gemv, dnn__gemv_sums, dnn__sum_gemv, dnn__update_run,
- * dnn__kernel_f32_gemv, dnn__kernel_f32_dots, dnn__find_finish, dnn__add_to_each_row,
- * DNN__INT_TYPES, DNN__HAS_S16_DOTS, dnn__kernel_s16.
+ * Offers: dnn__kernel_f32, dnn__kernel_s16, dnn__hand_tile_to, dnn__needs_column_sums,
+ * dnn__add_to_each_row, dnn__gemv, dnn__run_small_gemv.
  *
  * Most kernels are a table of the variants of chapter 3, one for each size of tile, and
  * dnn__multiply_in_tiles. Those at the end have loops of their own, for shapes that would leave
@@ -3864,12 +3558,6 @@ struct dnn__tile_table {
     dnn__tiles_fn *whole_panels, *packs_b, *a_across, *bare;
     dnn__tiles_fn *streams_b; /* see dnn__stream_rows_of_b */
 };
-
-/* NOLINTNEXTLINE(misc-redundant-expression): the two are the same on some ISAs */
-enum { DNN__INT_A_BYTES = DNN__INT_A == DNN__S16 ? 2 : 1 };
-
-/* Whether the vectors' integer multiply is 16 bits wide, so that B may as well be. */
-#define DNN__HAS_S16_DOTS (DNN__HAS_LANES && DNN__INT_A_BYTES == 2)
 
 /* Which tiles a table has. The kernels that widen B serve only a few rows, so their edge tiles are
  * low. A microcontroller has flash for few tiles at all. */
@@ -4022,11 +3710,17 @@ static inline bool dnn__is_bare(const dnn__block *block) {
 }
 
 /* What finishes the tiles of this width that are handed over; NULL if their sums are the results.
- * An operator that has tiles of its own may ask too. */
+ */
 static inline dnn__finish_fn *dnn__find_finish(const dnn__kernel *kernel, const dnn__block *block,
                                                size_t width) {
     const bool keeps_sums = !block->earlier_count && (!block->sink || block->sink->keeps_sums);
     return keeps_sums ? NULL : dnn__finisher_of(kernel)->tiles->finish[width - 1];
+}
+
+/* Has a kernel finish a tile that an operator has summed by itself. */
+DNN__INLINE void dnn__hand_tile_to(const dnn__kernel *kernel, dnn__variant variant, dnn__tile tile,
+                                   const dnn__block *block, dnn__tile_place place) {
+    dnn__hand_over_tile(variant, tile, block, place, dnn__find_finish(kernel, block, tile.vectors));
 }
 
 /* The quickest variant that can run tiles of this size. The bare one cannot prefetch, which is
@@ -4135,7 +3829,6 @@ DNN__INLINE bool dnn__needs_prefetch(size_t rows) {
 
 /* ---- f32 ------------------------------------------------------------------------------------- */
 
-#define DNN__ONLY_F32 DNN__BIT(DNN_F32)
 DNN__TILES_OF_ANY_SIZE(dnn__f32_tiles, DNN__F32_BY_F32);
 DNN__5_WIDTHS(DNN__DEFINE_FINISH, dnn__finish_f32, DNN__F32_BY_F32, DNN__ONLY_F32)
 DNN__4_WIDTHS(DNN__DEFINE_TALLEST, dnn__f32_tallest, DNN__F32_BY_F32, DNN__ONLY_F32)
@@ -4230,8 +3923,6 @@ static const dnn__kernel dnn__kernel_f32 = DNN__FLOAT_KERNEL(
  * Each has two ways to one chain of f32 multiply-adds, and so to the same bits. A few rows widen B
  * as they load it, at the speed of memory. More rows share panels that were widened once. */
 
-#define DNN__OR_F32(type) (DNN__BIT(type) | DNN__BIT(DNN_F32))
-
 DNN__TILES_OF_ANY_SIZE(dnn__f16_tiles, DNN__F32_BY_F16);
 DNN__5_WIDTHS(DNN__DEFINE_FINISH, dnn__finish_f16, DNN__F32_BY_F32, DNN__OR_F32(DNN_F16))
 DNN__DEFINE_FULL_TILE(dnn__f16_widened_whole, DNN__F32_BY_F32, DNN__OR_F32(DNN_F16),
@@ -4302,8 +3993,6 @@ static const dnn__kernel dnn__kernel_bf16_dots = {.mr = DNN__FULL_ROWS(DNN__BF16
 
 /* ---- int8 ------------------------------------------------------------------------------------ */
 
-#define DNN__8_BITS (DNN__BIT(DNN_S8) | DNN__BIT(DNN_U8))
-#define DNN__INT_TYPES (DNN__8_BITS | DNN__ONLY_F32)
 DNN__TILES_OF_ANY_SIZE(dnn__s8_tiles, DNN__INT_DOTS);
 DNN__5_WIDTHS(DNN__DEFINE_FINISH, dnn__finish_s8, DNN__INT_DOTS, DNN__INT_TYPES)
 DNN__4_WIDTHS(DNN__DEFINE_TALLEST, dnn__s8_tallest, DNN__INT_DOTS, DNN__INT_TYPES)
@@ -4636,15 +4325,10 @@ DNN__INLINE float *dnn__sum_gemv(dnn__gemv_sums *buffer, const dnn__gemv *v) {
     return sums;
 }
 
-/* y = alpha * sums + beta * y, rounded as a tile's epilogue does it. */
-DNN__INLINE void dnn__update_run(float *y, const float *sums, size_t count, float alpha,
-                                 float beta) {
-    DNN__EACH_VECTOR(j, n, count, {
-        dnn__vf v = dnn__vf_scale(dnn__vf_load_first(sums + j, n), alpha);
-        if (beta != 0)
-            v = dnn__vf_fma_n(beta, dnn__vf_load_first(y + j, n), v);
-        dnn__vf_store_first(y + j, v, n);
-    });
+/* y = alpha * A * x + beta * y within the same limits, which needs no plan. */
+DNN__NOINLINE void dnn__run_small_gemv(const dnn__gemv *v, float alpha, float beta, float *y) {
+    dnn__gemv_sums buffer;
+    dnn__update_run(y, dnn__sum_gemv(&buffer, v), v->rows, alpha, beta);
 }
 
 static inline void dnn__multiply_by_vector(const dnn__kernel *kernel, const dnn__block *block,
@@ -5138,9 +4822,9 @@ DNN__FEW_FLOATS_KERNELS(bf16, DNN_BF16);
 DNN__FEW_FLOATS_KERNELS(f16, DNN_F16);
 
 /* =================================================================================================
- * 10. Planning
+ * 9. Planning
  *
- * Offers: dnn__run_gemm, dnn__gemm_workspace.
+ * Offers: dnn__gemm_workspace.
  *
  * First the blocks are sized for the caches, in one of four ways. The scheduler then cuts them
  * further for threads, or to fit a workspace. None of this changes a bit of the result.
@@ -5732,7 +5416,7 @@ DNN__NOINLINE void dnn__run_small(const dnn_ctx *ctx, const dnn__gemm *g) {
 
 /* Runs a problem whose C is not empty. Where every call pays for fresh pages, it takes only as many
  * as its work can repay. */
-static inline dnn_status dnn__run_gemm(const dnn_ctx *ctx, const dnn__gemm *g) {
+static inline dnn_status dnn__plan_and_run(const dnn_ctx *ctx, const dnn__gemm *g) {
     if (dnn__is_small(ctx, g)) {
         dnn__run_small(ctx, g);
         return DNN_OK;
@@ -5762,11 +5446,11 @@ static inline size_t dnn__gemm_workspace(const dnn_ctx *ctx, const dnn__gemm *g)
 }
 
 /* =================================================================================================
- * 11. Checking
+ * 10. Checking
  *
  * Offers: dnn__gemm_type, dnn__gemm_f32, dnn__gemm_bf16, dnn__gemm_f16, dnn__gemm_s8,
- * dnn__codec_among, dnn__gemm_call, dnn__gemm_call_of, dnn__describe_gemm, dnn__run_described,
- * dnn__gemm_checked, dnn__gemm_workspace_size.
+ * dnn__codec_among, dnn__gemm_call, dnn__gemm_call_of, dnn__describe_gemm, dnn__describe_gemv,
+ * dnn__run_gemm.
  * ============================================================================================== */
 
 /* Everything about one type of B. A program links only those that it names. */
@@ -6023,6 +5707,8 @@ DNN__NOINLINE dnn_status dnn__describe_gemm(dnn__gemm *g, const dnn__gemm_type *
                    0};
     if (!a.codec || !c.codec)
         return a.codec ? DNN_ERR_C_TYPE : DNN_ERR_A_TYPE;
+    g->type = type;
+    g->multiplies = desc->k && call->terms && call->alpha != 0;
     g->batch = batch->count;
     g->terms = call->terms;
     g->m = desc->m;
@@ -6045,7 +5731,7 @@ DNN__NOINLINE dnn_status dnn__describe_gemm(dnn__gemm *g, const dnn__gemm_type *
                                 batch->count,
                                 batch->stride_c * c.col_bytes,
                                 false,
-                                g->k && g->terms && call->alpha != 0 ? call->alpha : 1,
+                                g->multiplies ? call->alpha : 1,
                                 call->beta,
                                 {desc->post_ops, desc->post_op_count},
                                 call->quant ? call->quant : &no_quant,
@@ -6057,7 +5743,24 @@ DNN__NOINLINE dnn_status dnn__describe_gemm(dnn__gemm *g, const dnn__gemm_type *
     return type->make_sink(&g->sink, &result);
 }
 
-static inline dnn_status dnn__check_operands(const dnn__gemm *g, const void *c) {
+/* The same for y = alpha * A * x + beta * y. g then points into v. */
+static inline dnn_status dnn__describe_gemv(dnn__gemm *g, const dnn__gemv *v, float alpha,
+                                            float beta, float *y) {
+    const bool along_k = v->a.k_bytes == sizeof(float);
+    const dnn_gemm_desc desc = {
+        .trans_a = along_k ? DNN_NO_TRANS : DNN_TRANS, .m = v->rows, .n = 1, .k = v->depth};
+    const dnn__gemm_call call = dnn__gemm_call_of(alpha, &v->a.data, &v->x, beta, y);
+    DNN__TRY(dnn__describe_gemm(g, &dnn__gemm_f32, &desc, &call));
+    g->a.view.row_bytes = v->a.row_bytes;
+    g->a.view.col_bytes = v->a.k_bytes;
+    g->b.view.row_bytes = (size_t)v->x_step * sizeof(float);
+    const bool is_long = along_k && v->x_step == 1 && v->depth > DNN__TUNE_GEMV_CHAIN;
+    g->kernel = is_long ? &dnn__kernel_f32_dots : &dnn__kernel_f32_gemv;
+    return DNN_OK;
+}
+
+static inline dnn_status dnn__check_operands(const dnn__gemm *g) {
+    const char *c = g->sink.output.data;
     for (size_t t = 0; t < g->terms; t++) {
         const char *a = g->a.pointers ? dnn__view_of_term(&g->a, t, 0).data : NULL;
         const char *b = g->b.pointers ? dnn__view_of_term(&g->b, t, 0).data : g->packed_b.data;
@@ -6072,7 +5775,7 @@ static inline dnn_status dnn__check_operands(const dnn__gemm *g, const void *c) 
 /* Leaves a problem with nothing to multiply, and operands that are never read. With a beta of 1,
  * the sums start from C: adding it to zero would lose the sign of a zero, and on ARMv7 a denormal.
  */
-static inline void dnn__empty_gemm(dnn__gemm *g, const dnn__gemm_type *type) {
+static inline void dnn__empty_gemm(dnn__gemm *g) {
     static const char nothing = 0;
     static const char *const address = &nothing;
     const dnn__panels no_panels = {&nothing, 0, 0, 0};
@@ -6083,7 +5786,7 @@ static inline void dnn__empty_gemm(dnn__gemm *g, const dnn__gemm_type *type) {
     g->a.batch_bytes = 0;
     g->packed_b = no_panels;
     g->column_sums = NULL;
-    g->kernel = type->choose_kernel(g);
+    g->kernel = g->type->choose_kernel(g);
     if (g->sink.beta == 1 && g->sink.output.codec->type == DNN_F32) {
         g->sink.starts_from_output = true;
         g->sink.beta = 0;
@@ -6094,15 +5797,14 @@ static inline void dnn__empty_gemm(dnn__gemm *g, const dnn__gemm_type *type) {
 }
 
 /* Checks the addresses of a described problem, and runs it. */
-static inline dnn_status dnn__run_described(const dnn_ctx *ctx, const dnn__gemm_type *type,
-                                            dnn__gemm *g, const dnn__gemm_call *call) {
+static inline dnn_status dnn__run_gemm(const dnn_ctx *ctx, dnn__gemm *g) {
     if (!g->batch || !g->m || !g->n)
         return DNN_OK;
-    if (g->k && g->terms && call->alpha != 0)
-        DNN__TRY(dnn__check_operands(g, call->c));
+    if (g->multiplies)
+        DNN__TRY(dnn__check_operands(g));
     else
-        dnn__empty_gemm(g, type);
-    return call->c ? dnn__run_gemm(ctx, g) : DNN_ERR_NULL_C;
+        dnn__empty_gemm(g);
+    return g->sink.output.data ? dnn__plan_and_run(ctx, g) : DNN_ERR_NULL_C;
 }
 
 DNN__NOINLINE dnn_status dnn__gemm_checked(const dnn_ctx *ctx, const dnn__gemm_type *type,
@@ -6110,7 +5812,7 @@ DNN__NOINLINE dnn_status dnn__gemm_checked(const dnn_ctx *ctx, const dnn__gemm_t
     dnn__gemm g;
     DNN__TRY(dnn__use_ctx(&ctx));
     DNN__TRY(dnn__describe_gemm(&g, type, desc, call));
-    return dnn__run_described(ctx, type, &g, call);
+    return dnn__run_gemm(ctx, &g);
 }
 
 DNN__INLINE dnn_status dnn__gemm_batched(const dnn_ctx *ctx, const dnn__gemm_type *type,
@@ -6164,10 +5866,10 @@ static inline dnn_status dnn__gemm_workspace_size(const dnn_ctx *ctx, const dnn_
 }
 
 /* =================================================================================================
- * 12. Packed weights
+ * 11. Packed weights
  *
- * Offers: dnn__blob_panels, dnn__blob_is_native, dnn__blob_keeps_columns_apart,
- * dnn__blob_narrow_panel, dnn__blob_lay_out, dnn__blob_fill, dnn__gemm_on_blob.
+ * Offers: dnn__blob_panels, dnn__blob_is_native, dnn__blob_has_narrow_panel, dnn__blob_lay_out,
+ * dnn__blob_fill, dnn__gemm_on_blob.
  *
  * dnn.h's chapter 12 has the format of a blob. This one lays blobs out and fills them for the
  * kernels of this build.
@@ -6216,12 +5918,6 @@ static inline bool dnn__blob_is_native(const dnn__blob *blob) {
     return blob->panel == native.panel && dnn__blob_column(blob).group == native.k_group;
 }
 
-/* Whether it has the other layout that GEMM runs, in which each of a few columns is a run. */
-static inline bool dnn__blob_keeps_columns_apart(const dnn__blob *blob) {
-    return blob->type == DNN_F32 && blob->panel == 1 && blob->k_group == 1 &&
-           blob->n < dnn__lanes();
-}
-
 /* This build's panel for a blob with too few columns to fill the native one, or else 0. A matrix of
  * f32 keeps a few columns apart, for dot products along K. A stack's panel is no wider than it
  * needs, unless it is a single matrix, which GEMM itself may be given. */
@@ -6235,6 +5931,16 @@ static inline size_t dnn__blob_narrow_panel(const dnn__blob *blob) {
         return 0;
     const size_t pair = blob->type == DNN_S8 ? 2 : 1; /* so that a row is whole words */
     return dnn__round_up(n, n > lanes / 2 ? dnn__max(lanes, pair) : pair);
+}
+
+/* Whether a blob has that panel, in the other layout that this build runs. A matrix may keep more
+ * columns apart than this build would choose to. */
+static inline bool dnn__blob_has_narrow_panel(const dnn__blob *blob) {
+    if (blob->k_group != dnn_layout_native((dnn_type)blob->type).k_group)
+        return false;
+    if (blob->kind == DNN__BLOB_STACK)
+        return blob->panel == dnn__blob_narrow_panel(blob);
+    return blob->type == DNN_F32 && blob->panel == 1 && blob->n < dnn__lanes();
 }
 
 /* Completes a blob's header for a caller's choice of layout, where NULL is this build's best. */
@@ -6471,6 +6177,8 @@ static inline void dnn__gemm_on_blob(dnn__gemm *g, const dnn__gemm_type *type, c
     const dnn__operand none = {
         {type->codecs[0], NULL, a->cols, (size_t)blob->n, 0, 0}, NULL, 0, false};
     const dnn__panels unknown = {&any_panels, 0, 0, 0};
+    g->type = type;
+    g->multiplies = true;
     g->batch = 1;
     g->terms = 1;
     g->m = a->rows;
@@ -6500,7 +6208,7 @@ static inline dnn_status dnn__use_blob(dnn__gemm_call *call, const dnn__gemm_typ
     const dnn__kernel *kernel =
         of_b->kernel_for_panels(desc->a_type ? desc->a_type : type, desc->m);
     const bool in_panels = blob.panel == dnn__kernel_nr(kernel) && blob.k_group == kernel->k_group;
-    if (!in_panels && !dnn__blob_keeps_columns_apart(&blob))
+    if (!in_panels && !dnn__blob_has_narrow_panel(&blob))
         return DNN_ERR_PACKED_LAYOUT;
     if (packed == call->c)
         return DNN_ERR_IN_PLACE;
@@ -6518,7 +6226,7 @@ DNN__INLINE dnn_status dnn__gemm_packed(const dnn_ctx *ctx, const dnn__gemm_type
 }
 
 /* =================================================================================================
- * 13. Tiny GEMM
+ * 12. Tiny GEMM
  *
  * Offers: dnn__try_tiny.
  *
@@ -6704,12 +6412,6 @@ DNN__NOINLINE void dnn__multiply_tiny_transposed(dnn__tiny_grid grid, const floa
     dnn__multiply_tiny(grid, a, transposed, c);
 }
 
-/* A transposed A by one column, into a dense C. */
-DNN__NOINLINE void dnn__multiply_tiny_gemv(dnn__gemv v, float alpha, float beta, float *c) {
-    dnn__gemv_sums buffer;
-    dnn__update_run(c, dnn__sum_gemv(&buffer, &v), v.rows, alpha, beta);
-}
-
 /* Runs a product without post-ops if it is plainly valid, within level 1, too small for a second
  * thread, and one that it can sum as the kernel of dnn__choose_f32 would. */
 DNN__INLINE bool dnn__try_tiny(const dnn_ctx *ctx, const dnn_gemm_desc *d, float alpha,
@@ -6730,7 +6432,7 @@ DNN__INLINE bool dnn__try_tiny(const dnn_ctx *ctx, const dnn_gemm_desc *d, float
                              {(const char *)a, sizeof(float), d->lda * sizeof(float)},
                              b,
                              (ptrdiff_t)d->ldb};
-        dnn__multiply_tiny_gemv(v, alpha, beta, c);
+        dnn__run_small_gemv(&v, alpha, beta, c);
         return true;
     }
     if (d->trans_a != DNN_NO_TRANS || d->lda < d->k)
@@ -6786,14 +6488,13 @@ static inline void dnn__tiny_general(const dnn__tiny_grid *grids, const float *a
     dnn_gemm_tiny_reduce_f32(dnn__tiny_of(grids), 1, &a, &b, c);
 }
 
-DNN__NOINLINE void dnn__run_in_tiny_workspace(const dnn__gemm_type *type, dnn__gemm *g,
-                                              const dnn__gemm_call *call) {
+DNN__NOINLINE void dnn__run_in_tiny_workspace(dnn__gemm *g) {
     float workspace[DNN__TUNE_TINY_FLOATS];
     dnn_ctx ctx;
     memset(&ctx, 0, sizeof ctx);
     ctx.workspace = workspace;
     ctx.workspace_size = sizeof workspace;
-    dnn__run_described(&ctx, type, g, call);
+    dnn__run_gemm(&ctx, g);
 }
 
 /* What no resolved kernel covers goes the usual way, with scratch from the stack. a and b are
@@ -6807,10 +6508,10 @@ DNN__INLINE void dnn__tiny_unresolved(const dnn__gemm_type *type, const dnn_gemm
     if (dnn__use_ctx(&ctx) != DNN_OK || dnn__describe_gemm(&g, type, &tiny->desc_, &call) != DNN_OK)
         return;
     /* A small product has buffers of its own, and the stack has no room for both. */
-    if (count && tiny->alpha_ != 0 && dnn__is_small(ctx, &g))
-        dnn__run_described(ctx, type, &g, &call);
+    if (g.multiplies && dnn__is_small(ctx, &g))
+        dnn__run_gemm(ctx, &g);
     else
-        dnn__run_in_tiny_workspace(type, &g, &call);
+        dnn__run_in_tiny_workspace(&g);
 }
 
 DNN__NOINLINE void dnn__tiny_unresolved_f32(const dnn_gemm_tiny *tiny, size_t count, const void *a,
@@ -6990,7 +6691,7 @@ DNN__INLINE void dnn__tiny_narrow(const dnn_gemm_tiny *tiny, const dnn__codec *c
 }
 
 /* =================================================================================================
- * 14. Entry points
+ * 13. Entry points
  *
  * Offers nothing. Each type has its own, so that the linker can drop the others.
  * ============================================================================================== */

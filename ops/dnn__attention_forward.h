@@ -1,7 +1,7 @@
 /* dnn__attention_forward.h: a private part of dnn_attention.h. The forward pass: its tasks, its
  * results, and its plan.
  *
- * Offers: dnn__att_forward, dnn__att_forward_workspace.
+ * Offers: dnn__att_bf16_kernel, dnn__att_forward, dnn__att_forward_workspace.
  *
  *     for each cache, and each split of its keys          tasks: any thread, in any order
  *       for some rows at a time                           they and their outputs stay in level 2
@@ -294,11 +294,17 @@ static inline dnn_status dnn__att_forward(const dnn_ctx *ctx, const dnn_attentio
     return DNN_OK;
 }
 
+/* The kernel for queries and keys of bf16, which are widened unless the CPU can multiply them. */
+DNN__INLINE const dnn__kernel *dnn__att_bf16_kernel(void) {
+    return DNN__HAS_BF16_DOTS ? dnn__gemm_bf16.kernel_for_panels(DNN_BF16, SIZE_MAX)
+                              : &dnn__kernel_f32;
+}
+
 /* The most that any type needs, with these lengths or with shorter ones. */
 static inline dnn_status dnn__att_forward_workspace(const dnn_ctx *ctx,
                                                     const dnn_attention_desc *desc, size_t *size) {
     const dnn__att_tiling tilings[] = {dnn__att_tiling_of(&dnn__kernel_f32),
-                                       dnn__att_tiling_of(&dnn__kernel_bf16_dots)};
+                                       dnn__att_tiling_of(dnn__att_bf16_kernel())};
     DNN__TRY(dnn__use_ctx(&ctx));
     if (!desc)
         return DNN_ERR_NULL_DESC;

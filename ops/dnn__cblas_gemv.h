@@ -58,20 +58,10 @@ static inline void dnn__cblas_store_y(const dnn__sink *sink, const dnn_block *va
  * dense is reached by way of a stage. */
 static inline dnn_status dnn__cblas_gemv_as_gemm(const dnn_ctx *ctx, const void *arg) {
     const dnn__cblas_gemv *job = (const dnn__cblas_gemv *)arg;
-    const dnn__gemv *v = &job->product;
-    const bool along_k = v->a.k_bytes == sizeof(float);
     const bool staged = job->y_step != 1;
-    const dnn_gemm_desc desc = {
-        .trans_a = along_k ? DNN_NO_TRANS : DNN_TRANS, .m = v->rows, .n = 1, .k = v->depth};
-    const dnn__gemm_call call = dnn__gemm_call_of(staged ? 1 : job->alpha, &v->a.data, &v->x,
-                                                  staged ? 0 : job->beta, job->y);
     dnn__gemm g;
-    DNN__TRY(dnn__describe_gemm(&g, &dnn__gemm_f32, &desc, &call));
-    g.a.view.row_bytes = v->a.row_bytes;
-    g.a.view.col_bytes = v->a.k_bytes;
-    g.b.view.row_bytes = (size_t)v->x_step * sizeof(float);
-    g.kernel = along_k && v->x_step == 1 && v->depth > DNN__TUNE_GEMV_CHAIN ? &dnn__kernel_f32_dots
-                                                                            : &dnn__kernel_f32_gemv;
+    DNN__TRY(dnn__describe_gemv(&g, &job->product, staged ? 1 : job->alpha, staged ? 0 : job->beta,
+                                job->y));
     if (staged) {
         g.sink.output.row_bytes = 0; /* GEMM's addresses in it stay within y */
         g.sink.store = dnn__cblas_store_y;
@@ -80,10 +70,11 @@ static inline dnn_status dnn__cblas_gemv_as_gemm(const dnn_ctx *ctx, const void 
     return dnn__run_gemm(ctx, &g);
 }
 
-/* One chain on one thread needs no plan, which would take longer than a small product. */
-DNN__NOINLINE void dnn__cblas_gemv_directly(const dnn__cblas_gemv *job) {
-    dnn__gemv_sums buffer;
-    dnn__cblas_update_y(job, dnn__sum_gemv(&buffer, &job->product), 0, job->product.rows);
+/* A small product, into a y that is not dense. */
+DNN__NOINLINE void dnn__cblas_small_gemv(const dnn__cblas_gemv *job) {
+    float sums[DNN__TUNE_GEMV_ROWS];
+    dnn__run_small_gemv(&job->product, 1, 0, sums);
+    dnn__cblas_update_y(job, sums, 0, job->product.rows);
 }
 
 DNN__NOINLINE void dnn__cblas_scale_y(const dnn__cblas_gemv *job) {
@@ -103,11 +94,13 @@ DNN__INLINE void dnn__cblas_run_gemv(const dnn__cblas_gemv *job) {
     const size_t work = dnn__size_mul(lines, vectors * DNN__TUNE_COST_OF_STREAMING);
     if (job->alpha == 0)
         dnn__cblas_scale_y(job);
-    else if (v->rows <= DNN__TUNE_GEMV_ROWS && v->depth <= DNN__TUNE_GEMV_CHAIN &&
-             work < 2 * DNN__TUNE_THREAD_WORK)
-        dnn__cblas_gemv_directly(job);
-    else
+    else if (v->rows > DNN__TUNE_GEMV_ROWS || v->depth > DNN__TUNE_GEMV_CHAIN ||
+             work >= 2 * DNN__TUNE_THREAD_WORK)
         dnn__cblas_run(dnn__cblas_gemv_as_gemm, job, work);
+    else if (job->y_step == 1)
+        dnn__run_small_gemv(v, job->alpha, job->beta, job->y);
+    else
+        dnn__cblas_small_gemv(job);
 }
 
 #endif /* DNN_IMPLEMENTATION */

@@ -139,7 +139,7 @@ static inline dnn_status dnn__cblas_run_ints(const dnn_ctx *ctx, dnn_gemm_desc d
         g.sink.store = dnn__cblas_store_scaled;
         g.sink.store_data = how;
     }
-    return dnn__run_described(ctx, &dnn__gemm_s8, &g, &call);
+    return dnn__run_gemm(ctx, &g);
 }
 
 #endif /* DNN_IMPLEMENTATION */

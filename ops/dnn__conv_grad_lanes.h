@@ -228,7 +228,6 @@ DNN__GRAD_LANES(dnn__grad_lanes_bf16, DNN_BF16);
 struct dnn__grad_type {
     const dnn__conv_type *conv;
     const dnn__gemm_type *gemm_on_f32; /* for an inner product whose B is f32 */
-    const dnn__kernel *floats, *dots;  /* the second is NULL if there are no dot products */
     const dnn__grad_lanes *lanes;      /* for an A of this type */
 };
 

@@ -124,9 +124,10 @@ static inline float dnn__time_of_folding(const dnn__grad *g, size_t a) {
 
 /* Uses dot products if both factors have their type, and some axis folds well enough. */
 static inline void dnn__choose_fold(dnn__grad *g) {
-    const dnn__kernel *dots = g->type->dots;
+    const dnn__kernel *dots =
+        g->type->conv->gemm->kernel_for_panels(g->a.tensor.codec->type, SIZE_MAX);
     float best = DNN__TUNE_WORST_FOLD;
-    if (!dots || g->a.tensor.codec->type != dots->a_type ||
+    if (dots->a_type == DNN_F32 || g->a.tensor.codec->type != dots->a_type ||
         g->b.tensor.codec->type != dots->a_type || !dnn__grad_points(g))
         return;
     for (size_t a = 0; a < DNN__AXES; a++) {
@@ -233,7 +234,7 @@ DNN__NOINLINE bool dnn__choose_grad(dnn__grad *g) {
         g->a = g->b;
         g->b = a;
     }
-    g->kernel = g->type->floats;
+    g->kernel = g->type->conv->gemm->kernel_for_panels(DNN_F32, SIZE_MAX);
     g->fold = DNN__AXES;
     if (dnn__suits_lanes(g))
         dnn__choose_lanes(g);

@@ -210,9 +210,11 @@ static inline void dnn__multiply_grad_region(const dnn__grad_piece *piece,
                                           dnn__offset(piece->weights.first, sums->stride)),
                             sums->stride[DNN__GRAD_ROWS]);
     dnn__term terms[DNN__TUNE_CONV_TERMS];
-    dnn__block product = dnn__block_of_sums(dnn__max(rows, 1), piece->cols, to, to);
-    if (start != DNN__CONTINUES_SUMS)
-        product.start.data = NULL;
+    const dnn__rows no_a = {to.data, 0, 0};
+    const dnn__panels no_b = {to.data, 0, 0, 0};
+    dnn__block product = dnn__block_of(dnn__max(rows, 1), piece->cols, 0, no_a, no_b, to);
+    if (start == DNN__CONTINUES_SUMS)
+        product.start = to;
     if (start == DNN__ADDS_TO_SUMS)
         product.earlier[product.earlier_count++] = to;
     if (dnn__volume(region->chain.points.count))

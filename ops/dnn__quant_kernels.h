@@ -91,7 +91,7 @@ DNN__INLINE bool dnn__q_has_wide_tile(dnn__q_kind kind, size_t bits, bool zeros)
 DNN__INLINE void dnn__q_move_vectors(bool finishes, size_t vectors, const dnn__block *block,
                                      size_t i, size_t j, size_t cols, float *totals) {
     DNN__8_VECTORS(dnn__vf, sums);
-    const dnn__variant variant = {DNN__F32_BY_F32, 1, vectors, DNN__BIT(DNN_F32), 0};
+    const dnn__variant variant = dnn__variant_for(DNN_F32, 1, vectors);
     const dnn__tile registers = dnn__edge_tile_of(1, vectors, cols, sums, NULL);
     const dnn__tile whole = dnn__tile_of(1, vectors, dnn__lanes(), sums);
     const dnn__tile_place place = {i, j, &i};

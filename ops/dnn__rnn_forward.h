@@ -624,33 +624,33 @@ static inline dnn_status dnn__rnn_start_call(dnn__rnn_call *call, const dnn_ctx 
     return dnn__rnn_describe(&call->shape, desc, method->codec->type);
 }
 
-static inline dnn_status dnn__rnn_unpacked(const dnn_ctx *ctx, const dnn__rnn_method *method,
+static inline dnn_status dnn__rnn_unpacked(const dnn_ctx *ctx, dnn__rnn_method method,
                                            const dnn_rnn_desc *desc, const dnn_rnn_weights *weights,
                                            const dnn_rnn_io *io, float *saved) {
     dnn__rnn_call call;
-    DNN__TRY(dnn__rnn_start_call(&call, ctx, method, desc, weights, io));
+    DNN__TRY(dnn__rnn_start_call(&call, ctx, &method, desc, weights, io));
     DNN__TRY(dnn__rnn_pass_blob(&call.blob, &call.shape));
     call.saved = saved;
     return dnn__rnn_forward(&call);
 }
 
-static inline dnn_status dnn__rnn_packed(const dnn_ctx *ctx, const dnn__rnn_method *method,
+static inline dnn_status dnn__rnn_packed(const dnn_ctx *ctx, dnn__rnn_method method,
                                          const dnn_rnn_desc *desc, const dnn_rnn_weights *weights,
                                          const void *packed, size_t packed_size,
                                          const dnn_rnn_io *io) {
     dnn__rnn_call call;
-    DNN__TRY(dnn__rnn_start_call(&call, ctx, method, desc, weights, io));
+    DNN__TRY(dnn__rnn_start_call(&call, ctx, &method, desc, weights, io));
     DNN__TRY(dnn__rnn_open(&call.blob, &call.shape, packed, packed_size));
     call.packed = packed;
     return dnn__rnn_forward(&call);
 }
 
 /* `packs` is for a call that packs each pass itself. */
-static inline dnn_status dnn__rnn_workspace(const dnn_ctx *ctx, const dnn__rnn_method *method,
+static inline dnn_status dnn__rnn_workspace(const dnn_ctx *ctx, dnn__rnn_method method,
                                             const dnn_rnn_desc *desc, bool packs, size_t *size) {
     dnn__rnn_call call;
     DNN__TRY(dnn__use_ctx(&ctx));
-    DNN__TRY(dnn__rnn_start_call(&call, ctx, method, desc, NULL, NULL));
+    DNN__TRY(dnn__rnn_start_call(&call, ctx, &method, desc, NULL, NULL));
     if (packs)
         DNN__TRY(dnn__rnn_pass_blob(&call.blob, &call.shape));
     if (!size)

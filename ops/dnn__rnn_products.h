@@ -455,17 +455,33 @@ static inline float dnn__rnn_quantize(const dnn__kernel *kernel, char *to, const
 
 /* ---- The methods. A program links only those that it names ----------------------------------- */
 
-static const dnn__rnn_method dnn__rnn_method_f32 = {&dnn__f32_codec, &dnn__kernel_f32, NULL};
-static const dnn__rnn_method dnn__rnn_method_f16 = {&dnn__f16_codec, &dnn__kernel_f16, NULL};
-static const dnn__rnn_method dnn__rnn_method_s8 = {&dnn__s8_bits_codec, &dnn__kernel_s8,
-                                                   dnn__rnn_quantize};
+/* A step has few rows, so its kernel is the one that reads the weights as they are stored. */
+DNN__INLINE dnn__rnn_method dnn__rnn_method_of(const dnn__gemm_type *type, dnn_type a_type) {
+    const dnn__rnn_method method = {type->codecs[0], type->kernel_for_panels(a_type, 1), NULL};
+    return method;
+}
+
+DNN__INLINE dnn__rnn_method dnn__rnn_method_f32(void) {
+    return dnn__rnn_method_of(&dnn__gemm_f32, DNN_F32);
+}
+
+DNN__INLINE dnn__rnn_method dnn__rnn_method_f16(void) {
+    return dnn__rnn_method_of(&dnn__gemm_f16, DNN_F32);
+}
+
+DNN__INLINE dnn__rnn_method dnn__rnn_method_s8(void) {
+    dnn__rnn_method method = dnn__rnn_method_of(&dnn__gemm_s8, DNN_S8);
+    method.narrow = dnn__rnn_quantize;
+    return method;
+}
 
 /* Dot products round the state to bf16, so they are only for a caller whose data is bf16 too. */
-static inline const dnn__rnn_method *dnn__rnn_method_bf16(const dnn_rnn_desc *desc) {
-    static const dnn__rnn_method widening = {&dnn__bf16_codec, &dnn__kernel_bf16, NULL};
-    static const dnn__rnn_method dots = {&dnn__bf16_codec, &dnn__kernel_bf16_dots,
-                                         dnn__rnn_round_to_bf16};
-    return DNN__HAS_BF16_DOTS && desc && desc->data_type != DNN_F32 ? &dots : &widening;
+DNN__INLINE dnn__rnn_method dnn__rnn_method_bf16(const dnn_rnn_desc *desc) {
+    if (!DNN__HAS_BF16_DOTS || !desc || desc->data_type == DNN_F32)
+        return dnn__rnn_method_of(&dnn__gemm_bf16, DNN_F32);
+    dnn__rnn_method method = dnn__rnn_method_of(&dnn__gemm_bf16, DNN_BF16);
+    method.narrow = dnn__rnn_round_to_bf16;
+    return method;
 }
 
 #endif

@@ -188,7 +188,7 @@ DNN__API dnn_status dnn_attention_bf16(const dnn_ctx *ctx, const dnn_attention_d
                                        const void *q, const dnn_bf16 *k, const dnn_bf16 *v,
                                        void *out) {
     return dnn__att_forward(ctx, desc, &dnn__bf16_codec, &dnn__att_bf16_decoder,
-                            DNN__HAS_BF16_DOTS ? &dnn__kernel_bf16_dots : NULL, q, k, v, out);
+                            DNN__HAS_BF16_DOTS ? dnn__att_bf16_kernel() : NULL, q, k, v, out);
 }
 
 DNN__API dnn_status dnn_attention_f16(const dnn_ctx *ctx, const dnn_attention_desc *desc,

@@ -693,7 +693,7 @@ static inline void dnn__cblas_fill_scaled(const void *arg, const dnn__blob_piece
         dnn__scale_output(1, piece->cols * k, source->alpha, to, 0);
         return;
     }
-    dnn__blob_fill(piece, 0, 0, piece->col, &part, dnn__kernel_f32.pack_b);
+    dnn__blob_fill(piece, 0, 0, piece->col, &part, dnn__gemm_f32.pack_natively);
     for (size_t j = 0; j < piece->cols; j += panel)
         dnn__scale_output(k, dnn__min(panel, piece->cols - j), source->alpha, to + j * k, panel);
 }

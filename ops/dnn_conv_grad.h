@@ -114,7 +114,7 @@ DNN__API dnn_status dnn_gemm_grad_workspace_size_bf16(const dnn_ctx *ctx, const 
 /* With bf16 weights, a gradient may be the product of a bf16 and an f32 in either order. */
 static inline const dnn__kernel *dnn__choose_widening(const dnn__gemm *g) {
     (void)g;
-    return &dnn__kernel_bf16_widened;
+    return dnn__gemm_bf16.kernel_for_panels(DNN_F32, SIZE_MAX);
 }
 
 static const dnn__gemm_type dnn__gemm_bf16_on_f32 = {
@@ -124,11 +124,9 @@ static const dnn__gemm_type dnn__gemm_bf16_on_f32 = {
     .choose_kernel = dnn__choose_widening,
     .make_sink = dnn__float_sink};
 
-static const dnn__grad_type dnn__grads_f32 = {&dnn__conv_f32, &dnn__gemm_f32, &dnn__kernel_f32,
-                                              NULL, dnn__grad_lanes_f32};
-static const dnn__grad_type dnn__grads_bf16 = {
-    &dnn__conv_bf16, &dnn__gemm_bf16_on_f32, &dnn__kernel_bf16_widened,
-    DNN__HAS_BF16_DOTS ? &dnn__kernel_bf16_dots : NULL, dnn__grad_lanes_bf16};
+static const dnn__grad_type dnn__grads_f32 = {&dnn__conv_f32, &dnn__gemm_f32, dnn__grad_lanes_f32};
+static const dnn__grad_type dnn__grads_bf16 = {&dnn__conv_bf16, &dnn__gemm_bf16_on_f32,
+                                               dnn__grad_lanes_bf16};
 
 /* ---- The results of a call for the weights --------------------------------------------------- */
 
@@ -243,7 +241,10 @@ static inline dnn_status dnn__run_matrix_grad(const dnn_ctx *ctx, const dnn__gra
     const dnn__matrix_grad x = dnn__with_plain_result(*grad);
     const dnn_gemm_desc desc = dnn__desc_of_grad(&x);
     const dnn__gemm_call call = dnn__gemm_call_of(1, &x.left.data, &x.right.data, beta, result);
-    return dnn__gemm_checked(ctx, dnn__type_of_grad(type, &x), &desc, &call);
+    dnn__gemm g;
+    DNN__TRY(dnn__use_ctx(&ctx));
+    DNN__TRY(dnn__describe_gemm(&g, dnn__type_of_grad(type, &x), &desc, &call));
+    return dnn__run_gemm(ctx, &g);
 }
 
 static inline dnn_status dnn__gemm_grad_a(const dnn_ctx *ctx, const dnn__grad_type *type,
@@ -333,19 +334,22 @@ static inline dnn_status dnn__gemm_grad_b(const dnn_ctx *ctx, const dnn__grad_ty
 static inline dnn_status dnn__gemm_grad_workspace(const dnn_ctx *ctx, const dnn__grad_type *type,
                                                   const dnn_gemm_desc *desc, size_t *size) {
     dnn__matrix_grad grads[2];
-    size_t most = 0;
+    size_t most = DNN__LINE_BYTES;
     DNN__TRY(dnn__use_ctx(&ctx));
     DNN__TRY(dnn__describe_gemm_grads(type, desc, &grads[0], &grads[1]));
     if (!size)
         return DNN_ERR_NULL_RESULT;
     if (desc->n)
-        most = dnn__grad_workspace(ctx, dnn__bias_grad_of_gemm(type, &grads[1], 0, NULL));
-    for (size_t i = 0; i < 2; i++) {
-        const dnn__matrix_grad x = dnn__with_plain_result(grads[i]);
+        most = dnn__max(most,
+                        dnn__grad_workspace(ctx, dnn__bias_grad_of_gemm(type, &grads[1], 0, NULL)));
+    for (size_t i = 0; i < 4; i++) { /* each product, with and without a beta */
+        const dnn__matrix_grad x = dnn__with_plain_result(grads[i / 2]);
         const dnn_gemm_desc product = dnn__desc_of_grad(&x);
-        size_t bytes;
-        DNN__TRY(dnn__gemm_workspace_size(ctx, dnn__type_of_grad(type, &x), &product, &bytes));
-        most = dnn__max(most, bytes);
+        const dnn__gemm_call call = dnn__gemm_call_of(1, NULL, NULL, (float)(i % 2), NULL);
+        dnn__gemm g;
+        DNN__TRY(dnn__describe_gemm(&g, dnn__type_of_grad(type, &x), &product, &call));
+        if (g.m && g.n)
+            most = dnn__max(most, dnn__gemm_workspace(ctx, &g));
     }
     *size = most;
     return DNN_OK;

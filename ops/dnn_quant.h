@@ -196,7 +196,7 @@ DNN__API dnn_status dnn_qgemm_packed_f32(const dnn_ctx *ctx, const dnn_qgemm_des
     g.kernel = &kernel;
     g.packed_b = dnn__blob_panels(&blob, packed, 0, 0);
     g.packed_b.k_bytes = dnn__q_pair_words(format) * blob.panel * sizeof(uint32_t);
-    return dnn__run_described(ctx, &dnn__q_gemm_type, &g, &call);
+    return dnn__run_gemm(ctx, &g);
 }
 
 /* The workspace for one format. */

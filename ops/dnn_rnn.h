@@ -238,7 +238,7 @@ DNN__API dnn_status dnn_rnn_grad_workspace_size_f32(const dnn_ctx *ctx, const dn
 
 DNN__API dnn_status dnn_rnn_f32(const dnn_ctx *ctx, const dnn_rnn_desc *desc,
                                 const dnn_rnn_weights *weights, const dnn_rnn_io *io) {
-    return dnn__rnn_unpacked(ctx, &dnn__rnn_method_f32, desc, weights, io, NULL);
+    return dnn__rnn_unpacked(ctx, dnn__rnn_method_f32(), desc, weights, io, NULL);
 }
 
 DNN__API dnn_status dnn_rnn_pack_size_f32(const dnn_rnn_desc *desc, const dnn_layout *layout,
@@ -249,24 +249,24 @@ DNN__API dnn_status dnn_rnn_pack_size_f32(const dnn_rnn_desc *desc, const dnn_la
 DNN__API dnn_status dnn_rnn_pack_f32(const dnn_ctx *ctx, const dnn_rnn_desc *desc,
                                      const dnn_layout *layout, const dnn_rnn_weights *weights,
                                      void *packed, size_t packed_size) {
-    return dnn__rnn_pack(ctx, &dnn__f32_codec, dnn__kernel_f32.pack_b, desc, layout, weights,
+    return dnn__rnn_pack(ctx, &dnn__f32_codec, dnn__gemm_f32.pack_natively, desc, layout, weights,
                          packed, packed_size);
 }
 
 DNN__API dnn_status dnn_rnn_packed_f32(const dnn_ctx *ctx, const dnn_rnn_desc *desc,
                                        const dnn_rnn_weights *weights, const void *packed,
                                        size_t packed_size, const dnn_rnn_io *io) {
-    return dnn__rnn_packed(ctx, &dnn__rnn_method_f32, desc, weights, packed, packed_size, io);
+    return dnn__rnn_packed(ctx, dnn__rnn_method_f32(), desc, weights, packed, packed_size, io);
 }
 
 DNN__API dnn_status dnn_rnn_workspace_size_f32(const dnn_ctx *ctx, const dnn_rnn_desc *desc,
                                                size_t *size) {
-    return dnn__rnn_workspace(ctx, &dnn__rnn_method_f32, desc, false, size);
+    return dnn__rnn_workspace(ctx, dnn__rnn_method_f32(), desc, false, size);
 }
 
 DNN__API dnn_status dnn_rnn_unpacked_workspace_size_f32(const dnn_ctx *ctx,
                                                         const dnn_rnn_desc *desc, size_t *size) {
-    return dnn__rnn_workspace(ctx, &dnn__rnn_method_f32, desc, true, size);
+    return dnn__rnn_workspace(ctx, dnn__rnn_method_f32(), desc, true, size);
 }
 
 DNN__API dnn_status dnn_rnn_bf16(const dnn_ctx *ctx, const dnn_rnn_desc *desc,
@@ -282,7 +282,7 @@ DNN__API dnn_status dnn_rnn_pack_size_bf16(const dnn_rnn_desc *desc, const dnn_l
 DNN__API dnn_status dnn_rnn_pack_bf16(const dnn_ctx *ctx, const dnn_rnn_desc *desc,
                                       const dnn_layout *layout, const dnn_rnn_weights *weights,
                                       void *packed, size_t packed_size) {
-    return dnn__rnn_pack(ctx, &dnn__bf16_codec, dnn__kernel_bf16.pack_b, desc, layout, weights,
+    return dnn__rnn_pack(ctx, &dnn__bf16_codec, dnn__gemm_bf16.pack_natively, desc, layout, weights,
                          packed, packed_size);
 }
 
@@ -304,7 +304,7 @@ DNN__API dnn_status dnn_rnn_unpacked_workspace_size_bf16(const dnn_ctx *ctx,
 
 DNN__API dnn_status dnn_rnn_f16(const dnn_ctx *ctx, const dnn_rnn_desc *desc,
                                 const dnn_rnn_weights *weights, const dnn_rnn_io *io) {
-    return dnn__rnn_unpacked(ctx, &dnn__rnn_method_f16, desc, weights, io, NULL);
+    return dnn__rnn_unpacked(ctx, dnn__rnn_method_f16(), desc, weights, io, NULL);
 }
 
 DNN__API dnn_status dnn_rnn_pack_size_f16(const dnn_rnn_desc *desc, const dnn_layout *layout,
@@ -315,29 +315,29 @@ DNN__API dnn_status dnn_rnn_pack_size_f16(const dnn_rnn_desc *desc, const dnn_la
 DNN__API dnn_status dnn_rnn_pack_f16(const dnn_ctx *ctx, const dnn_rnn_desc *desc,
                                      const dnn_layout *layout, const dnn_rnn_weights *weights,
                                      void *packed, size_t packed_size) {
-    return dnn__rnn_pack(ctx, &dnn__f16_codec, dnn__kernel_f16.pack_b, desc, layout, weights,
+    return dnn__rnn_pack(ctx, &dnn__f16_codec, dnn__gemm_f16.pack_natively, desc, layout, weights,
                          packed, packed_size);
 }
 
 DNN__API dnn_status dnn_rnn_packed_f16(const dnn_ctx *ctx, const dnn_rnn_desc *desc,
                                        const dnn_rnn_weights *weights, const void *packed,
                                        size_t packed_size, const dnn_rnn_io *io) {
-    return dnn__rnn_packed(ctx, &dnn__rnn_method_f16, desc, weights, packed, packed_size, io);
+    return dnn__rnn_packed(ctx, dnn__rnn_method_f16(), desc, weights, packed, packed_size, io);
 }
 
 DNN__API dnn_status dnn_rnn_workspace_size_f16(const dnn_ctx *ctx, const dnn_rnn_desc *desc,
                                                size_t *size) {
-    return dnn__rnn_workspace(ctx, &dnn__rnn_method_f16, desc, false, size);
+    return dnn__rnn_workspace(ctx, dnn__rnn_method_f16(), desc, false, size);
 }
 
 DNN__API dnn_status dnn_rnn_unpacked_workspace_size_f16(const dnn_ctx *ctx,
                                                         const dnn_rnn_desc *desc, size_t *size) {
-    return dnn__rnn_workspace(ctx, &dnn__rnn_method_f16, desc, true, size);
+    return dnn__rnn_workspace(ctx, dnn__rnn_method_f16(), desc, true, size);
 }
 
 DNN__API dnn_status dnn_rnn_s8(const dnn_ctx *ctx, const dnn_rnn_desc *desc,
                                const dnn_rnn_weights *weights, const dnn_rnn_io *io) {
-    return dnn__rnn_unpacked(ctx, &dnn__rnn_method_s8, desc, weights, io, NULL);
+    return dnn__rnn_unpacked(ctx, dnn__rnn_method_s8(), desc, weights, io, NULL);
 }
 
 DNN__API dnn_status dnn_rnn_pack_size_s8(const dnn_rnn_desc *desc, const dnn_layout *layout,
@@ -348,24 +348,24 @@ DNN__API dnn_status dnn_rnn_pack_size_s8(const dnn_rnn_desc *desc, const dnn_lay
 DNN__API dnn_status dnn_rnn_pack_s8(const dnn_ctx *ctx, const dnn_rnn_desc *desc,
                                     const dnn_layout *layout, const dnn_rnn_weights *weights,
                                     void *packed, size_t packed_size) {
-    return dnn__rnn_pack(ctx, &dnn__s8_bits_codec, dnn__kernel_s8.pack_b, desc, layout, weights,
-                         packed, packed_size);
+    return dnn__rnn_pack(ctx, &dnn__s8_bits_codec, dnn__gemm_s8.pack_natively, desc, layout,
+                         weights, packed, packed_size);
 }
 
 DNN__API dnn_status dnn_rnn_packed_s8(const dnn_ctx *ctx, const dnn_rnn_desc *desc,
                                       const dnn_rnn_weights *weights, const void *packed,
                                       size_t packed_size, const dnn_rnn_io *io) {
-    return dnn__rnn_packed(ctx, &dnn__rnn_method_s8, desc, weights, packed, packed_size, io);
+    return dnn__rnn_packed(ctx, dnn__rnn_method_s8(), desc, weights, packed, packed_size, io);
 }
 
 DNN__API dnn_status dnn_rnn_workspace_size_s8(const dnn_ctx *ctx, const dnn_rnn_desc *desc,
                                               size_t *size) {
-    return dnn__rnn_workspace(ctx, &dnn__rnn_method_s8, desc, false, size);
+    return dnn__rnn_workspace(ctx, dnn__rnn_method_s8(), desc, false, size);
 }
 
 DNN__API dnn_status dnn_rnn_unpacked_workspace_size_s8(const dnn_ctx *ctx, const dnn_rnn_desc *desc,
                                                        size_t *size) {
-    return dnn__rnn_workspace(ctx, &dnn__rnn_method_s8, desc, true, size);
+    return dnn__rnn_workspace(ctx, dnn__rnn_method_s8(), desc, true, size);
 }
 
 /* ---- Training -------------------------------------------------------------------------------- */
@@ -393,7 +393,7 @@ DNN__API dnn_status dnn_rnn_train_f32(const dnn_ctx *ctx, const dnn_rnn_desc *de
                                       const dnn_rnn_weights *weights, const dnn_rnn_io *io,
                                       float *saved, size_t saved_size) {
     DNN__TRY(dnn__rnn_check_saved(desc, saved, saved_size));
-    return dnn__rnn_unpacked(ctx, &dnn__rnn_method_f32, desc, weights, io, saved);
+    return dnn__rnn_unpacked(ctx, dnn__rnn_method_f32(), desc, weights, io, saved);
 }
 
 DNN__API dnn_status dnn_rnn_grad_f32(const dnn_ctx *ctx, const dnn_rnn_desc *desc,

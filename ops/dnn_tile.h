@@ -351,9 +351,9 @@ DNN__INLINE dnn__tile_kernel dnn__wants_of(const dnn__kernel *kernel) {
 /* A float type that the CPU cannot multiply is widened as it is loaded. */
 DNN__INLINE dnn__tile_kernel dnn__tile_kernel_for(dnn_type type) {
     if (dnn__type_is_byte(type))
-        return dnn__wants_of(&dnn__kernel_s8);
+        return dnn__wants_of(dnn__gemm_s8.kernel_for_panels(DNN_S8, SIZE_MAX));
     if (DNN__HAS_BF16_DOTS && type == DNN_BF16)
-        return dnn__wants_of(&dnn__kernel_bf16_dots);
+        return dnn__wants_of(dnn__gemm_bf16.kernel_for_panels(DNN_BF16, SIZE_MAX));
     return dnn__wants_of(&dnn__kernel_f32);
 }
 
@@ -512,7 +512,7 @@ DNN__API dnn_status dnn__tile_in_from_blob(float *tile, dnn__form form, const vo
         from.group = blob.k_group;
         from.ld = from.panel * from.group;
         from.panel_stride = (size_t)blob.panel_bytes / dnn__type_bytes(from.type);
-    } else if (dnn__blob_keeps_columns_apart(&blob)) {
+    } else if (dnn__blob_has_narrow_panel(&blob)) {
         from.transposed = true;
     } else {
         return DNN_ERR_PACKED_LAYOUT;
@@ -622,7 +622,7 @@ DNN__API void dnn__tile_mad_bf16(float *d, const float *a, const float *b, const
         dnn__tile_mad_f32(d, a, b, c, a_form, b_form);
         return;
     }
-    const dnn__kernel *kernel = &dnn__kernel_bf16_dots;
+    const dnn__kernel *kernel = dnn__gemm_bf16.kernel_for_panels(DNN_BF16, SIZE_MAX);
     dnn__multiply_tiles(kernel, dnn__block_of_tiles(kernel, d, a, b, c, a_form, b_form), NULL);
 }
 
@@ -633,7 +633,7 @@ DNN__API void dnn__tile_mad_s8(float *d, const float *a, const float *b, const f
     int32_t offsets[2 * DNN_TILE_MAX];
     const dnn__zero_points zero_points = {
         &no_zero_points, (dnn_type)a_form.type, true, a_form.cols, NULL, (char *)offsets};
-    const dnn__kernel *kernel = &dnn__kernel_s8;
+    const dnn__kernel *kernel = dnn__gemm_s8.kernel_for_panels(DNN_S8, SIZE_MAX);
     dnn__multiply_tiles(kernel, dnn__block_of_tiles(kernel, d, a, b, c, a_form, b_form),
                         &zero_points);
 }

@@ -144,8 +144,7 @@ static double factor_of(const mock_case *x, size_t which) {
 }
 
 /* Describes the problem as the entry points do, and hands it to `run`. */
-typedef dnn_status runner(const dnn_ctx *ctx, const dnn__gemm_type *type, dnn__gemm *g,
-                          const dnn__gemm_call *call);
+typedef dnn_status runner(const dnn_ctx *ctx, dnn__gemm *g);
 
 static guarded run_case(const mock_case *x, const dnn_ctx *ctx, runner *run) {
     const dnn_post_op post_ops[] = {dnn_post_bias(x->bias.data), {.def = &negation}};
@@ -173,7 +172,7 @@ static guarded run_case(const mock_case *x, const dnn_ctx *ctx, runner *run) {
     g.sink.exact_factors = wide_factors[x->has_beta];
     if (x->has_epilogue && is_wide(x))
         g.sink.store = store_negated;
-    const dnn_status status = run(ctx, x->type, &g, &call);
+    const dnn_status status = run(ctx, &g);
     cr_assert(status == DNN_OK, "seed %u: %s", x->seed, dnn_status_text(status));
     cr_assert(breaches == 0 && begins == ends, "seed %u: a kernel's contract was broken", x->seed);
     return c;
@@ -225,10 +224,10 @@ static size_t check_case(mock_case x, const dnn_ctx *pooled) {
     guarded small = use_workspace(&contexts[4], 40000, GUARD_START);
     use_backwards_pool(&contexts[3], &many, 64);
     use_backwards_pool(&contexts[4], &few, 3);
-    guarded c = run_case(&x, &contexts[0], dnn__run_described);
+    guarded c = run_case(&x, &contexts[0], dnn__run_gemm);
     expect_right(&x, &c);
     for (size_t i = 1; i < COUNT(contexts); i++) {
-        guarded again = run_case(&x, &contexts[i], dnn__run_described);
+        guarded again = run_case(&x, &contexts[i], dnn__run_gemm);
         cr_assert(same_bytes(again.data, c.data, c.bytes), "seed %u: other bits on context %zu",
                   x.seed, i);
         guarded_free(&again);
@@ -270,15 +269,14 @@ Test(descriptors, a_matrix_unit) { check_shapes(&matrix_type); }
 Test(descriptors, dot_products_along_k) { check_shapes(&dots_type); }
 
 /* The problem as one block of any depth, which is how operators without a loop over K come in. */
-static dnn_status run_whole(const dnn_ctx *ctx, const dnn__gemm_type *type, dnn__gemm *g,
-                            const dnn__gemm_call *call) {
-    const dnn__kernel *kernel = kernel_of(type);
+static dnn_status run_whole(const dnn_ctx *ctx, dnn__gemm *g) {
+    const dnn__kernel *kernel = kernel_of(g->type);
     const size_t row_bytes = dnn__round_up(g->k, kernel->k_group) * kernel->a_bytes;
     const dnn__view a = dnn__view_of_term(&g->a, 0, 0);
     guarded packed = guarded_new(g->m * row_bytes, GUARD_END);
     const dnn__rows rows = {packed.data, row_bytes, kernel->a_bytes};
     dnn__block block =
-        dnn__block_of(g->m, g->n, g->k, rows, call->packed_b, dnn__sink_target(&g->sink, 0, 0));
+        dnn__block_of(g->m, g->n, g->k, rows, g->packed_b, dnn__sink_target(&g->sink, 0, 0));
     (void)ctx;
     block.sink = &g->sink;
     kernel->pack_a(packed.data, row_bytes, &a);
@@ -299,7 +297,7 @@ Test(descriptors, a_whole_product_has_the_bits_of_gemm) {
         if (!x.packed)
             x.blob = pack_weights(&x);
         x.packed = true;
-        guarded blocked = run_case(&x, &ctx, dnn__run_described);
+        guarded blocked = run_case(&x, &ctx, dnn__run_gemm);
         guarded whole = run_case(&x, &ctx, run_whole);
         expect_right(&x, &whole);
         cr_assert(same_bytes(whole.data, blocked.data, whole.bytes), "seed %u", seed);

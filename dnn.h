@@ -434,7 +434,8 @@ DNN__API dnn_post_op dnn_post_residual(dnn_type type, const void *operand, float
  * DNN__HAS_STREAMS, dnn__stream_fence, DNN__HAS_BF16_DOTS, dnn__int_a_type, dnn__own_register,
  * dnn__opaque, dnn__vector_starts_line, dnn__packed_row_bytes, dnn__next_height,
  * DNN__ASSUME_WRITTEN, dnn__ties, DNN__TWICE_UPWARDS, DNN__TWICE, DNN__ONCE, dnn__indexed,
- * DNN__LANE_GROUP, DNN__LANE_A, dnn__prefetch_bytes, DNN__HAS_BF16_ROWS, DNN__BF16_ACCUMULATORS.
+ * DNN__LANE_GROUP, DNN__LANE_A, dnn__prefetch_bytes, DNN__HAS_BF16_ROWS, DNN__BF16_ACCUMULATORS,
+ * DNN__HAS_PERMUTE.
  *
  * Kernels are written once against this contract; each dnn_isa_*.h implements it, and the portable
  * back end below is its reference. A dnn__vf may be sizeless (SVE, RVV): never put one in an array
@@ -547,6 +548,7 @@ DNN__API dnn_post_op dnn_post_residual(dnn_type type, const void *operand, float
  *                                each row, by the vectors at b and `next` bytes on. An odd last row
  *                                has a partner, whose sums are never used
  *   DNN__BF16_ACCUMULATORS   for bf16 dot products, where that is not DNN__ACCUMULATORS
+ *   DNN__HAS_PERMUTE         1, with dnn__vi_permute(v, places): lane i becomes lane places[i]
  *   DNN__ISA_HAS_HALVES      dnn__vi_add_halves, _sub_halves and _load_halves, below, natively
  *   DNN__ISA_HAS_LOOKUP      dnn__isa_look_up(to, from, count, table): dnn__look_up, below, for as
  *                            many of the first bytes as suits it, whose number it returns
@@ -1257,6 +1259,10 @@ DNN__INLINE dnn__vf dnn__vf_dot_bf16(const float *words, size_t i, bool four, dn
 #if DNN__INT_GROUP == 8 /* nor is this */
 #define dnn__vi_dot(words, i, four, b, sum) ((void)(words), (void)(b), (sum))
 #endif
+#ifndef DNN__HAS_PERMUTE /* nor this */
+#define DNN__HAS_PERMUTE 0
+#define dnn__vi_permute(v, places) ((void)(places), (v))
+#endif
 #ifndef DNN__BF16_ACCUMULATORS
 #define DNN__BF16_ACCUMULATORS DNN__ACCUMULATORS
 #endif
@@ -1414,7 +1420,7 @@ DNN__INLINE bool dnn__vector_starts_line(size_t v) {
  * ============================================================================================== */
 
 /* The most rows that any tile has, on any ISA. */
-#define DNN__TALLEST_TILE ((size_t)8)
+#define DNN__TALLEST_TILE ((size_t)12)
 
 /* NR: the columns in a panel of B, and in a full tile. */
 DNN__INLINE size_t dnn__nr(void) { return DNN__PANEL_VECTORS * dnn__lanes(); }
@@ -1683,12 +1689,20 @@ enum { DNN__INT_A_BYTES = DNN__INT_A == DNN__S16 ? 2 : 1 };
 
 /* Vector operations that repay the cache misses of one more thread. */
 #define DNN__TUNE_THREAD_WORK ((size_t)16384)
-/* Vector operations that take as long as starting a task. */
-#define DNN__TUNE_TASK_WORK 256.0F
+/* Vector operations that take as long as taking a task, starting it, and sharing lines with its
+ * neighbours. */
+#define DNN__TUNE_TASK_WORK 2048.0F
 /* Tasks for each thread, beyond which they share out evenly anyway. */
 #define DNN__TUNE_TASKS_FOR_A_THREAD ((size_t)8)
 /* The share of a task by which threads end apart. */
 #define DNN__TUNE_LAST_TASK_ALONE 0.125F
+/* Threads up to which each has its own share of a loop. More would take long to search the others.
+ */
+#if defined(DNN_NO_THREADS) || DNN__SAVE_FLASH
+#define DNN__TUNE_OWN_SHARES 1
+#else
+#define DNN__TUNE_OWN_SHARES 8
+#endif
 /* Bytes of scratch without which a thread is not worth having. */
 #define DNN__TUNE_THREAD_SCRATCH ((size_t)16384)
 
@@ -1722,9 +1736,17 @@ enum { DNN__INT_A_BYTES = DNN__INT_A == DNN__S16 ? 2 : 1 };
 #define DNN__TUNE_QUEUE ((size_t)(DNN__SAVE_FLASH ? 10 : 24))
 /* Vectors in the narrowest tile that gains by an unrolled K loop. */
 #define DNN__TUNE_UNROLLED_VECTORS (DNN__MASKS ? DNN__PANEL_VECTORS : 1)
+/* Rows of a tile of dot products that is one vector wide, where there are registers for it. Those
+ * take up to six cycles, and two can start in each. */
+#define DNN__TUNE_NARROW_DOT_ROWS                                                                  \
+    (DNN__ACCUMULATORS >= 24 && DNN__HAS_LANES && !DNN__HAS_BF16_ROWS && DNN__INT_GROUP <= 4       \
+         ? DNN__TALLEST_TILE                                                                       \
+         : 0)
 /* Rows that are too few to give 8 chains in one panel, and so take two panels at once. */
 #define DNN__TUNE_WIDE_ROWS                                                                        \
     (DNN__HAS_LANES ? (DNN__ACCUMULATORS < 12 ? 2 : 4) / DNN__PANEL_VECTORS : 0)
+/* Steps from which they take an edge with a panel too, by way of a buffer. */
+#define DNN__TUNE_WIDE_EDGE_DEPTH ((size_t)96)
 /* Bytes of A or of results that stay in level 1 beside a panel of B. */
 #define DNN__TUNE_BAND_BYTES ((size_t)DNN__L1_BYTES / 2)
 /* Bytes in a row of A up to which a tile ends before a cache miss does, so prefetching is no use.
@@ -1865,9 +1887,15 @@ enum { DNN__INT_A_BYTES = DNN__INT_A == DNN__S16 ? 2 : 1 };
 /* Bytes of each pixel in a depthwise task that works in place, so that the lines under a filter
  * stay in level 1. A pixel of up to twice that is not worth cutting. */
 #define DNN__TUNE_STREAMED_BYTES ((size_t)512)
+/* Taps along w beyond which those lines are read so often that they must fit, in pixels of at least
+ * so many bytes. */
+#define DNN__TUNE_STREAMED_TAPS ((size_t)3)
+#define DNN__TUNE_LEAST_STREAMED_BYTES ((size_t)128)
 /* Channels in a depthwise task that stages, and that transposes. */
 #define DNN__TUNE_STAGED_CHANNELS ((size_t)256)
 #define DNN__TUNE_TRANSPOSED_CHANNELS ((size_t)32)
+/* Words of weights that stay in level 1 in one that permutes. */
+#define DNN__TUNE_PERMUTED_WEIGHTS ((size_t)4608)
 /* Channels in one that interleaves bytes, and the share of level 2 that their stage takes. */
 #define DNN__TUNE_INTERLEAVED_CHANNELS ((size_t)128)
 #define DNN__TUNE_INTERLEAVED_SHARE ((size_t)2)
@@ -1886,6 +1914,14 @@ enum { DNN__INT_A_BYTES = DNN__INT_A == DNN__S16 ? 2 : 1 };
 #define DNN__TUNE_SLIDING_ROWS (DNN__ACCUMULATORS >= 16 ? 7 : DNN__ACCUMULATORS >= 12 ? 4 : 2)
 #define DNN__TUNE_MIDDLE_SLIDING_ROWS (DNN__ACCUMULATORS >= 16 ? 5 : 2)
 #define DNN__TUNE_LOW_SLIDING_ROWS (DNN__ACCUMULATORS >= 16 ? 4 : 2)
+/* Channels up to which so many strips of a sliding line stay in level 1 together. */
+#define DNN__TUNE_SHORT_PIXEL ((size_t)64)
+#define DNN__TUNE_SHORT_PIXEL_STRIPS ((size_t)4)
+/* Channels first by the transposed product: the most post-ops, which are copied to the stack; the
+ * pixels in a task; and how many times more lanes it may use than the general path. */
+#define DNN__TUNE_PLANAR_POST_OPS ((size_t)8)
+#define DNN__TUNE_PLANAR_PIXELS ((size_t)1024)
+#define DNN__TUNE_PLANAR_WASTE 1.15F
 /* Floats of a Winograd patch that stay in level 1. */
 #define DNN__TUNE_PATCH_FLOATS ((size_t)4096)
 /* Winograd's tiles that repay a pass over its weights; twice as many beyond so many bytes of them.
@@ -1905,6 +1941,8 @@ enum { DNN__INT_A_BYTES = DNN__INT_A == DNN__S16 ? 2 : 1 };
 #define DNN__TUNE_COST_OF_A_LINE 2.0F
 /* The share of a depthwise layer's time that is lost by cutting its pixels in two. */
 #define DNN__TUNE_COST_OF_PART_PIXELS 0.1F
+/* The same where two cores write them, and each one's prefetcher runs into the other's part. */
+#define DNN__TUNE_COST_OF_SHARED_PIXELS 0.6F
 
 /* -- Choosing convolution's path --
  *
@@ -1930,6 +1968,9 @@ enum { DNN__INT_A_BYTES = DNN__INT_A == DNN__S16 ? 2 : 1 };
 #define DNN__TUNE_SPREAD_PAIR 3.5F
 #define DNN__TUNE_SPREAD_OUTPUT 12.0F
 #define DNN__TUNE_SPREAD_INPUT 7.0F
+/* The same where it permutes: for each step of a vector, and each vector of y. */
+#define DNN__TUNE_PERMUTED_STEP(lanes) ((lanes) > 8 ? 3.2F : 1.8F)
+#define DNN__TUNE_PERMUTED_OUTPUT 10.0F
 /* Winograd: for a vector at one position on the way in and on the way out, and for each patch. */
 #define DNN__TUNE_COST_OF_MAPPING_INPUTS 8.0F
 #define DNN__TUNE_COST_OF_MAPPING_PRODUCTS 18.0F
@@ -1995,6 +2036,8 @@ enum { DNN__INT_A_BYTES = DNN__INT_A == DNN__S16 ? 2 : 1 };
 /* Steps that take as long as one lane by lane, and as spreading one value over a vector. */
 #define DNN__TUNE_GRAD_LANE_STEP 1.3F
 #define DNN__TUNE_GRAD_SPREADING 3.0F
+/* The slowing of products that are one vector wide and a few rows high, by setting each one up. */
+#define DNN__TUNE_COST_OF_NARROW_PRODUCTS 2.0F
 
 /* Rows that repay making panels of a B that could be read in place. */
 #define DNN__TUNE_ROWS_TO_REPAY_GRAD_PANELS ((size_t)(DNN__VECTOR_BYTES < 64 ? 48 : 256))
@@ -2004,6 +2047,11 @@ enum { DNN__INT_A_BYTES = DNN__INT_A == DNN__S16 ? 2 : 1 };
 #define DNN__TUNE_PANELS_TO_REPAY_GRAD_A ((size_t)8)
 /* Rows of an inner product up to which its bias is summed without a plan. */
 #define DNN__TUNE_FEW_BIAS_ROWS ((size_t)32)
+/* Bytes ahead at which a tile of one vector fetches both factors. It keeps too few loads in flight.
+ */
+#define DNN__TUNE_NARROW_GRAD_AHEAD ((size_t)2048)
+/* Pixels of A that stay near while each channel of a narrow group takes its turn with them. */
+#define DNN__TUNE_SPREAD_PIXELS ((size_t)256)
 /* Sums that stay in level 1 while the pixels of a depthwise layer pass by. */
 #define DNN__TUNE_GRAD_LANE_SUMS ((size_t)4096)
 /* The stride up to which staging every pixel of a run beats picking out those that are read. */
@@ -3469,28 +3517,60 @@ static inline void dnn__scratch_return(const dnn_ctx *ctx, const dnn__scratch *t
 /* No two calls with the same `thread` run at once, so it can index per-thread scratch. */
 typedef void dnn__piece_fn(const void *job, size_t thread, size_t piece);
 
+/* Some consecutive pieces, on a cache line of their own. */
+typedef struct dnn__portion {
+    size_t next, end; /* `next` is the first that nobody has taken */
+    char padding[DNN__TUNE_OWN_SHARES > 1 ? DNN__LINE_BYTES - 2 * sizeof(size_t) : 1];
+} dnn__portion;
+
+/* A few threads each start on a share of their own. They then meet the same part of a tensor as in
+ * the loop before, which is still in their caches. Otherwise there is one share, taken in order. */
 typedef struct dnn__loop {
     dnn__piece_fn *run;
     const void *job;
-    size_t threads, pieces;
-    size_t next;          /* the first piece that nobody has taken */
+    size_t threads, pieces, share_count;
     dnn__fp_mode fp_mode; /* for a user's pool: the caller's mode */
     int raised;           /* and the exceptions that go back to it */
+    dnn__portion shares[DNN__TUNE_OWN_SHARES];
 } dnn__loop;
 
-/* Cores differ in speed, so after its first piece a thread takes whichever is next. */
-static inline size_t dnn__next_piece(dnn__loop *loop, size_t piece) {
-#ifndef DNN_NO_THREADS
-    if (loop->pieces > loop->threads)
-        return __atomic_fetch_add(&loop->next, 1, __ATOMIC_RELAXED);
-#endif
-    return piece + loop->threads;
+static inline size_t dnn__first_piece(const dnn__loop *loop, size_t thread) {
+    if (DNN__TUNE_OWN_SHARES == 1 || loop->share_count == 1)
+        return thread;
+    return thread * (loop->pieces / loop->threads) + dnn__min(thread, loop->pieces % loop->threads);
 }
 
+DNN__COMPACT void dnn__share_out(dnn__loop *loop, bool in_order) {
+    const bool has_spare = loop->pieces > loop->threads;
+    loop->share_count =
+        has_spare && !in_order && loop->threads <= DNN__TUNE_OWN_SHARES ? loop->threads : 1;
+    loop->shares[0].next = loop->threads;
+    loop->shares[0].end = loop->pieces;
+    for (size_t t = 0; DNN__TUNE_OWN_SHARES > 1 && loop->share_count > 1 && t < loop->threads;
+         t++) {
+        loop->shares[t].next = dnn__first_piece(loop, t) + 1;
+        loop->shares[t].end = dnn__first_piece(loop, t + 1);
+    }
+}
+
+/* Cores differ in speed, so a thread that has finished its share helps with the others. */
 static inline void dnn__loop_task(void *arg, size_t thread) {
     dnn__loop *loop = (dnn__loop *)arg;
-    for (size_t piece = thread; piece < loop->pieces; piece = dnn__next_piece(loop, piece))
+#ifdef DNN_NO_THREADS
+    for (size_t piece = thread; piece < loop->pieces; piece += loop->threads)
         loop->run(loop->job, thread, piece);
+#else
+    loop->run(loop->job, thread, dnn__first_piece(loop, thread));
+    for (size_t i = 0; loop->pieces > loop->threads && i < loop->share_count; i++) {
+        dnn__portion *share = &loop->shares[(thread + i) % loop->share_count];
+        while (!i || __atomic_load_n(&share->next, __ATOMIC_RELAXED) < share->end) {
+            const size_t piece = __atomic_fetch_add(&share->next, 1, __ATOMIC_RELAXED);
+            if (piece >= share->end)
+                break;
+            loop->run(loop->job, thread, piece);
+        }
+    }
+#endif
 }
 
 #ifdef DNN_NO_THREADS /* bare-metal C libraries often have no exception flags */
@@ -3515,7 +3595,7 @@ static inline void dnn__loop_task_with_flags(dnn__loop *loop, size_t thread) {
 }
 #endif
 
-static inline void dnn__users_pool_task(void *arg, size_t thread) {
+DNN__COMPACT void dnn__users_pool_task(void *arg, size_t thread) {
     dnn__loop *loop = (dnn__loop *)arg;
     dnn__fp_mode own = dnn__fp_mode_get();
     bool other_mode = memcmp(&own, &loop->fp_mode, sizeof own) != 0;
@@ -3544,13 +3624,19 @@ static inline void dnn__run_loop(const dnn_ctx *ctx, dnn__loop *loop) {
 #endif
 }
 
-/* `for (piece = 0; piece < pieces; piece++) run(job, thread, piece);` with thread < threads. */
-static inline void dnn__parallel(const dnn_ctx *ctx, size_t threads, size_t pieces,
+/* `for (piece = 0; piece < pieces; piece++) run(job, thread, piece);` with thread < threads.
+ * If `in_order`, the pieces start in that order. */
+static inline void dnn__parallel(const dnn_ctx *ctx, size_t threads, size_t pieces, bool in_order,
                                  dnn__piece_fn *run, const void *job) {
     threads = dnn__min(dnn__min(threads, ctx->threads), pieces);
     if (threads > 1 && ctx->parallel_for) {
-        dnn__loop loop = {
-            .run = run, .job = job, .threads = threads, .pieces = pieces, .next = threads};
+        dnn__loop loop;
+        loop.run = run;
+        loop.job = job;
+        loop.threads = threads;
+        loop.pieces = pieces;
+        loop.raised = 0;
+        dnn__share_out(&loop, in_order);
         dnn__run_loop(ctx, &loop);
     } else {
         for (size_t piece = 0; piece < pieces; piece++)
@@ -3588,7 +3674,7 @@ DNN__API dnn_status dnn_parallel_for(const dnn_ctx *ctx, size_t count, dnn_task_
     if (!task)
         return DNN_ERR_NULL_TASK;
     dnn__user_loop loop = {task, arg};
-    dnn__parallel(ctx, ctx->threads, count, dnn__user_piece, &loop);
+    dnn__parallel(ctx, ctx->threads, count, true, dnn__user_piece, &loop);
     return DNN_OK;
 }
 
@@ -3658,6 +3744,7 @@ typedef struct dnn__schedule {
     size_t least_bytes;       /* that make a thread worth having, if its task wants as many */
     size_t most_bytes;        /* for one thread */
     float last_task_alone;    /* the share of a task by which threads end apart; 1 if tasks vary */
+    bool longest_first;       /* tasks get shorter, and so should start in order */
     bool one_round;           /* there are to be no more tasks than threads */
     void (*begin)(void), (*end)(void); /* unless NULL, called before and after each task */
 
@@ -3677,6 +3764,7 @@ DNN__INLINE void dnn__schedule_init(dnn__schedule *s, const void *job, size_t ax
     s->least_bytes = DNN__TUNE_THREAD_SCRATCH;
     s->most_bytes = SIZE_MAX;
     s->last_task_alone = DNN__TUNE_LAST_TASK_ALONE;
+    s->longest_first = false;
     s->one_round = false;
     s->begin = NULL;
     s->end = NULL;
@@ -3734,7 +3822,7 @@ static inline float dnn__cost_of_cuts(const dnn__schedule *s) {
 
 /* How long the threads would take, as a share of the work. Equal tasks run in rounds. Cores differ
  * in speed, so some of the last task is spent alone, which favours many small ones. */
-static inline float dnn__schedule_time(const dnn__schedule *s) {
+DNN__COMPACT float dnn__schedule_time(const dnn__schedule *s) {
     float task = 1 + dnn__cost_of_cuts(s);
     for (size_t a = 0; a < s->axis_count; a++) {
         const dnn__axis *axis = &s->axes[a];
@@ -3813,7 +3901,7 @@ static inline void dnn__cut_simply(dnn__schedule *s) {
 
 /* Halves the block that costs least to halve, of those that the scratch depends on or, failing
  * that, of all. False if each is down to its grain. */
-static inline bool dnn__halve_once(dnn__schedule *s) {
+DNN__COMPACT bool dnn__halve_once(dnn__schedule *s) {
     const size_t bytes = dnn__task_bytes(s);
     size_t best_axis = s->axis_count;
     size_t best_block = 0;
@@ -3950,7 +4038,7 @@ static inline void dnn__run_scheduled(const void *arg, size_t thread, size_t ind
 /* Runs every task of a planned schedule, whose scratch has been taken. */
 static inline void dnn__schedule_run(const dnn__schedule *s, const dnn_ctx *ctx, dnn__run_fn *run) {
     const dnn__scheduled_run scheduled = {s, run};
-    dnn__parallel(ctx, s->threads, s->tasks, dnn__run_scheduled, &scheduled);
+    dnn__parallel(ctx, s->threads, s->tasks, s->longest_first, dnn__run_scheduled, &scheduled);
 }
 
 /* =================================================================================================

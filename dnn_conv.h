@@ -214,11 +214,12 @@ DNN__API dnn_status dnn_conv_unpacked_workspace_size_s8(const dnn_ctx *ctx,
  *      8. Depthwise bytes     several taps in each dot product
  *      9. Few outputs
  *     10. Winograd
- *     11. Planning            block sizes, threads and scratch
- *     12. Choosing a path
- *     13. Packing
- *     14. Checking and running
- *     15. Entry points
+ *     11. Channels first      one tap on such tensors, as the transposed product
+ *     12. Planning            block sizes, threads and scratch
+ *     13. Choosing a path
+ *     14. Packing
+ *     15. Checking and running
+ *     16. Entry points
  *
  * Chapters 1 to 5 are the lesson. They stand on the block product and the sink, so read the opening
  * and chapter 1 of dnn_gemm.h's private part first. Each chapter lists the names that it "offers",
@@ -291,7 +292,7 @@ typedef struct dnn__filter {
 
 typedef struct dnn__conv_type dnn__conv_type;
 
-/* A checked problem (chapter 14). */
+/* A checked problem (chapter 15). */
 typedef struct dnn__conv {
     const dnn__conv_type *type;
     dnn__window axes[DNN__AXES];
@@ -302,6 +303,7 @@ typedef struct dnn__conv {
     dnn_conv_path path; /* as asked for */
     dnn__tensor x, y;
     dnn__filter w;
+    dnn__epilogue epilogue;
     dnn__sink sink; /* its rows are the pixels of all images, and its columns all output channels */
 } dnn__conv;
 
@@ -360,7 +362,7 @@ typedef struct dnn__conv_blocks {
 
 typedef struct dnn__conv_method dnn__conv_method;
 
-/* How a problem is to be run (chapter 11). */
+/* How a problem is to be run (chapter 12). */
 typedef struct dnn__conv_plan {
     const dnn__conv *conv;
     const dnn__blob *blob;
@@ -375,6 +377,7 @@ typedef struct dnn__conv_plan {
     bool prefetch_weights, prefetch_tensors; /* these lie beyond level 2 */
     size_t fold;            /* the pixels that a row of a depthwise product takes together */
     size_t weight_parts;    /* see dnn__parts_of_weights */
+    size_t group_words;     /* of a narrow group's inputs, if a kernel permutes them; otherwise 0 */
     dnn__sink in_registers; /* the sink, less its part that works in memory */
     dnn__conv_blocks blocks;
     dnn__schedule schedule;
@@ -443,8 +446,9 @@ struct dnn__conv_type {
     const dnn__gemm_type *gemm;
     /* NULL if GEMM's will do. That of f32 has no stage, which channels first needs. */
     dnn_status (*make_sink)(dnn__sink *sink, const dnn__result *result);
-    const dnn__lane_kernels *lanes_of_x, *lanes_of_words;     /* for x as it is, and widened */
-    const dnn__conv_method *interleaved, *stacked, *winograd; /* each NULL if the type has none */
+    const dnn__lane_kernels *lanes_of_x, *lanes_of_words;       /* for x as it is, and widened */
+    const dnn__lane_kernels *permuting_words, *permuting_bytes; /* for narrow groups; may be NULL */
+    const dnn__conv_method *interleaved, *stacked, *winograd;   /* each NULL if the type has none */
     dnn__pass_fn *const (*passes)[3]; /* Winograd's, for m = 2 and 4, and by what they map */
 };
 
@@ -614,8 +618,9 @@ static inline void dnn__convolve_piece(const dnn__conv_piece *piece) {
 static inline void dnn__conv_task(const void *job, const dnn__task *task) {
     dnn__conv_piece piece;
     piece.plan = (const dnn__conv_plan *)job;
-    piece.col = task->first[DNN__CONV_COLS];
-    piece.cols = task->count[DNN__CONV_COLS];
+    const size_t end = task->first[DNN__CONV_COLS] + task->count[DNN__CONV_COLS];
+    /* Depthwise channels share no inputs, so each block of them is a piece of its own. */
+    const size_t most = piece.plan->path == DNN_CONV_DEPTHWISE ? piece.plan->blocks.nc : end;
     piece.buffers = task->buffers;
     for (size_t a = 0; a < DNN__AXES; a++) {
         piece.outputs.first[a] = task->first[DNN__W - a];
@@ -623,7 +628,10 @@ static inline void dnn__conv_task(const void *job, const dnn__task *task) {
     }
     for (size_t i = 0; i < task->count[DNN__CONV_GROUPS]; i++) {
         piece.group = task->first[DNN__CONV_GROUPS] + i;
-        dnn__convolve_piece(&piece);
+        for (piece.col = task->first[DNN__CONV_COLS]; piece.col < end; piece.col += most) {
+            piece.cols = dnn__min(most, end - piece.col);
+            dnn__convolve_piece(&piece);
+        }
     }
 }
 
@@ -1450,6 +1458,10 @@ typedef struct dnn__lane_options {
     ptrdiff_t start;
     size_t inputs, taps, stride, dilation;
     size_t pixel_bytes, tap_bytes;
+    /* For permuting. A vector of columns has so many words of A, of which each lane first takes the
+     * one in `places`. That moves on by `place_step` with each p. */
+    size_t words;
+    int32_t places[DNN__MOST_LANES], place_step;
 } dnn__lane_options;
 
 /* Covers a span with tiles of one size, as dnn__run_tiles does. */
@@ -1489,16 +1501,21 @@ DNN__INLINE size_t dnn__lane_bytes(dnn_type type) {
     return dnn__lanes_are_ints(type) ? sizeof(int32_t) : dnn__type_bytes(type);
 }
 
-/* A row of a tile += its row of A * the weights */
+/* A row of a tile += its row of A * the weights. `places` is NULL unless A is to be permuted, and
+ * then each vector has so many words of it. */
 DNN__INLINE void dnn__lane_row(dnn_type type, dnn__tile tile, size_t i, const char *a,
-                               dnn__vi *const *weights) {
+                               dnn__vi *const *weights, const dnn__vi *places, size_t words) {
     DNN__8_VECTORS(dnn__vi, x);
     DNN__UNROLL
     for (size_t v = 0; v < tile.vectors; v++) {
         const char *own = a + dnn__tile_col(tile, v) * dnn__lane_bytes(type);
-        *x[v] = dnn__lanes_are_ints(type)
-                    ? dnn__vi_load(own, dnn__tile_lanes(tile, v))
-                    : dnn__vi_bits(dnn__vf_load_as(type, own, dnn__tile_lanes(tile, v)));
+        if (places)
+            *x[v] = dnn__vi_permute(
+                dnn__vi_load(a + 4 * v * words, DNN__MASKS ? words : dnn__lanes()), *places);
+        else if (dnn__lanes_are_ints(type))
+            *x[v] = dnn__vi_load(own, dnn__tile_lanes(tile, v));
+        else
+            *x[v] = dnn__vi_bits(dnn__vf_load_as(type, own, dnn__tile_lanes(tile, v)));
     }
     DNN__UNROLL
     for (size_t v = 0; v < tile.vectors; v++) {
@@ -1513,27 +1530,41 @@ DNN__INLINE void dnn__lane_row(dnn_type type, dnn__tile tile, size_t i, const ch
     }
 }
 
-/* tile += A * B for one p. The tile's columns start `offset` bytes along each of its rows of A. */
-DNN__INLINE void dnn__lane_step(dnn_type type, dnn__tile tile, const char *const *rows,
-                                size_t offset, const char *b) {
+/* tile += A * B for one term. The tile's columns start `offset` bytes along each of its rows of A.
+ */
+DNN__INLINE void dnn__lane_term(dnn_type type, dnn__tile tile, const dnn__block *product,
+                                const char *const *rows, size_t offset, const char *b,
+                                bool permutes, const dnn__lane_options *options) {
     DNN__8_VECTORS(dnn__vi, weights);
-    DNN__UNROLL
-    for (size_t v = 0; v < tile.vectors; v++)
-        *weights[v] = dnn__vi_load(b + 4 * dnn__tile_col(tile, v), dnn__tile_lanes(tile, v));
-    DNN__UNROLL
-    for (size_t i = 0; i < tile.rows; i++)
-        dnn__lane_row(type, tile, i, dnn__indexed(rows[i], offset), weights);
+    dnn__vi places = permutes ? dnn__vi_load(options->places, dnn__lanes()) : dnn__vi_set(0);
+    const size_t words = permutes ? options->words : 0;
+    DNN__ROLLED
+    for (size_t left = type == DNN_S8 && !permutes ? 1 : product->depth; left; left--) {
+        DNN__UNROLL
+        for (size_t v = 0; v < tile.vectors; v++)
+            *weights[v] = dnn__vi_load(b + 4 * dnn__tile_col(tile, v), dnn__tile_lanes(tile, v));
+        DNN__UNROLL
+        for (size_t i = 0; i < tile.rows; i++)
+            dnn__lane_row(type, tile, i, dnn__indexed(rows[i], offset), weights,
+                          permutes ? &places : NULL, words);
+        offset += product->a.k_bytes;
+        b = dnn__own_register(b + product->b.k_bytes, product->b.k_bytes);
+        if (permutes)
+            places = dnn__vi_plus(places, options->place_step);
+    }
 }
 
-/* Where a span ends within a tile, the tile's other rows repeat the last one. */
-DNN__INLINE void dnn__run_lane_tiles(dnn_type type, size_t rows, size_t vectors,
-                                     const dnn__block *product, dnn__span span,
-                                     const dnn__lane_options *options) {
+/* Where a span ends within a tile, the tile's other rows repeat the last one. Interleaved bytes
+ * always have a table of rows. */
+DNN__INLINE void dnn__run_lanes(dnn_type type, bool permutes, size_t rows, size_t vectors,
+                                const dnn__block *product, dnn__span span,
+                                const dnn__lane_options *options) {
     DNN__24_VECTORS(dnn__vf, sums);
     DNN__24_VECTORS(dnn__vi, ints);
     const dnn__variant variant = dnn__lane_variant(type, rows, vectors);
     const size_t width = vectors * dnn__lanes();
-    const bool has_no_edge = type == DNN_S8 && vectors > 1;
+    const bool is_interleaved = type == DNN_S8 && !permutes;
+    const bool has_no_edge = permutes || (is_interleaved && vectors > 1);
     const dnn__tile tile = dnn__edge_tile_of(
         rows, vectors, has_no_edge ? width : dnn__min(width, span.cols), sums, ints);
     DNN__ROLLED
@@ -1545,28 +1576,38 @@ DNN__INLINE void dnn__run_lane_tiles(dnn_type type, size_t rows, size_t vectors,
             const size_t row = dnn__min(i + r, span.row + span.rows - 1);
             const dnn__row_place even = {row * product->a.row_bytes, row * product->row_step};
             const dnn__row_place place =
-                type == DNN_S8 || product->row_table ? product->row_table[row] : even;
+                is_interleaved || product->row_table ? product->row_table[row] : even;
             a[r] = dnn__own_register(product->a.data + place.a, place.a);
             row_index[r] = place.row;
         }
         DNN__ROLLED
         for (size_t j = span.col; j < span.col + span.cols; j += width) {
             const dnn__tile_place place = {i, j, row_index};
+            const size_t offset =
+                permutes ? j / dnn__lanes() * 4 * options->words : j * dnn__lane_bytes(type);
             dnn__start_tile(variant, tile, product, place);
             DNN__ROLLED
             for (size_t t = 0; t < product->term_count; t++) {
-                size_t offset = (size_t)product->terms[t].a + j * dnn__lane_bytes(type);
-                const char *b = dnn__indexed(product->b.data + 4 * j, (size_t)product->terms[t].b);
-                DNN__ROLLED
-                for (size_t left = type == DNN_S8 ? 1 : product->depth; left; left--) {
-                    dnn__lane_step(type, tile, a, offset, b);
-                    offset += product->a.k_bytes;
-                    b = dnn__own_register(b + product->b.k_bytes, product->b.k_bytes);
-                }
+                const dnn__term term = product->terms[t];
+                dnn__lane_term(type, tile, product, a, (size_t)term.a + offset,
+                               dnn__indexed(product->b.data + 4 * j, (size_t)term.b), permutes,
+                               options);
             }
             dnn__finish_lane_tile(variant, tile, product, place, options);
         }
     }
+}
+
+DNN__INLINE void dnn__run_lane_tiles(dnn_type type, size_t rows, size_t vectors,
+                                     const dnn__block *product, dnn__span span,
+                                     const dnn__lane_options *options) {
+    dnn__run_lanes(type, false, rows, vectors, product, span, options);
+}
+
+DNN__INLINE void dnn__run_permuting_tiles(dnn_type type, size_t rows, size_t vectors,
+                                          const dnn__block *product, dnn__span span,
+                                          const dnn__lane_options *options) {
+    dnn__run_lanes(type, true, rows, vectors, product, span, options);
 }
 
 /* The `multiply` of operands whose context is a dnn__lane_options. */
@@ -1661,14 +1702,6 @@ DNN__INLINE dnn__slide dnn__slide_of_term(dnn__slide at, const dnn__block *produ
 DNN__INLINE void dnn__slide_terms(dnn_type type, dnn__tile tile, size_t stride,
                                   const dnn__block *product, const dnn__lane_options *options,
                                   dnn__slide first) {
-    /* Three taps are the usual case, and have the least other work to hide the tests in. */
-    if (stride && options->taps == 3 && first.input + 1 < first.inputs &&
-        first.input + (tile.rows - 1) * stride + 1 < first.inputs) {
-        DNN__ROLLED
-        for (size_t t = 0; t < product->term_count; t++)
-            dnn__slide_taps(type, tile, 3, stride, 1, true, dnn__slide_of_term(first, product, t));
-        return;
-    }
     DNN__ROLLED
     for (size_t t = 0; t < product->term_count; t++) {
         dnn__slide at = dnn__slide_of_term(first, product, t);
@@ -1694,6 +1727,45 @@ DNN__INLINE void dnn__slide_terms(dnn_type type, dnn__tile tile, size_t stride,
     }
 }
 
+/* Three taps are the usual case, and have the least work to hide anything else in. So this does a
+ * strip of those that is `inside`, for a sink with no addends. It works on copies, which the
+ * compiler knows that no store can change. */
+DNN__INLINE void dnn__slide_three_taps(dnn_type type, dnn__variant variant, dnn__tile tile,
+                                       size_t stride, const dnn__block *product, dnn__span strip,
+                                       dnn__slide first) {
+    const size_t width = tile.vectors * dnn__lanes();
+    const dnn__term *const terms = product->terms;
+    const dnn__term *const end = terms + product->term_count;
+    const dnn__matrix to = dnn__matrix_at(product->to, strip.row * product->row_step, 0);
+    dnn__block own = dnn__block_of(0, 0, 0, product->a, product->b,
+                                   dnn__matrix_of(to.data, product->row_step * to.row_bytes));
+    dnn__sink sink;
+    sink.alpha = 1;
+    sink.bias = product->sink && product->sink->bias ? product->sink->bias + product->col : NULL;
+    sink.bias_is_by_rows = false;
+    sink.addend_count = 0;
+    sink.bounds = product->sink ? product->sink->bounds : 0;
+    sink.low = sink.bounds ? product->sink->low : 0;
+    sink.high = sink.bounds > 1 ? product->sink->high : 0;
+    sink.type = product->sink ? product->sink->type : DNN_F32;
+    own.sink = &sink;
+    DNN__ROLLED
+    for (size_t next = strip.col; next < strip.col + strip.cols; next += width) {
+        static const size_t rows[] = {0, 1, 2, 3, 4, 5, 6, 7};
+        const size_t j = dnn__min(next, strip.col + strip.cols - width);
+        const dnn__tile_place place = {0, j, rows};
+        dnn__tile_zero(tile);
+        DNN__ROLLED
+        for (const dnn__term *term = terms; term != end; term++) {
+            dnn__slide at = first;
+            at.x += (uintptr_t)term->a + j * dnn__type_bytes(type);
+            at.weights += term->b + (ptrdiff_t)(4 * j);
+            dnn__slide_taps(type, tile, 3, stride, 1, true, at);
+        }
+        dnn__finish_tile(variant, tile, &own, place);
+    }
+}
+
 /* Covers a span, whose rows are a multiple of the tile's. The last tile of each strip steps back to
  * end at the edge. */
 DNN__INLINE void dnn__run_sliding_tiles(dnn_type type, size_t rows, size_t vectors,
@@ -1704,9 +1776,28 @@ DNN__INLINE void dnn__run_sliding_tiles(dnn_type type, size_t rows, size_t vecto
     const dnn__tile tile = dnn__tile_of(rows, vectors, dnn__lanes(), sums);
     const size_t width = vectors * dnn__lanes();
     const size_t stride = options->dilation == 1 && options->taps > 1 ? options->stride : 0;
+    const bool is_usual = options->taps == 3 && (stride == 1 || stride == 2) &&
+                          !(type == DNN_F32 && options->has_narrow_sink) &&
+                          !(product->sink && product->sink->addend_count);
     DNN__ROLLED
     for (size_t i = span.row; i < span.row + span.rows; i += rows) {
         const size_t input = (size_t)options->start + i * options->stride;
+        const size_t inputs = product->depth ? options->inputs : 0;
+        const dnn__slide strip = {(uintptr_t)product->a.data + input * options->pixel_bytes,
+                                  input,
+                                  inputs,
+                                  options->pixel_bytes,
+                                  product->b.data,
+                                  options->tap_bytes};
+        if (is_usual && input + 1 < strip.inputs &&
+            input + (rows - 1) * stride + 1 < strip.inputs) {
+            const dnn__span own = {i, rows, span.col, span.cols};
+            if (stride == 1)
+                dnn__slide_three_taps(type, variant, tile, 1, product, own, strip);
+            else
+                dnn__slide_three_taps(type, variant, tile, 2, product, own, strip);
+            continue;
+        }
         size_t own_rows[DNN__TALLEST_TILE];
         DNN__UNROLL
         for (size_t r = 0; r < rows; r++)
@@ -1715,13 +1806,9 @@ DNN__INLINE void dnn__run_sliding_tiles(dnn_type type, size_t rows, size_t vecto
         for (size_t next = span.col; next < span.col + span.cols; next += width) {
             const size_t j = dnn__min(next, span.col + span.cols - width);
             const dnn__tile_place place = {i, j, own_rows};
-            const dnn__slide first = {(uintptr_t)product->a.data + input * options->pixel_bytes +
-                                          j * dnn__type_bytes(type),
-                                      input,
-                                      product->depth ? options->inputs : 0,
-                                      options->pixel_bytes,
-                                      product->b.data + 4 * j,
-                                      options->tap_bytes};
+            dnn__slide first = strip;
+            first.x += j * dnn__type_bytes(type);
+            first.weights += 4 * j;
             dnn__tile_zero(tile);
             if (stride == 1)
                 dnn__slide_terms(type, tile, 1, product, options, first);
@@ -1760,9 +1847,11 @@ static inline void dnn__slide_line(const dnn__block *product, const dnn__lane_op
     for (size_t done = 0; done < product->rows;) {
         const size_t left = product->rows - done;
         const size_t h = dnn__next_sliding_height(heights, done, left);
-        /* With both widths, strips go one at a time, so that each cache line is used at once. */
-        const bool is_run = left > 3 * heights[h] && !(wide_cols && ends_narrow);
-        const size_t rows = is_run ? (left / DNN__TUNE_SLIDING_ROWS - 1) * heights[h] : heights[h];
+        size_t strips = left > 3 * heights[h] ? left / DNN__TUNE_SLIDING_ROWS - 1 : 1;
+        if (wide_cols && ends_narrow) /* the second width should find its lines in level 1 */
+            strips = dnn__min(
+                strips, product->cols <= DNN__TUNE_SHORT_PIXEL ? DNN__TUNE_SHORT_PIXEL_STRIPS : 1);
+        const size_t rows = strips * heights[h];
         const size_t row = dnn__min(done, product->rows - rows);
         const dnn__span wide = {row, rows, 0, wide_cols};
         const dnn__span narrow = {row, rows, narrow_col, product->cols - narrow_col};
@@ -1854,6 +1943,21 @@ DNN__LANE_KERNELS(dnn__lanes_bf16, DNN_BF16, !DNN__SAVE_FLASH);
 DNN__LANE_KERNELS(dnn__lanes_f16, DNN_F16, !DNN__SAVE_FLASH);
 DNN__LANE_KERNELS(dnn__lanes_s32, DNN_S32, false);
 
+#define DNN__PERMUTING_KERNELS(name, exists, type)                                                 \
+    DNN__DEFINE_LANE_FNS(name##_low, exists, dnn__run_permuting_tiles, type, 1,                    \
+                         DNN__TUNE_LANE_VECTORS)                                                   \
+    DNN__DEFINE_LANE_FNS(name##_tall, exists, dnn__run_permuting_tiles, type, DNN__TUNE_LANE_ROWS, \
+                         DNN__TUNE_LANE_VECTORS)                                                   \
+    static const dnn__lane_kernels name = {.plain = {DNN__LIST_LANE_FNS(name##_low, exists),       \
+                                                     DNN__LIST_LANE_FNS(name##_tall, exists)}}
+
+/* Whether bytes that have been packed for GEMM's dot products suit those of lanes too. */
+#define DNN__PERMUTES_BYTES (DNN__HAS_PERMUTE && DNN__LANE_GROUP > 1)
+
+DNN__PERMUTING_KERNELS(dnn__permuting_f32, DNN__HAS_PERMUTE, DNN_F32);
+DNN__PERMUTING_KERNELS(dnn__permuting_s32, DNN__HAS_PERMUTE, DNN_S32);
+DNN__PERMUTING_KERNELS(dnn__permuting_s8, DNN__PERMUTES_BYTES, DNN_S8);
+
 /* The options that every use of these kernels has. */
 static inline dnn__lane_options dnn__lane_options_of(const dnn__conv_plan *plan,
                                                      const dnn__lane_kernels *kernels) {
@@ -1878,7 +1982,7 @@ static inline void dnn__add_int_bias(dnn__block *product, const dnn__operands *o
 /* =================================================================================================
  * 7. Depthwise
  *
- * Offers: dnn__plane_bytes, dnn__spread_plane.
+ * Offers: dnn__plane_bytes, dnn__spread_plane, dnn__groups_fill_vectors.
  *
  * The columns are the output channels of all groups, and the weights are a plain matrix with a row
  * for each tap and input channel. This path also takes narrow groups, which have a few channels
@@ -1886,9 +1990,34 @@ static inline void dnn__add_int_bias(dnn__block *product, const dnn__operands *o
  * channel of the group. With two groups, a and b, that have two channels in and two out:
  *
  *     a pixel of x    a0 a1 b0 b1     ->     plane 0: a0 a0 b0 b0     plane 1: a1 a1 b1 b1
+ *
+ * Where whole groups fill a vector, the kernel does that in registers, by permuting what it loads.
+ * A word may then hold several bytes for a dot product.
  * ============================================================================================== */
 
 static inline bool dnn__spreads(const dnn__conv *c) { return c->inputs > 1 || c->outputs > 1; }
+
+/* Whether one permutation spreads a plane over a vector of so many lanes. */
+static inline bool dnn__groups_fill_vectors(size_t inputs, size_t outputs, size_t lanes) {
+    return DNN__HAS_PERMUTE && outputs > 1 && inputs <= outputs && lanes % outputs == 0;
+}
+
+/* That permutation, for the first plane. Returns how many words it spans. */
+static inline size_t dnn__list_places(int32_t *places, size_t inputs, size_t outputs) {
+    size_t words = 0;
+    for (size_t lane = 0; lane < dnn__lanes(); words += inputs)
+        for (size_t j = 0; j < outputs; j++)
+            places[lane++] = (int32_t)words;
+    return words;
+}
+
+static inline bool dnn__permutes(const dnn__conv_plan *plan) {
+    return DNN__HAS_PERMUTE && plan->group_words;
+}
+
+static inline bool dnn__permutes_bytes(const dnn__conv_plan *plan) {
+    return dnn__permutes(plan) && plan->group_words < plan->conv->inputs;
+}
 
 /* The bytes of so many words, in whole vectors. */
 static inline size_t dnn__plane_bytes(size_t cols) {
@@ -1898,6 +2027,8 @@ static inline size_t dnn__plane_bytes(size_t cols) {
 /* The kernels that read what dnn__prepare_depthwise leaves. */
 static inline const dnn__lane_kernels *dnn__depthwise_kernels(const dnn__conv_plan *plan) {
     const dnn__conv *c = plan->conv;
+    if (dnn__permutes(plan))
+        return dnn__permutes_bytes(plan) ? c->type->permuting_bytes : c->type->permuting_words;
     const bool is_wide = plan->stage_x || c->x.codec->bytes == sizeof(float);
     return is_wide ? c->type->lanes_of_words : c->type->lanes_of_x;
 }
@@ -1928,8 +2059,8 @@ static inline void dnn__centre(dnn__matrix rows, size_t count, size_t cols, dnn_
 
 /* One plane of one pixel, whose first group has `skipped` outputs before the plane's first. Whole
  * vectors are stored, in order, so that each covers what the last wrote too far. */
-static inline void dnn__spread_plane(char *to, const char *from, size_t inputs, size_t outputs,
-                                     size_t skipped, size_t cols) {
+DNN__INLINE void dnn__spread_pixel(char *to, const char *from, size_t inputs, size_t outputs,
+                                   size_t skipped, size_t cols) {
     size_t j = 0;
     DNN__ROLLED
     for (size_t end = outputs - skipped; j < cols; end += outputs) {
@@ -1942,6 +2073,34 @@ static inline void dnn__spread_plane(char *to, const char *from, size_t inputs, 
         }
         j = end;
         from += 4 * inputs;
+    }
+}
+
+/* The same for each row of a view, whose columns are that plane's words in each group. */
+static inline void dnn__spread_plane(dnn__matrix to, const dnn__view *from, size_t outputs,
+                                     size_t skipped) {
+    const dnn__view rows = *from;
+    const size_t inputs = rows.col_bytes / sizeof(float);
+    if (skipped || rows.cols % dnn__lanes() ||
+        !dnn__groups_fill_vectors(inputs, outputs, dnn__lanes())) {
+        for (size_t i = 0; i < rows.rows; i++)
+            dnn__spread_pixel(to.data + i * to.row_bytes, dnn__view_at(&rows, i, 0), inputs,
+                              outputs, skipped, rows.cols);
+        return;
+    }
+    int32_t places[DNN__MOST_LANES];
+    const size_t words = dnn__list_places(places, inputs, outputs);
+    const dnn__vi own = dnn__vi_load(places, dnn__lanes());
+    for (size_t i = 0; i < rows.rows; i++) {
+        const char *next = dnn__view_at(&rows, i, 0);
+        char *row = to.data + i * to.row_bytes;
+        for (size_t j = 0; j < rows.cols; j += dnn__lanes()) {
+            /* Only the last vector could read past the pixel. */
+            const bool is_last = j + dnn__lanes() == rows.cols || words < dnn__lanes();
+            const dnn__vi loaded = dnn__vi_load(next, is_last ? words - inputs + 1 : dnn__lanes());
+            dnn__vi_store(row + 4 * j, dnn__vi_permute(loaded, own), dnn__lanes());
+            next += 4 * words;
+        }
     }
 }
 
@@ -1959,7 +2118,7 @@ static inline void dnn__spread_inputs(dnn__inputs *inputs, const dnn__conv_piece
         char *to = inputs->array.data + dnn__offset(at, inputs->array.stride);
         const char *pixel = from.data + dnn__offset(at, from.stride);
         for (size_t p = 0; p < c->inputs; p++)
-            dnn__spread_plane(to + p * plane, pixel + 4 * p, c->inputs, c->outputs, skipped,
+            dnn__spread_pixel(to + p * plane, pixel + 4 * p, c->inputs, c->outputs, skipped,
                               piece->cols);
     }
 }
@@ -1976,7 +2135,11 @@ static inline void dnn__prepare_depthwise(dnn__inputs *inputs, const dnn__conv_p
     const size_t channels =
         (dnn__steps_in(piece->col + piece->cols, c->outputs) - group) * c->inputs;
     dnn__find_inputs(inputs, piece, depth, group * c->inputs);
-    if (piece->plan->stage_x) {
+    if (piece->plan->stage_x && dnn__permutes_bytes(piece->plan)) {
+        const dnn__kernel *kernel = piece->plan->kernel;
+        dnn__stage_inputs(inputs, &c->x, channels, kernel->pack_a, piece->buffers[DNN__CONV_INPUTS],
+                          channels * kernel->a_bytes);
+    } else if (piece->plan->stage_x) {
         const dnn__matrix stage = dnn__matrix_of(piece->buffers[DNN__CONV_INPUTS],
                                                  dnn__staged_words_bytes(piece->plan, channels));
         dnn__stage_inputs(inputs, &c->x, channels, dnn__widen_rows, stage.data, stage.row_bytes);
@@ -1984,9 +2147,13 @@ static inline void dnn__prepare_depthwise(dnn__inputs *inputs, const dnn__conv_p
             dnn__centre(stage, dnn__volume(inputs->box.count), channels, c->x.codec->type,
                         c->sink.quant->a_zero_point, NULL);
     }
-    if (dnn__spreads(c))
+    if (dnn__spreads(c) && !dnn__permutes(piece->plan))
         dnn__spread_inputs(inputs, piece);
 }
+
+static inline dnn__panels dnn__interleave_weights(char *to, const dnn__view *weights);
+static inline void dnn__add_lane_offsets(dnn__block *product, const dnn__operands *operands,
+                                         const dnn__region *region);
 
 /* Writes `count` words so many times over. `to` may be where they are. */
 static inline void *dnn__repeat_words(void *to, const void *from, size_t count, size_t times) {
@@ -2013,6 +2180,8 @@ static inline dnn__panels dnn__depthwise_weights(const dnn__conv_block *block) {
     const dnn__view own =
         dnn__view_part(&all, dnn__tap_index(c, block->depth.taps.first) * c->inputs, piece->col,
                        dnn__volume(block->depth.taps.count) * c->inputs, piece->cols);
+    if (dnn__permutes_bytes(piece->plan))
+        return dnn__interleave_weights(piece->buffers[DNN__CONV_WEIGHTS], &own);
     const size_t fold = piece->plan->fold;
     dnn__matrix words = dnn__matrix_of(own.data, own.row_bytes);
     if (codec->widen || fold > 1) {
@@ -2156,6 +2325,15 @@ static inline void dnn__multiply_depthwise(const dnn__conv_block *block,
                               .multiply = slides ? dnn__multiply_sliding : dnn__multiply_lanes,
                               .slides = slides,
                               .context = &options};
+    if (dnn__permutes(plan)) {
+        options.words = dnn__list_places(options.places, plan->group_words, c->outputs);
+        options.place_step = plan->group_words > 1; /* or p goes along the taps */
+        operands.a_k_bytes = 0;
+        operands.b_tap_bytes = plan->group_words * weights.k_bytes;
+        operands.depth = plan->group_words;
+    }
+    if (dnn__permutes_bytes(plan))
+        operands.add_offsets = dnn__add_lane_offsets;
     dnn__folded_sink folded;
     if (DNN__HAS_LANES && plan->fold > 1) {
         dnn__fold_sink(&folded, block->piece);
@@ -2181,8 +2359,12 @@ static inline void dnn__measure_depthwise(const dnn__conv_plan *plan,
     if (plan->stage_x)
         bytes[DNN__CONV_INPUTS] =
             dnn__size_mul(pixels, dnn__staged_words_bytes(plan, groups * c->inputs));
-    if (dnn__spreads(c))
+    if (plan->stage_x && dnn__permutes(plan)) /* whole vectors may be read */
+        bytes[DNN__CONV_INPUTS] = dnn__size_add(bytes[DNN__CONV_INPUTS], dnn__plane_bytes(1));
+    if (dnn__spreads(c) && !dnn__permutes(plan))
         bytes[DNN__CONV_SPREAD] = dnn__spread_bytes(pixels, c->inputs, blocks->nc);
+    if (dnn__permutes_bytes(plan))
+        bytes[DNN__CONV_OFFSETS] = dnn__plane_bytes(blocks->nc);
     if (c->type->gemm->codecs[0]->widen || plan->fold > 1)
         bytes[DNN__CONV_WEIGHTS] = dnn__size_mul(dnn__volume(blocks->depth.taps) * c->inputs,
                                                  dnn__plane_bytes(plan->fold * blocks->nc));
@@ -2499,22 +2681,55 @@ static inline size_t dnn__list_steps(dnn__term *terms, dnn__matrix b, const dnn_
     return count;
 }
 
-/* Each column's bias, less what its weights would make of nothing but x's zero point. */
-static inline void dnn__find_offsets(char *to, const dnn__conv_block *block, dnn__matrix b,
-                                     size_t count) {
-    const dnn__conv *c = block->piece->plan->conv;
-    const dnn_quant *quant = c->sink.quant;
+/* The words for a narrow group: each has a column's weights from several rows. */
+static inline dnn__panels dnn__interleave_weights(char *to, const dnn__view *weights) {
+    const dnn__panels words = {to, dnn__plane_bytes(weights->cols), 0, 0};
+    DNN__NOTE_COPY(weights->rows * weights->cols);
+    for (size_t p = 0; p < weights->rows; p += DNN__LANE_GROUP) {
+        const char *rows[DNN__LANE_GROUP];
+        for (size_t g = 0; g < DNN__LANE_GROUP; g++)
+            rows[g] = dnn__view_at(weights, p + g, 0);
+        dnn__interleave_rows(true, to + p / DNN__LANE_GROUP * words.k_bytes, rows, weights->cols,
+                             0);
+    }
+    return words;
+}
+
+/* x's zero point as a kernel sees it, which takes bytes as this type. */
+static inline int32_t dnn__zero_point_as(const dnn__conv *c, dnn_type type) {
+    const int32_t zero_point = c->sink.quant->a_zero_point;
+    if (!dnn__type_is_byte(type))
+        return zero_point;
+    return zero_point - dnn__least_of(c->x.codec->type) + dnn__least_of(type);
+}
+
+/* Each column's bias, less what the weights of a product would make of nothing but a zero point.
+ * Only its B, its depth and its terms count. */
+static inline void dnn__find_offsets(char *to, const dnn__conv_block *block,
+                                     const dnn__block *product, int32_t zero_point) {
+    const dnn_quant *quant = block->piece->plan->conv->sink.quant;
     const int32_t *bias = quant->bias && dnn__starts_sums(block) ? quant->bias : NULL;
-    const int32_t zero_point =
-        quant->a_zero_point - dnn__least_of(c->x.codec->type) + dnn__least_of(DNN__LANE_A);
     const dnn__vi ones = dnn__vi_set(DNN__LANE_GROUP == 4 ? 0x01010101 : 0x00010001);
     DNN__EACH_VECTOR(j, n, block->piece->cols, {
         dnn__vi sum = dnn__vi_set(0);
-        for (size_t t = 0; zero_point && t < count; t++)
-            sum = dnn__vi_dot_lanes(ones, dnn__vi_load(b.data + t * b.row_bytes + 4 * j, n), sum);
+        for (size_t t = 0; zero_point && t < product->term_count; t++) {
+            const char *b = product->b.data + product->terms[t].b + 4 * j;
+            for (size_t p = 0; p < product->depth; p++)
+                sum = dnn__vi_dot_lanes(ones, dnn__vi_load(b + p * product->b.k_bytes, n), sum);
+        }
         const dnn__vi own = bias ? dnn__vi_load(bias + block->piece->col + j, n) : dnn__vi_set(0);
         dnn__vi_store(to + 4 * j, dnn__vi_sub(own, dnn__vi_mul(sum, dnn__vi_set(zero_point))), n);
     });
+}
+
+/* The `add_offsets` of narrow groups, whose x is as GEMM's kernel takes it. */
+static inline void dnn__add_lane_offsets(dnn__block *product, const dnn__operands *operands,
+                                         const dnn__region *region) {
+    const dnn__conv_piece *piece = operands->block->piece;
+    (void)region;
+    dnn__find_offsets(piece->buffers[DNN__CONV_OFFSETS], operands->block, product,
+                      dnn__zero_point_as(piece->plan->conv, piece->plan->kernel->a_type));
+    dnn__add_to_each_row(product, piece->buffers[DNN__CONV_OFFSETS]);
 }
 
 /* ---- Multiplying ----------------------------------------------------------------------------- */
@@ -2576,7 +2791,7 @@ static inline void dnn__multiply_interleaved(const dnn__conv_block *block,
         product.terms = terms;
         product.term_count = dnn__list_steps(terms, b, block, inputs, parts, phase);
         if (phase == 0) /* both have the same weights */
-            dnn__find_offsets(offsets, block, b, product.term_count);
+            dnn__find_offsets(offsets, block, &product, dnn__zero_point_as(c, DNN__LANE_A));
         dnn__add_to_each_row(&product, offsets);
         dnn__multiply_by_table(&operands, &product, &walk, NULL);
     }
@@ -2859,9 +3074,11 @@ static inline void dnn__prepare_passes(const dnn__stacking *stacking,
         dnn__stack_weights(dnn__matrix_at(weights, rows, 0), stacking, block, parts, pass);
         rows += DNN__PASS_TAPS * stacking->phases;
     } while (dnn__advance(pass, stacking->passes, DNN__AXES));
-    const dnn__matrix first_phase =
-        dnn__matrix_of(weights.data, stacking->phases * weights.row_bytes);
-    dnn__find_offsets(offsets, block, first_phase, rows / stacking->phases);
+    const dnn__rows no_a = {NULL, 0, 0};
+    const dnn__panels first_phase = {weights.data, stacking->phases * weights.row_bytes, 0, 0};
+    const dnn__block product =
+        dnn__block_of(0, piece->cols, rows / stacking->phases, no_a, first_phase, weights);
+    dnn__find_offsets(offsets, block, &product, dnn__zero_point_as(piece->plan->conv, DNN__LANE_A));
 }
 
 /* Takes some columns of a band through every pass, by one kernel. Its first output has its first
@@ -2965,14 +3182,13 @@ static inline void dnn__multiply_stacked_lines(const dnn__stacking *stacking,
     const dnn__conv *c = piece->plan->conv;
     const dnn__box *box = &piece->outputs;
     const size_t pixels = dnn__volume(inputs->box.count) ? inputs->box.count[DNN__W] : 0;
-    const uint32_t flip = c->x.codec->type == DNN__LANE_A ? 0 : 0x80;
     dnn__stack *stacks = (dnn__stack *)(void *)piece->buffers[DNN__CONV_PRODUCTS];
     dnn__stacked_band band = {
         .stacks = stacks,
         .lines = dnn__steps_in(lines, stacking->phases),
         .inputs = pixels ? (pixels - 1) * inputs->step[DNN__W] + 1 : 0,
         .pixel_bytes = dnn__steps_in(inputs->array.stride[DNN__W], inputs->step[DNN__W]),
-        .padding = (int32_t)(((uint8_t)c->sink.quant->a_zero_point ^ flip) * 0x01010101U),
+        .padding = (int32_t)((uint8_t)dnn__zero_point_as(c, DNN__LANE_A) * 0x01010101U),
         .weight_bytes = dnn__word_row_bytes(piece->cols)};
     dnn__block product = *first;
     for (size_t line = 0; line < band.lines; line++) {
@@ -3774,7 +3990,185 @@ static inline void dnn__multiply_int_winograd(const dnn__conv_block *block,
 }
 
 /* =================================================================================================
- * 11. Planning
+ * 11. Channels first
+ *
+ * Offers nothing.
+ *
+ * With one tap, an image whose channels come first is a row-major matrix, and
+ *
+ *     y(outputs x pixels) = transpose(weights) * x(inputs x pixels)
+ *
+ * So the factors change places, and nothing needs transposing: x is packed as B, and a panel of the
+ * blob is an A whose rows lie side by side. Each sum is the same chain as on the general path.
+ * ============================================================================================== */
+
+enum { DNN__PLANAR_PIXELS, DNN__PLANAR_OUTPUTS, DNN__PLANAR_IMAGES, DNN__PLANAR_AXES };
+
+typedef struct dnn__planar {
+    const dnn__conv *conv;
+    const dnn__kernel *kernel;
+    dnn__panels weights;
+    size_t depth;                                    /* the inputs, in the kernel's groups */
+    dnn_post_op post_ops[DNN__TUNE_PLANAR_POST_OPS]; /* with their operands transposed */
+    dnn__sink sink;                                  /* whose rows are channels */
+    dnn__schedule schedule;
+} dnn__planar;
+
+static inline void dnn__measure_planar(const void *job, size_t bytes[DNN__BUFFERS]) {
+    const dnn__planar *p = (const dnn__planar *)job;
+    const size_t nr = dnn__kernel_nr(p->kernel);
+    const size_t pixels = dnn__round_up(p->schedule.axes[DNN__PLANAR_PIXELS].block, nr);
+    bytes[DNN__CONV_INPUTS] = pixels * p->depth * p->kernel->b_bytes;
+    bytes[DNN__CONV_WEIGHTS] = dnn__widened_weights_bytes(p->kernel, p->depth, nr);
+    if (p->sink.store)
+        bytes[DNN__CONV_SUMS] = p->kernel->mr * pixels * sizeof(float);
+}
+
+/* So many output channels from `first` on, which lie in one panel of the weights. */
+static inline dnn__rows dnn__weights_as_rows(const dnn__planar *p, char *scratch, size_t first,
+                                             size_t count) {
+    const dnn__kernel *kernel = p->kernel;
+    const dnn__panels panel = dnn__panels_at(kernel, p->weights, 0, first);
+    dnn__rows rows = {panel.data, sizeof(float), panel.k_bytes};
+    if (kernel->expand_b) {
+        kernel->expand_b(scratch, 0, panel, p->depth, count);
+        rows.data = scratch;
+        rows.k_bytes = dnn__kernel_nr(kernel) * kernel->b_bytes;
+    }
+    return rows;
+}
+
+static inline void dnn__multiply_planes(const dnn__planar *p, const dnn__task *task, size_t image) {
+    const dnn__tensor *x = &p->conv->x;
+    const size_t nr = dnn__kernel_nr(p->kernel);
+    const size_t pixel = task->first[DNN__PLANAR_PIXELS];
+    const size_t pixels = task->count[DNN__PLANAR_PIXELS];
+    const size_t end = task->first[DNN__PLANAR_OUTPUTS] + task->count[DNN__PLANAR_OUTPUTS];
+    const size_t k_bytes = nr * p->kernel->b_bytes;
+    const dnn__panels b = {task->buffers[DNN__CONV_INPUTS], k_bytes, p->depth * k_bytes, 0};
+    const dnn__view planes = {
+        x->codec,         x->data + image * x->stride[0] + pixel * x->codec->bytes,
+        p->conv->inputs,  pixels,
+        x->channel_bytes, x->codec->bytes};
+    dnn__sink sink;
+    dnn__sink_for_batch(&sink, &p->sink, image);
+    DNN__NOTE_COPY(planes.rows * planes.cols);
+    p->kernel->pack_b(task->buffers[DNN__CONV_INPUTS], b.panel_bytes, &planes);
+    for (size_t first = task->first[DNN__PLANAR_OUTPUTS]; first < end; first += nr) {
+        const size_t count = dnn__min(nr, end - first);
+        const dnn__rows a = dnn__weights_as_rows(p, task->buffers[DNN__CONV_WEIGHTS], first, count);
+        dnn__block product =
+            dnn__block_of(count, pixels, p->depth, a, b, dnn__sink_target(&sink, first, pixel));
+        product.sink = &sink;
+        product.row = first;
+        product.col = pixel;
+        if (sink.store) {
+            product.to = dnn__matrix_of(task->buffers[DNN__CONV_SUMS], pixels * sizeof(float));
+            product.stage_rows = p->kernel->mr;
+        }
+        dnn__block_product(p->kernel, &product, NULL);
+    }
+}
+
+static inline void dnn__planar_task(const void *job, const dnn__task *task) {
+    for (size_t i = 0; i < task->count[DNN__PLANAR_IMAGES]; i++)
+        dnn__multiply_planes((const dnn__planar *)job, task, task->first[DNN__PLANAR_IMAGES] + i);
+}
+
+static inline bool dnn__is_pointwise(const dnn__conv *c);
+
+/* Whether a problem suits that. Its pixels must fill the lanes no worse than its channels would. A
+ * post-op of the user's own must see its blocks the usual way round. */
+static inline bool dnn__suits_planar(const dnn__conv *c, const dnn__blob *blob) {
+    const size_t pixels = dnn__pixels(c);
+    if (!DNN__HAS_LANES || blob->type == DNN_S8 || blob->tag != DNN_CONV_GENERAL ||
+        !dnn__is_pointwise(c) || c->x.codec->type != (dnn_type)blob->type ||
+        dnn__has_adjacent_channels(&c->x) || dnn__has_adjacent_channels(&c->y) ||
+        c->inputs > DNN__TUNE_CHAIN || c->epilogue.count > DNN__TUNE_PLANAR_POST_OPS)
+        return false;
+    for (size_t i = 0; i < c->epilogue.count; i++)
+        if (!c->epilogue.ops[i].def->apply_from_)
+            return false;
+    return (float)dnn__round_up(pixels, dnn__lanes()) * (float)c->outputs <=
+           DNN__TUNE_PLANAR_WASTE * (float)dnn__round_up(c->outputs, dnn__lanes()) * (float)pixels;
+}
+
+/* Kernels for 16-bit floats can add a bias to each row, in place of one to each column. Otherwise
+ * it stays a post-op. */
+static inline void dnn__transpose_sink(dnn__planar *p, const dnn__conv *c) {
+    const dnn__epilogue all = c->epilogue;
+    const bool takes_bias = c->sink.bias && c->x.codec->widen &&
+                            (all.count == 1 || !all.ops[1].operand || all.ops[1].col_stride);
+    const dnn__result result = {.output = {c->y.codec, c->y.data, c->outputs, dnn__pixels(c),
+                                           c->y.channel_bytes, c->y.codec->bytes},
+                                .batches = c->axes[0].out,
+                                .batch_bytes = c->y.stride[0],
+                                .alpha = 1,
+                                .epilogue = {p->post_ops + takes_bias, all.count - takes_bias},
+                                .types = c->type->gemm->c_types};
+    for (size_t i = 0; i < all.count; i++) {
+        p->post_ops[i] = all.ops[i];
+        p->post_ops[i].row_stride = all.ops[i].col_stride;
+        p->post_ops[i].col_stride = all.ops[i].row_stride;
+    }
+    dnn__float_sink(&p->sink, &result);
+    if (takes_bias) {
+        p->sink.bias = c->sink.bias;
+        p->sink.bias_batch_stride = c->sink.bias_batch_stride;
+        p->sink.bias_is_by_rows = true;
+        p->sink.keeps_sums = false;
+    }
+}
+
+/* The plan for at most `limit` bytes of scratch, which it may not manage. `packed` is NULL for a
+ * size query. */
+static inline void dnn__plan_planar(dnn__planar *p, const dnn_ctx *ctx, const dnn__conv *c,
+                                    const dnn__blob *blob, const char *packed, size_t limit) {
+    const size_t pixels = dnn__pixels(c);
+    dnn__transpose_sink(p, c);
+    p->conv = c;
+    p->kernel = c->type->gemm->kernel_for_panels(c->x.codec->type, SIZE_MAX);
+    p->depth = dnn__round_up(c->inputs, p->kernel->k_group);
+    if (packed)
+        p->weights = dnn__blob_panels(blob, packed, 0, 0);
+
+    const size_t nr = dnn__kernel_nr(p->kernel);
+    const size_t pixel_bytes = p->depth * p->kernel->b_bytes;
+    const size_t most = dnn__min(DNN__TUNE_PLANAR_PIXELS, dnn__l2_bytes(ctx) / 4 / pixel_bytes);
+    dnn__axis *axes = p->schedule.axes;
+    dnn__schedule_init(&p->schedule, p, DNN__PLANAR_AXES, dnn__measure_planar);
+    axes[DNN__PLANAR_PIXELS] = dnn__axis_of(pixels, nr);
+    axes[DNN__PLANAR_PIXELS].block = dnn__even_block(pixels, most, nr);
+    axes[DNN__PLANAR_PIXELS].cost = DNN__TUNE_COST_OF_PACKING_A / (float)pixels;
+    axes[DNN__PLANAR_OUTPUTS] = dnn__axis_of(c->outputs, nr);
+    axes[DNN__PLANAR_OUTPUTS].cost = DNN__TUNE_COST_OF_PACKING_B / (float)c->outputs;
+    axes[DNN__PLANAR_IMAGES] = dnn__axis_of(c->axes[0].out, 1);
+    p->schedule.begin = p->kernel->begin;
+    p->schedule.end = p->kernel->end;
+    p->schedule.work =
+        dnn__size_mul(c->axes[0].out * dnn__divide_up(pixels, dnn__lanes()),
+                      (c->outputs + DNN__TUNE_COST_OF_PACKING_B) * (pixel_bytes / sizeof(float)));
+    dnn__schedule_plan(&p->schedule, ctx, limit);
+}
+
+/* Runs a problem that suits, unless the workspace is too small. Returns whether it tried. */
+DNN__NOINLINE bool dnn__try_planar(dnn_status *status, const dnn_ctx *ctx, const dnn__conv *c,
+                                   const dnn__blob *blob, const char *packed) {
+    dnn__planar p;
+    const size_t limit = dnn__scratch_limit(ctx);
+    dnn__plan_planar(&p, ctx, c, blob, packed, limit);
+    if (dnn__schedule_bytes(&p.schedule) > limit)
+        return false;
+    *status = dnn__schedule_take(&p.schedule, ctx);
+    if (*status == DNN_OK) {
+        dnn__schedule_run(&p.schedule, ctx, dnn__planar_task);
+        dnn__schedule_return(&p.schedule, ctx);
+    }
+    return true;
+}
+
+/* =================================================================================================
+ * 12. Planning
  *
  * Offers nothing.
  *
@@ -3872,7 +4266,7 @@ static inline dnn__depth_size dnn__block_of_chain(const dnn__conv_plan *plan, si
 static inline bool dnn__works_on_inputs(const dnn__conv_plan *plan) {
     return plan->stage_x || plan->path == DNN_CONV_FEW_OUTPUTS ||
            plan->method == plan->conv->type->interleaved ||
-           (plan->path == DNN_CONV_DEPTHWISE && dnn__spreads(plan->conv));
+           (plan->path == DNN_CONV_DEPTHWISE && dnn__spreads(plan->conv) && !dnn__permutes(plan));
 }
 
 /* The pixels that a box prepares, over all its taps in parts of this size. */
@@ -4069,20 +4463,51 @@ static inline void dnn__plan_few_outputs(dnn__conv_plan *plan, size_t l2_bytes) 
     dnn__fit_costly_box(plan, sums_bytes + dnn__min(input_bytes, 2 * sums_bytes), l2_bytes / 4);
 }
 
-/* On the depthwise path, tasks share out the channels of all groups. */
+/* On the depthwise path, the columns are the channels of all groups. With channels last a task has
+ * all of them if it can, since threads that share a pixel take its lines from one another. */
 static inline void dnn__cut_channels(dnn__conv_plan *plan, size_t most, size_t grain) {
     const size_t channels = plan->conv->groups * plan->conv->outputs;
     dnn__axis *axes = plan->schedule.axes;
     axes[DNN__CONV_GROUPS] = dnn__axis_of(1, 1);
-    axes[DNN__CONV_NC] = dnn__serial_axis_of(channels, channels);
+    axes[DNN__CONV_NC] = dnn__serial_axis_of(channels, grain);
+    axes[DNN__CONV_NC].block = dnn__even_block(channels, most, grain);
     axes[DNN__CONV_COLS] = dnn__axis_of(channels, grain);
-    axes[DNN__CONV_COLS].block = dnn__even_block(channels, most, grain);
+    if (!dnn__has_adjacent_channels(&plan->conv->y))
+        axes[DNN__CONV_COLS].block = axes[DNN__CONV_NC].block;
     dnn__find_blocks(&plan->blocks, plan);
+}
+
+/* The words in which a kernel that permutes takes a group's inputs, with so many lanes and values
+ * in a word; or 0 if it cannot. A single input is better spread once, for the sliding kernels. */
+static inline size_t dnn__words_to_permute(const dnn__conv *c, size_t lanes, size_t per_word) {
+    const size_t words = c->inputs % per_word ? c->inputs : c->inputs / per_word;
+    const bool can = c->inputs > 1 && c->groups * c->outputs % lanes == 0 &&
+                     dnn__groups_fill_vectors(words, c->outputs, lanes);
+    return can ? words : 0;
+}
+
+/* Without masks whole vectors are read, which only a stage has room for. */
+static inline void dnn__plan_permuting(dnn__conv_plan *plan, size_t l2_bytes) {
+    const dnn__conv *c = plan->conv;
+    const bool is_ready = dnn__permutes_bytes(plan) ? c->x.codec->type == plan->kernel->a_type
+                                                    : c->x.codec->type == DNN_F32;
+    plan->stage_x = !is_ready || !dnn__has_adjacent_channels(&c->x) ||
+                    (!DNN__MASKS && plan->group_words < c->outputs);
+    dnn__cut_channels(plan, DNN__TUNE_PERMUTED_WEIGHTS / c->taps / plan->group_words,
+                      dnn__lanes() * DNN__TUNE_LANE_VECTORS);
+    const size_t input_bytes = plan->blocks.nc / c->outputs * plan->group_words * sizeof(float);
+    dnn__fit_box(plan, input_bytes, l2_bytes / 2, 0);
 }
 
 /* In place, whole pixels stream best. What is staged should still be near when it is used. */
 static inline void dnn__plan_depthwise(dnn__conv_plan *plan, size_t l2_bytes) {
     const dnn__conv *c = plan->conv;
+    const bool by_dots = c->type->permuting_bytes && dnn__parts_of_weights(c) == 1;
+    plan->group_words = dnn__words_to_permute(c, dnn__lanes(), by_dots ? DNN__LANE_GROUP : 1);
+    if (dnn__permutes(plan)) {
+        dnn__plan_permuting(plan, l2_bytes);
+        return;
+    }
     const bool transposes =
         !dnn__has_adjacent_channels(&c->x) || !dnn__has_adjacent_channels(&c->y);
     plan->fold = dnn__fold_of(c);
@@ -4096,6 +4521,14 @@ static inline void dnn__plan_depthwise(dnn__conv_plan *plan, size_t l2_bytes) {
         most = DNN__TUNE_STAGED_CHANNELS;
     if (transposes)
         most = DNN__TUNE_TRANSPOSED_CHANNELS;
+    if (c->axes[DNN__W].taps >
+        DNN__TUNE_STREAMED_TAPS) { /* the lines under the filter, and its weights */
+        const size_t lines = c->taps / c->axes[DNN__W].taps;
+        const size_t pixels = dnn__size_mul(lines, c->axes[DNN__W].in + c->axes[DNN__W].taps);
+        most = dnn__min(
+            most, dnn__max(DNN__TUNE_LEAST_STREAMED_BYTES, 2 * DNN__TUNE_BAND_BYTES / pixels) /
+                      sizeof(float));
+    }
     dnn__cut_channels(plan, most / c->inputs,
                       dnn__lanes() * (c->inputs > 1 ? 1 : DNN__TUNE_LANE_VECTORS));
     const size_t input_bytes = plan->blocks.nc * c->inputs * sizeof(float);
@@ -4244,6 +4677,8 @@ static inline void dnn__price_conv_axes(dnn__conv_plan *plan) {
     const bool is_depthwise = plan->path == DNN_CONV_DEPTHWISE;
     const size_t col_bytes = axes[DNN__CONV_COLS].grain * c->y.codec->bytes;
     axes[DNN__CONV_COLS].cost = is_depthwise ? DNN__TUNE_COST_OF_PART_PIXELS : preparing;
+    if (is_depthwise && shares_lines)
+        axes[DNN__CONV_COLS].cost = DNN__TUNE_COST_OF_SHARED_PIXELS;
     if (shares_lines && (c->y.stride[DNN__W] | col_bytes) % DNN__LINE_BYTES)
         axes[DNN__CONV_COLS].cost += sharing;
     if (shares_lines && c->outputs * c->y.codec->bytes % DNN__LINE_BYTES)
@@ -4285,6 +4720,7 @@ static inline void dnn__plan_by_method(dnn__conv_plan *plan, const dnn_ctx *ctx,
     plan->kernel = dnn__conv_kernel(c, plan->blob, plan->path);
     plan->most_depth = SIZE_MAX;
     plan->fold = 1;
+    plan->group_words = 0;
     plan->stage_x = !dnn__x_is_ready(plan);
     plan->prefetch_weights = false;
     plan->prefetch_tensors =
@@ -4337,36 +4773,49 @@ static inline void dnn__plan_conv(dnn__conv_plan *plan, const dnn_ctx *ctx, cons
 }
 
 /* =================================================================================================
- * 12. Choosing a path
+ * 13. Choosing a path
  *
  * Offers nothing. docs/conv.md states the rule.
  * ============================================================================================== */
 
+static inline bool dnn__has_unit_steps(const dnn__window *axis) {
+    return axis->stride == 1 && axis->up == 1 && axis->dilation == 1;
+}
+
+/* Whether each pixel of y is one matrix times the same pixel of x. */
+static inline bool dnn__is_pointwise(const dnn__conv *c) {
+    for (size_t a = 1; a < DNN__AXES; a++)
+        if (!dnn__has_unit_steps(&c->axes[a]) || c->axes[a].pad || c->axes[a].in != c->axes[a].out)
+            return false;
+    return c->taps == 1 && c->groups == 1;
+}
+
 static inline bool dnn__path_fits(const dnn__conv *c, dnn_type type, dnn_conv_path path) {
-    bool unit_steps = true;
-    bool unpadded = true;
     bool threes = c->taps > 1;
     for (size_t a = 1; a < DNN__AXES; a++) {
         const dnn__window *axis = &c->axes[a];
-        unit_steps = unit_steps && axis->stride == 1 && axis->up == 1 && axis->dilation == 1;
-        unpadded = unpadded && axis->pad == 0 && axis->in == axis->out;
-        threes = threes && (axis->taps == 1 || axis->taps == 3);
+        threes = threes && (axis->taps == 1 || axis->taps == 3) && dnn__has_unit_steps(axis);
     }
     switch (path) {
     case DNN_CONV_GENERAL: return true;
-    case DNN_CONV_GEMM:
-        return c->taps == 1 && unit_steps && unpadded && c->groups == 1 && c->channels_last;
+    case DNN_CONV_GEMM: return c->channels_last && dnn__is_pointwise(c);
     case DNN_CONV_FEW_INPUTS: return c->axes[DNN__W].dilation == 1 && c->axes[DNN__W].up == 1;
     case DNN_CONV_FEW_OUTPUTS: return c->outputs <= DNN__MOST_FEW_CHANNELS;
     case DNN_CONV_DEPTHWISE: return c->inputs <= DNN__MOST_FEW_CHANNELS;
-    default: return dnn__is_winograd(path) && type == DNN_F32 && threes && unit_steps;
+    default: return dnn__is_winograd(path) && type == DNN_F32 && threes;
     }
 }
 
 /* The machine that a path is chosen for: the lanes of a vector, and the values along K in each. */
 typedef struct dnn__machine {
     size_t lanes, per_word;
+    size_t permuted; /* the values in a word that its kernels permute; 0 if they cannot */
 } dnn__machine;
+
+/* That for this build's weights of a type. */
+static inline size_t dnn__values_permuted(dnn_type type) {
+    return DNN__PERMUTES_BYTES && type == DNN_S8 ? DNN__LANE_GROUP : DNN__HAS_PERMUTE;
+}
 
 /* The pairs of an output and a tap along an axis, less about those that meet padding. */
 static inline float dnn__pairs_along(const dnn__window *axis) {
@@ -4439,6 +4888,11 @@ static inline float dnn__path_cost(const dnn__conv *c, dnn_conv_path path, dnn__
         const float all = (float)dnn__divide_up(c->groups * c->outputs, machine.lanes);
         if (!dnn__spreads(c))
             return all * (DNN__TUNE_DEPTHWISE_PAIR * pairs + DNN__TUNE_DEPTHWISE_OUTPUT * out);
+        const size_t words =
+            machine.permuted ? dnn__words_to_permute(c, machine.lanes, machine.permuted) : 0;
+        if (words)
+            return all * (DNN__TUNE_PERMUTED_STEP(machine.lanes) * pairs * (float)words +
+                          DNN__TUNE_PERMUTED_OUTPUT * out);
         return all * (DNN__TUNE_SPREAD_PAIR * pairs * (float)c->inputs +
                       DNN__TUNE_SPREAD_OUTPUT * out) +
                DNN__TUNE_SPREAD_INPUT * in * groups * (float)c->inputs * vectors;
@@ -4454,13 +4908,17 @@ static inline float dnn__path_cost(const dnn__conv *c, dnn_conv_path path, dnn__
                          DNN__TUNE_FEW_OUTPUTS_VECTOR * vectors * pairs +
                          DNN__TUNE_FEW_OUTPUTS_PIXEL * out + each);
     }
+    /* Each further chain of a long sum finds them again. */
+    const float chains = (float)(c->taps * c->inputs / DNN__TUNE_CHAIN_OF_TAPS);
     return groups * (pairs * (steps * (vectors + DNN__TUNE_GENERAL_STEP) + DNN__TUNE_GENERAL_PAIR) +
-                     out * (DNN__TUNE_GENERAL_VECTOR * vectors + DNN__TUNE_GENERAL_PIXEL) + each);
+                     out * (DNN__TUNE_GENERAL_VECTOR * vectors + DNN__TUNE_GENERAL_PIXEL) + each +
+                     DNN__TUNE_COST_OF_A_REGION / 4 * regions * chains);
 }
 
 /* The vector operations of a whole plan, up to far more than any machine has threads for. */
 static inline size_t dnn__conv_work(const dnn__conv_plan *plan) {
-    const dnn__machine own = {dnn__lanes(), sizeof(float) / plan->kernel->a_bytes};
+    const dnn__machine own = {dnn__lanes(), sizeof(float) / plan->kernel->a_bytes,
+                              dnn__values_permuted((dnn_type)plan->blob->type)};
     const dnn__conv *c = plan->conv;
     if (DNN__SAVE_FLASH) /* the multiply-adds alone */
         return dnn__size_mul(c->axes[0].out * dnn__pixels(c),
@@ -4507,7 +4965,8 @@ static inline dnn_status dnn__choose_path(const dnn__conv *c, dnn_type type,
     }
     const dnn_layout own = layout ? *layout : dnn_layout_native(type);
     const dnn__machine machine = {layout ? dnn__max(layout->panel / 4, 1) : dnn__lanes(),
-                                  dnn__max(dnn__min(own.k_group, 4), 1)};
+                                  dnn__max(dnn__min(own.k_group, 4), 1),
+                                  layout ? 0 : dnn__values_permuted(type)};
     const int last = c->path == DNN_CONV_AUTO ? DNN_CONV_WINOGRAD_4 : DNN_CONV_DEPTHWISE;
     dnn_conv_path best = DNN_CONV_GENERAL;
     for (int i = DNN_CONV_FEW_OUTPUTS; i <= last; i++) {
@@ -4532,7 +4991,7 @@ static inline bool dnn__gains_by_int_winograd(const dnn__conv *c, const dnn__blo
     size_t most_inputs = (size_t)INT32_MAX / 255 / 128;
     for (size_t taps = c->taps; taps > 1; taps /= 3)
         most_inputs /= (size_t)3 * 2;
-    const dnn__machine own = {dnn__lanes(), 2};
+    const dnn__machine own = {dnn__lanes(), 2, 0};
     return c->inputs <= most_inputs && !c->sink.quant->b_zero_point &&
            !c->sink.quant->b_zero_points &&
            DNN__TUNE_LEAST_WINOGRAD_GAIN * dnn__path_cost(c, DNN_CONV_WINOGRAD_2, own) <
@@ -4555,7 +5014,7 @@ static inline dnn_status dnn__path_for_blob(const dnn__conv *c, const dnn__blob 
 }
 
 /* =================================================================================================
- * 13. Packing
+ * 14. Packing
  *
  * Offers nothing. docs/packed-format.md gives the matrices, segments and columns of each path.
  * ============================================================================================== */
@@ -4741,7 +5200,7 @@ static inline dnn_status dnn__check_filter_blob(const dnn__conv *c, const dnn__b
 }
 
 /* =================================================================================================
- * 14. Checking and running
+ * 15. Checking and running
  *
  * Offers: dnn__reach, dnn__rank, dnn__describe_filter, dnn__describe_conv, dnn__check_tensors,
  * dnn__conv_unpacked, dnn__unpacked_conv_workspace.
@@ -4930,6 +5389,7 @@ DNN__NOINLINE dnn_status dnn__describe_conv(dnn__conv *c, const dnn__conv_type *
                                 .epilogue = {desc->post_ops, desc->post_op_count},
                                 .quant = quant ? quant : &no_quant,
                                 .types = type->gemm->c_types & ~DNN__BIT(DNN_S32)};
+    c->epilogue = result.epilogue;
     DNN__TRY(dnn__epilogue_check(result.epilogue, desc->batch, pixels, desc->out_channels, y));
     if (quant && !dnn__all_fit(&quant->a_zero_point, 1, c->x.codec->type))
         return DNN_ERR_ZERO_POINT;
@@ -4969,6 +5429,9 @@ static inline dnn_status dnn__run_conv(const dnn_ctx *ctx, const dnn__conv *c,
         dnn__conv_as_gemm(&g, c, blob, packed);
         return dnn__run_gemm(ctx, &g);
     }
+    dnn_status status;
+    if (dnn__suits_planar(c, blob) && dnn__try_planar(&status, ctx, c, blob, packed))
+        return status;
     dnn__conv_plan plan;
     const size_t limit = dnn__scratch_limit(ctx);
     const bool tries_winograd = dnn__gains_by_int_winograd(c, blob, path);
@@ -5070,6 +5533,11 @@ static inline size_t dnn__planned_workspace(const dnn_ctx *ctx, const dnn__conv 
     dnn__conv_plan plan;
     dnn__plan_conv(&plan, ctx, c, blob, path, SIZE_MAX / 2);
     const size_t size = dnn__schedule_workspace(&plan.schedule);
+    if (dnn__suits_planar(c, blob)) {
+        dnn__planar planar;
+        dnn__plan_planar(&planar, ctx, c, blob, NULL, SIZE_MAX / 2);
+        return dnn__max(size, dnn__schedule_workspace(&planar.schedule));
+    }
     if (!dnn__gains_by_int_winograd(c, blob, path))
         return size;
     dnn__plan_conv(&plan, ctx, c, blob, DNN_CONV_WINOGRAD_2, SIZE_MAX / 2);
@@ -5140,7 +5608,7 @@ static inline dnn_status dnn__conv_unpacked_workspace_size(const dnn_ctx *ctx,
 }
 
 /* =================================================================================================
- * 15. Entry points
+ * 16. Entry points
  *
  * Offers: dnn__padded_variance, dnn__batch_norm_scale, dnn__conv_f32, dnn__conv_bf16.
  * ============================================================================================== */
@@ -5245,15 +5713,22 @@ static const dnn__conv_type dnn__conv_f32 = {.gemm = &dnn__gemm_f32,
                                              .make_sink = dnn__float_sink,
                                              .lanes_of_x = &dnn__lanes_f32,
                                              .lanes_of_words = &dnn__lanes_f32,
+                                             .permuting_words = &dnn__permuting_f32,
                                              .winograd = &dnn__winograd_method,
                                              .passes = dnn__float_passes};
-static const dnn__conv_type dnn__conv_bf16 = {
-    .gemm = &dnn__gemm_bf16, .lanes_of_x = &dnn__lanes_bf16, .lanes_of_words = &dnn__lanes_f32};
-static const dnn__conv_type dnn__conv_f16 = {
-    .gemm = &dnn__gemm_f16, .lanes_of_x = &dnn__lanes_f16, .lanes_of_words = &dnn__lanes_f32};
+static const dnn__conv_type dnn__conv_bf16 = {.gemm = &dnn__gemm_bf16,
+                                              .lanes_of_x = &dnn__lanes_bf16,
+                                              .lanes_of_words = &dnn__lanes_f32,
+                                              .permuting_words = &dnn__permuting_f32};
+static const dnn__conv_type dnn__conv_f16 = {.gemm = &dnn__gemm_f16,
+                                             .lanes_of_x = &dnn__lanes_f16,
+                                             .lanes_of_words = &dnn__lanes_f32,
+                                             .permuting_words = &dnn__permuting_f32};
 static const dnn__conv_type dnn__conv_s8 = {
     .gemm = &dnn__gemm_s8,
     .lanes_of_words = &dnn__lanes_s32,
+    .permuting_words = &dnn__permuting_s32,
+    .permuting_bytes = DNN__PERMUTES_BYTES ? &dnn__permuting_s8 : NULL,
     .interleaved = DNN__LANE_GROUP > 1 ? &dnn__interleaved_method : NULL,
     .stacked = DNN__STACKS_LINES ? &dnn__stacked_method : NULL,
     .winograd = DNN__HAS_S16_DOTS ? &dnn__int_winograd_method : NULL,

@@ -426,6 +426,7 @@ struct dnn__sink {
     float alpha, beta;         /* beta * C is also the first addend, unless beta is 0 */
     const void *exact_factors; /* alpha and beta for a kernel whose sums are wider than f32 */
     const float *bias;         /* one for each column, or NULL */
+    bool bias_is_by_rows;      /* or one for each row. Only kernels for 16-bit floats take that */
     size_t addend_count;
     dnn__addend addends[3]; /* beta * C, residuals */
     unsigned bounds;        /* 0: none; 1: at least `low`; 2: from `low` to `high` */
@@ -856,7 +857,7 @@ static inline bool dnn__enqueue_next_band(dnn__queue *queue, const dnn__kernel *
     const uintptr_t a = (uintptr_t)band->a.data + (uintptr_t)band->terms[band->term_count - 1].a;
     if (band->prefetch_a &&
         !dnn__enqueue_next_rows(queue, a, band->rows, stride, term_bytes * band->term_count)) {
-        const size_t count = dnn__min(dnn__divide_up(band->rows, DNN__STREAMS), DNN__TALLEST_TILE);
+        const size_t count = dnn__min(dnn__divide_up(band->rows, DNN__STREAMS), 8);
         for (size_t i = 0; i < count; i++) /* a stream for each row */
             dnn__enqueue(queue, a + (band->rows + i * DNN__STREAMS) * stride, stride,
                          DNN__ROUND_BYTES, term_bytes / DNN__ROUND_BYTES);
@@ -1327,12 +1328,14 @@ enum {
     DNN__WHOLE_PANELS = 1, /* the span is a whole number of packed panels */
     DNN__PACKS_B = 2,      /* it reads the block's unpacked_b, and writes that to b as f32 panels */
     DNN__A_ACROSS = 4,     /* the rows of A lie side by side, as in a transposed matrix */
-    DNN__BARE = 8 /* one term, no table, no earlier sums, and only alpha and beta to apply */
+    DNN__BARE = 8,       /* one term, no table, no earlier sums, and only alpha and beta to apply */
+    DNN__TWO_HALVES = 16 /* no table, so the lower rows of A can share the addresses of the upper */
 };
 
 /* Sets of types. */
 #define DNN__ONLY_F32 DNN__BIT(DNN_F32)
 #define DNN__OR_F32(type) (DNN__BIT(type) | DNN__ONLY_F32)
+#define DNN__16_BITS (DNN__BIT(DNN_BF16) | DNN__BIT(DNN_F16))
 #define DNN__8_BITS (DNN__BIT(DNN_S8) | DNN__BIT(DNN_U8))
 #define DNN__INT_TYPES (DNN__8_BITS | DNN__ONLY_F32)
 
@@ -1368,6 +1371,7 @@ typedef void dnn__finish_fn(const dnn__block *block, const dnn__tile_place *plac
 /* The rows of A that a strip reads. */
 typedef struct dnn__strip {
     const char *a[DNN__TALLEST_TILE];
+    size_t half_bytes;                   /* from the upper half to the lower, for DNN__TWO_HALVES */
     size_t row_index[DNN__TALLEST_TILE]; /* as in dnn__tile_place */
 } dnn__strip;
 
@@ -1467,7 +1471,7 @@ DNN__INLINE void dnn__run_tiles(dnn__variant variant, const dnn__block *block, d
 DNN__INLINE void dnn__find_strip(dnn__strip *strip, dnn__variant variant, const dnn__block *block,
                                  size_t i) {
     const bool across = variant.promises & DNN__A_ACROSS;
-    if (!(variant.promises & DNN__BARE) && !across && block->row_table) {
+    if (!(variant.promises & (DNN__BARE | DNN__TWO_HALVES)) && !across && block->row_table) {
         DNN__UNROLL
         for (size_t r = 0; r < variant.rows; r++) {
             strip->a[r] = block->a.data + block->row_table[i + r].a;
@@ -1477,6 +1481,7 @@ DNN__INLINE void dnn__find_strip(dnn__strip *strip, dnn__variant variant, const 
     }
     const size_t row_bytes = across ? sizeof(float) : block->a.row_bytes;
     const char *a = block->a.data + i * row_bytes;
+    strip->half_bytes = variant.rows / 2 * row_bytes;
     DNN__UNROLL
     for (size_t r = 0; r < variant.rows; r++) {
         strip->a[r] = dnn__own_register(a + r * row_bytes, row_bytes);
@@ -1493,10 +1498,13 @@ typedef struct dnn__step {
     bool has_four; /* four words can be read there, so one vector load may serve four steps */
     const char *b;
     size_t panel_bytes;
-    bool careful; /* nothing past the tile's last column may be read */
+    bool careful;              /* nothing past the tile's last column may be read */
+    size_t half, lower_offset; /* unless `half` is 0, the rows from there on reuse a[0] and so on */
 } dnn__step;
 
 DNN__INLINE const float *dnn__words_of_row(dnn__step step, size_t i) {
+    if (step.half && i >= step.half)
+        return (const float *)(const void *)(step.a[i - step.half] + (ptrdiff_t)step.lower_offset);
     return (const float *)(const void *)(step.a[i] + (ptrdiff_t)step.offset);
 }
 
@@ -1708,6 +1716,17 @@ DNN__INLINE uintptr_t dnn__prefetch_stream(const dnn__prefetch *prefetch, uintpt
     return (uintptr_t)dnn__own_register((const char *)ahead, prefetch->gap);
 }
 
+DNN__INLINE dnn__step dnn__step_at(dnn__variant variant, dnn__k_loop loop, const dnn__strip *strip,
+                                   size_t offset, size_t word, const char *b, bool in_round) {
+    dnn__step step = {strip->a, offset, word, in_round, b, loop.panel_bytes, !in_round, 0, 0};
+    if (variant.promises & DNN__TWO_HALVES) {
+        step.half = variant.rows / 2;
+        step.lower_offset =
+            (size_t)dnn__own_register((const char *)(offset + strip->half_bytes), offset);
+    }
+    return step;
+}
+
 /* tile += A * B for one term, which starts `offset` bytes along the strip's rows. Returns the
  * cursor's next address. */
 DNN__INLINE uintptr_t dnn__micro_kernel(dnn__variant variant, dnn__tile tile, dnn__k_loop loop,
@@ -1724,7 +1743,7 @@ DNN__INLINE uintptr_t dnn__micro_kernel(dnn__variant variant, dnn__tile tile, dn
     for (size_t done = 0; done < loop.rounds_end; done += DNN__ROUND_BYTES) {
         DNN__UNROLL
         for (size_t word = 0; word < DNN__ROUND_WORDS; word++) {
-            const dnn__step step = {strip->a, offset, word, true, b, loop.panel_bytes, false};
+            const dnn__step step = dnn__step_at(variant, loop, strip, offset, word, b, true);
             b = dnn__step_and_move_on(variant, tile, loop, step,
                                       copies ? copy + word * copy_bytes : NULL);
             if (dnn__variant_prefetches(variant) && word < DNN__STREAMS)
@@ -1739,7 +1758,7 @@ DNN__INLINE uintptr_t dnn__micro_kernel(dnn__variant variant, dnn__tile tile, dn
     for (size_t left = loop.single_steps; left; left--) {
         DNN__UNROLL
         for (size_t word = 0; word < step_words; word++) {
-            const dnn__step step = {strip->a, offset, word, false, b, loop.panel_bytes, true};
+            const dnn__step step = dnn__step_at(variant, loop, strip, offset, word, b, false);
             dnn__tile_step(variant, tile, step, copies ? copy + word * copy_bytes : NULL);
             b = dnn__next_row_of_b(variant, loop, b, word);
         }
@@ -2031,6 +2050,13 @@ DNN__INLINE void dnn__add_bias(dnn__tile tile, const float *bias) {
     }
 }
 
+DNN__INLINE void dnn__add_bias_of_rows(dnn__tile tile, dnn__tile_place place, const float *bias) {
+    DNN__UNROLL
+    for (size_t at = 0; at < tile.rows * tile.vectors; at++)
+        *tile.sums[at] =
+            dnn__vf_add(*tile.sums[at], dnn__vf_set(bias[place.row_index[at / tile.vectors]]));
+}
+
 DNN__INLINE void dnn__bound_tile(dnn__tile tile, const dnn__sink *sink) {
     if (sink->bounds == 0)
         return;
@@ -2095,7 +2121,9 @@ DNN__INLINE void dnn__finish_floats(dnn__variant variant, dnn__tile tile, const 
         dnn__clear_unused_lanes(tile);
         if (!DNN__LIKELY(sink->alpha == 1))
             dnn__tile_scale(tile, sink->alpha);
-        if (sink->bias)
+        if (variant.types & DNN__16_BITS && sink->bias_is_by_rows)
+            dnn__add_bias_of_rows(tile, place, sink->bias + block->row);
+        else if (sink->bias)
             dnn__add_bias(tile, sink->bias + block->col + place.j);
         dnn__add_addends(variant, tile, block, place);
         dnn__bound_tile(tile, sink);
@@ -2595,7 +2623,7 @@ DNN__INLINE void dnn_sgemm_inline(dnn_trans trans_a, dnn_trans trans_b, size_t m
  * 6. The sink
  *
  * Offers: dnn__result, dnn__float_sink, dnn__assume_stage, dnn__sink_target, dnn__sink_finish,
- * dnn__sink_sums.
+ * dnn__sink_sums, dnn__sink_for_batch.
  *
  * Parsing takes from the front of the post-ops all that chapter 4 can do in registers. If nothing
  * is left, and the output is row-major, the registers go straight there. If something is left and
@@ -2665,6 +2693,7 @@ static inline void dnn__parse_epilogue(dnn__sink *sink, const dnn__result *resul
     sink->alpha = result->alpha;
     sink->beta = result->beta;
     sink->bias = NULL;
+    sink->bias_is_by_rows = false;
     sink->addend_count = 0;
     sink->bounds = 0;
     sink->low = 0;
@@ -3316,8 +3345,8 @@ DNN__INLINE void dnn__expand_panels(dnn__product_kind kind, char *to, size_t pan
                 const size_t col = at / step_words * dnn__lanes();
                 if (col >= width)
                     continue;
-                const dnn__step step = {
-                    NULL, 0, at % step_words, false, row + col * dnn__column_bytes(kind), 0, false};
+                const dnn__step step = {.word = at % step_words,
+                                        .b = row + col * dnn__column_bytes(kind)};
                 dnn__vf_store(panel + (p + step.word) * nr + col,
                               dnn__load_b(kind, one_vector, step, 0));
             }
@@ -3556,6 +3585,7 @@ struct dnn__tile_table {
     dnn__tiles_fn *tallest[4]; /* by width; these finish their own tiles */
     /* The full tile, with each of the promises of chapter 3. The first finishes its own too. */
     dnn__tiles_fn *whole_panels, *packs_b, *a_across, *bare;
+    dnn__tiles_fn *narrow;    /* see dnn__multiply_in_dot_tiles */
     dnn__tiles_fn *streams_b; /* see dnn__stream_rows_of_b */
 };
 
@@ -3676,6 +3706,13 @@ static inline void dnn__finish_by_columns(dnn__finish_fn *finish, const dnn__blo
     DNN__DEFINE_VARIANT(name, DNN__HAS_FULL_VARIANTS(kind), kind, DNN__FULL_ROWS(kind),            \
                         DNN__PANEL_VECTORS, types, promises)
 #define DNN__FULL_TILE(name, kind) (DNN__HAS_FULL_VARIANTS(kind) ? (name) : NULL)
+
+/* The same for a table's `narrow`. */
+#define DNN__HAS_NARROW(kind) (DNN__TUNE_NARROW_DOT_ROWS > 0 && DNN__TILE_EXISTS(kind, 1, 1))
+#define DNN__DEFINE_NARROW(name, kind, types)                                                      \
+    DNN__DEFINE_VARIANT(name, DNN__HAS_NARROW(kind), kind, DNN__TALLEST_TILE, 1, types,            \
+                        DNN__TWO_HALVES)
+#define DNN__NARROW_TILE(name, kind) (DNN__HAS_NARROW(kind) ? (name) : NULL)
 
 /* The fields that every table has. */
 #define DNN__TABLE_OF(tiles, kind, finish_name, finish_kind)                                       \
@@ -3807,19 +3844,70 @@ static inline void dnn__multiply_panels(const dnn__kernel *kernel, const dnn__bl
         dnn__multiply_columns(kernel, block, row, col, cols - col, prefetch);
 }
 
+static inline void dnn__finish_from_buffer(const dnn__kernel *finisher, const dnn__block *block,
+                                           dnn__span span, dnn__matrix sums);
+
+/* One or two rows wait on their multiply-adds, so an odd panel and the edge after it would take
+ * twice as long as they do together. Packed panels are padded, so a wide tile can take both, into a
+ * buffer. A must be finite, since the padding is 0. Returns whether it did that. */
+DNN__COMPACT bool dnn__try_wide_edge(const dnn__kernel *kernel, const dnn__block *block, size_t col,
+                                     dnn__prefetch *prefetch) {
+    float sums[2 * 2 * DNN__PANEL_VECTORS * DNN__MOST_LANES];
+    const dnn__span whole = {0, block->rows, 0, 2 * dnn__nr()};
+    const dnn__span edge = {0, block->rows, col, block->cols - col};
+    if (kernel->a_type != DNN_F32 || kernel->expand_b || block->a.k_bytes != sizeof(float) ||
+        block->start.data || block->terms != &dnn__only_term || block->row_table ||
+        block->row_step > 1 || block->b.careful_depth ||
+        block->b.k_bytes != dnn__nr() * kernel->b_bytes)
+        return false;
+    for (size_t i = 0; i < block->rows; i++)
+        if (!dnn__all_within(block->a.data + i * block->a.row_bytes, block->depth, INT32_MAX, 0,
+                             0x7F7FFFFF))
+            return false;
+    const dnn__block padded = dnn__block_of(whole.rows, whole.cols, block->depth, block->a,
+                                            dnn__panels_at(kernel, block->b, 0, col),
+                                            dnn__matrix_of(sums, whole.cols * sizeof(float)));
+    kernel->tiles->any[4][whole.rows - 1](&padded, &whole, prefetch, NULL);
+    dnn__finish_from_buffer(kernel, block, edge, padded.to);
+    return true;
+}
+
 /* The `multiply` of a kernel that has a table. */
 static inline void dnn__multiply_in_tiles(const dnn__kernel *kernel, const dnn__block *block,
                                           dnn__prefetch *prefetch) {
-    size_t col = block->cols - block->cols % dnn__nr();
+    size_t end = block->cols;
+    size_t col = end - end % dnn__nr();
+    if (block->rows <= DNN__TUNE_WIDE_ROWS && block->depth >= DNN__TUNE_WIDE_EDGE_DEPTH &&
+        end % (2 * dnn__nr()) > dnn__nr() &&
+        dnn__try_wide_edge(kernel, block, col - dnn__nr(), prefetch)) {
+        col -= dnn__nr();
+        end = col;
+    }
     if (col)
         dnn__multiply_panels(kernel, block, col, prefetch);
-    while (col < block->cols) {
-        size_t cols = block->cols - col;
+    while (col < end) {
+        size_t cols = end - col;
         if (cols > dnn__lanes() && dnn__next_width(kernel->tiles, cols) == 1)
             cols -= cols % dnn__lanes(); /* single vectors stand in for a missing width */
         dnn__multiply_columns(kernel, block, 0, col, cols, prefetch);
         col += cols;
     }
+}
+
+/* The same for dot products, which take longer to finish than a multiply-add does. So a block of
+ * one vector has taller tiles. They leave no rows, or enough for a tile that is not too low. */
+static inline void dnn__multiply_in_dot_tiles(const dnn__kernel *kernel, const dnn__block *block,
+                                              dnn__prefetch *prefetch) {
+    const size_t rest = block->rows % DNN__TALLEST_TILE;
+    const size_t left = rest && rest <= DNN__TALLEST_TILE / 3 ? rest + DNN__TALLEST_TILE : rest;
+    if (!kernel->tiles->narrow || block->cols > dnn__lanes() || block->row_table ||
+        left >= block->rows) {
+        dnn__multiply_in_tiles(kernel, block, prefetch);
+        return;
+    }
+    const dnn__span tall = {0, block->rows - left, 0, block->cols};
+    kernel->tiles->narrow(block, &tall, prefetch, NULL);
+    dnn__multiply_columns(kernel, block, tall.rows, 0, block->cols, prefetch);
 }
 
 /* Where a line of B feeds only a few multiply-adds, a core runs far enough ahead by itself. */
@@ -3971,13 +4059,15 @@ DNN__5_WIDTHS(DNN__DEFINE_FINISH, dnn__finish_bf16_dots, DNN__BF16_DOTS, DNN__OR
 DNN__4_WIDTHS(DNN__DEFINE_TALLEST, dnn__bf16_dots_tallest, DNN__BF16_DOTS, DNN__OR_F32(DNN_BF16))
 DNN__DEFINE_FULL_TILE(dnn__bf16_dots_whole, DNN__BF16_DOTS, DNN__OR_F32(DNN_BF16),
                       DNN__WHOLE_PANELS)
+DNN__DEFINE_NARROW(dnn__bf16_dots_narrow, DNN__BF16_DOTS, DNN__OR_F32(DNN_BF16))
 DNN__DEFINE_FULL_TILE(dnn__bf16_dots_across, DNN__BF16_DOTS, 0, DNN__A_ACROSS)
 
 static const dnn__tile_table dnn__tiles_bf16_dots = {
     DNN__TABLE_OF(dnn__bf16_dots_tiles, DNN__BF16_DOTS, dnn__finish_bf16_dots, DNN__BF16_DOTS),
     .tallest = {DNN__4_WIDTHS(DNN__LIST_TALLEST, dnn__bf16_dots_tallest, DNN__BF16_DOTS)},
     .whole_panels = DNN__FULL_TILE(dnn__bf16_dots_whole, DNN__BF16_DOTS),
-    .a_across = DNN__FULL_TILE(dnn__bf16_dots_across, DNN__BF16_DOTS)};
+    .a_across = DNN__FULL_TILE(dnn__bf16_dots_across, DNN__BF16_DOTS),
+    .narrow = DNN__NARROW_TILE(dnn__bf16_dots_narrow, DNN__BF16_DOTS)};
 
 static const dnn__kernel dnn__kernel_bf16_dots = {.mr = DNN__FULL_ROWS(DNN__BF16_DOTS),
                                                   .k_group = 2,
@@ -3986,7 +4076,7 @@ static const dnn__kernel dnn__kernel_bf16_dots = {.mr = DNN__FULL_ROWS(DNN__BF16
                                                   .b_bytes = sizeof(dnn_bf16),
                                                   .sum_bytes = sizeof(float),
                                                   .chain = DNN__TUNE_CHAIN,
-                                                  .multiply = dnn__multiply_in_tiles,
+                                                  .multiply = dnn__multiply_in_dot_tiles,
                                                   .tiles = &dnn__tiles_bf16_dots,
                                                   .pack_a = dnn__pack_bf16_rows,
                                                   .pack_b = dnn__pack_bf16};
@@ -3996,12 +4086,14 @@ static const dnn__kernel dnn__kernel_bf16_dots = {.mr = DNN__FULL_ROWS(DNN__BF16
 DNN__TILES_OF_ANY_SIZE(dnn__s8_tiles, DNN__INT_DOTS);
 DNN__5_WIDTHS(DNN__DEFINE_FINISH, dnn__finish_s8, DNN__INT_DOTS, DNN__INT_TYPES)
 DNN__4_WIDTHS(DNN__DEFINE_TALLEST, dnn__s8_tallest, DNN__INT_DOTS, DNN__INT_TYPES)
+DNN__DEFINE_NARROW(dnn__s8_narrow, DNN__INT_DOTS, DNN__INT_TYPES)
 DNN__DEFINE_FULL_TILE(dnn__s8_whole, DNN__INT_DOTS, DNN__INT_TYPES, DNN__WHOLE_PANELS)
 
 static const dnn__tile_table dnn__tiles_s8 = {
     DNN__TABLE_OF(dnn__s8_tiles, DNN__INT_DOTS, dnn__finish_s8, DNN__INT_DOTS),
     .tallest = {DNN__4_WIDTHS(DNN__LIST_TALLEST, dnn__s8_tallest, DNN__INT_DOTS)},
-    .whole_panels = DNN__FULL_TILE(dnn__s8_whole, DNN__INT_DOTS)};
+    .whole_panels = DNN__FULL_TILE(dnn__s8_whole, DNN__INT_DOTS),
+    .narrow = DNN__NARROW_TILE(dnn__s8_narrow, DNN__INT_DOTS)};
 
 static inline void dnn__add_int_offsets(dnn__block *block, const dnn__zero_points *zero_points);
 
@@ -4011,7 +4103,7 @@ static const dnn__kernel dnn__kernel_s8 = {.mr = DNN__FULL_ROWS(DNN__INT_DOTS),
                                            .a_bytes = DNN__INT_A_BYTES,
                                            .b_bytes = 1,
                                            .sum_bytes = sizeof(int32_t),
-                                           .multiply = dnn__multiply_in_tiles,
+                                           .multiply = dnn__multiply_in_dot_tiles,
                                            .tiles = &dnn__tiles_s8,
                                            .pack_a = dnn__pack_int_rows,
                                            .pack_b = dnn__pack_s8,
@@ -5066,7 +5158,7 @@ static inline size_t dnn__gemm_sum_buffers(const dnn__gemm_plan *plan) {
 }
 
 /* One task's scratch. */
-static inline void dnn__measure_gemm(const void *job, size_t bytes[DNN__BUFFERS]) {
+DNN__COMPACT void dnn__measure_gemm(const void *job, size_t bytes[DNN__BUFFERS]) {
     const dnn__gemm_plan *plan = (const dnn__gemm_plan *)job;
     const dnn__gemm *g = plan->gemm;
     const dnn__kernel *kernel = g->kernel;
@@ -5775,7 +5867,7 @@ static inline dnn_status dnn__check_operands(const dnn__gemm *g) {
 /* Leaves a problem with nothing to multiply, and operands that are never read. With a beta of 1,
  * the sums start from C: adding it to zero would lose the sign of a zero, and on ARMv7 a denormal.
  */
-static inline void dnn__empty_gemm(dnn__gemm *g) {
+DNN__COMPACT void dnn__empty_gemm(dnn__gemm *g) {
     static const char nothing = 0;
     static const char *const address = &nothing;
     const dnn__panels no_panels = {&nothing, 0, 0, 0};

@@ -492,6 +492,17 @@ DNN__INLINE int32_t dnn__vi_sum(dnn__vi v) {
     return (int32_t)sum;
 }
 
+#if DNN__VECTOR_BYTES > 16
+#define DNN__HAS_PERMUTE 1
+DNN__INLINE dnn__vi dnn__vi_permute(dnn__vi v, dnn__vi places) {
+#if DNN__VECTOR_BYTES == 64
+    return DNN__X86_INT(permutexvar_epi32, places, v);
+#else
+    return DNN__X86_INT(permutevar8x32_epi32, v, places);
+#endif
+}
+#endif
+
 /* The unsigned product, of even lanes and then of odd, less what the signs added to it. */
 DNN__INLINE dnn__vi dnn__vi_mul_high(dnn__vi a, dnn__vi b) {
     dnn__x86_int even = (dnn__x86_int)DNN__X86_INT(mul_epu32, a, b);

@@ -248,6 +248,7 @@ static inline void dnn__att_plan_rows(dnn__attention *job, const dnn_ctx *ctx,
                      dnn__lanes();
     if (job->desc->causal && job->q.length > job->k.length / 4) /* later rows see many more keys */
         schedule->last_task_alone = 1;
+    schedule->longest_first = job->desc->causal;
 }
 
 /* The workspace for a schedule that has been started, or for one with shorter lengths. That may

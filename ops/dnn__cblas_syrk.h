@@ -296,6 +296,7 @@ DNN__NOINLINE dnn_status dnn__syrk_as_triangle(const dnn_ctx *ctx, const dnn__cb
         job->k * sizeof(float) > DNN__TUNE_SHORT_K_BYTES;
     dnn__syrk_sinks(&plan);
     dnn__schedule_init(schedule, &plan, DNN__SYRK_AXES, dnn__measure_syrk);
+    schedule->longest_first = true;
     schedule->work = dnn__cblas_syrk_work(job);
     schedule->begin = kernel->begin;
     schedule->end = kernel->end;

@@ -50,15 +50,19 @@ typedef struct dnn__grad_slide {
 } dnn__grad_slide;
 
 /* For literal taps, and a literal stride. One tap can take any stride, as `spacing`. The tile holds
- * B, with a row for each point. */
+ * B, with a row for each point. If `inside`, only the first and the last pixel may be padding. */
 DNN__INLINE void dnn__slide_grad_taps(dnn_type type, dnn__tile b, size_t taps, size_t stride,
-                                      size_t spacing, dnn__grad_slide at) {
+                                      size_t spacing, bool inside, dnn__grad_slide at) {
     DNN__8_VECTORS(dnn__vf, sums);
+    const size_t pixels = (b.rows - 1) * stride + taps;
     const dnn__tile tile = dnn__tile_of(taps, b.vectors, b.last_lanes, sums);
     dnn__tile_load(tile, (const float *)(void *)at.sums, at.sum_bytes / sizeof(float));
     DNN__UNROLL
-    for (size_t pixel = 0; pixel < (b.rows - 1) * stride + taps; pixel++) {
-        if (DNN__LIKELY(at.pixel + pixel * spacing < at.pixels)) {
+    for (size_t pixel = 0; pixel < pixels; pixel++) {
+        if (b.vectors == 1 && inside)
+            DNN__PREFETCH(at.a + DNN__TUNE_NARROW_GRAD_AHEAD);
+        if ((inside && pixel > 0 && pixel + 1 < pixels) ||
+            DNN__LIKELY(at.pixel + pixel * spacing < at.pixels)) {
             DNN__UNROLL
             for (size_t v = 0; v < b.vectors; v++) {
                 const char *from = (const char *)at.a + v * dnn__lanes() * dnn__type_bytes(type);
@@ -94,25 +98,36 @@ DNN__INLINE void dnn__slide_grad_row(dnn_type type, dnn__tile b, size_t stride,
     if (!stride) {
         DNN__ROLLED
         for (; left; left--) {
-            dnn__slide_grad_taps(type, b, 1, 1, line->stride, at);
+            dnn__slide_grad_taps(type, b, 1, 1, line->stride, false, at);
             at = dnn__grad_slide_on(at, 1, line->dilation);
         }
         return;
     }
     DNN__ROLLED
     for (; (left > 4) | (left == 3); left -= 3) {
-        dnn__slide_grad_taps(type, b, 3, stride, 1, at);
+        dnn__slide_grad_taps(type, b, 3, stride, 1, false, at);
         at = dnn__grad_slide_on(at, 3, 1);
     }
     DNN__ROLLED
     for (; left; left -= 2) {
-        dnn__slide_grad_taps(type, b, 2, stride, 1, at);
+        dnn__slide_grad_taps(type, b, 2, stride, 1, false, at);
         at = dnn__grad_slide_on(at, 2, 1);
     }
 }
 
+/* Three taps are the usual case, and are `inside` wherever they can be. */
 DNN__INLINE void dnn__slide_grad_rows(dnn_type type, dnn__tile b, size_t stride,
                                       const dnn__grad_line *line, dnn__grad_slide first) {
+    if (stride && line->taps[DNN__W] == 3 && line->taps[1] == 1 && first.pixel + 1 < first.pixels &&
+        first.pixel + (b.rows - 1) * stride + 1 < first.pixels) {
+        DNN__ROLLED
+        for (size_t h = line->taps[2]; h; h--) {
+            dnn__slide_grad_taps(type, b, 3, stride, 1, true, first);
+            first.a += line->a_stride[2];
+            first.sums += line->sums.stride[2];
+        }
+        return;
+    }
     DNN__ROLLED
     for (size_t d = line->taps[1]; d; d--) {
         dnn__grad_slide at = first;
@@ -136,6 +151,8 @@ DNN__INLINE void dnn__load_points(dnn_type type, dnn__tile b, const dnn__grad_li
         const size_t v = at % b.vectors;
         *b.sums[at] = dnn__vf_load_as(type, from + v * dnn__lanes() * dnn__type_bytes(type),
                                       dnn__tile_lanes(b, v));
+        if (b.vectors == 1)
+            DNN__PREFETCH((uintptr_t)from + DNN__TUNE_NARROW_GRAD_AHEAD);
         if (v + 1 == b.vectors)
             from = dnn__own_register(from + line->b_bytes, line->b_bytes);
     }
@@ -214,11 +231,13 @@ typedef struct dnn__grad_lanes {
 /* Defines the array `name`, from the tallest tiles down to those of one row. */
 #define DNN__GRAD_LANES(name, type)                                                                \
     DNN__DEFINE_GRAD_LANES_FNS(name##_tall, type, DNN__TUNE_SLIDING_ROWS)                          \
-    DNN__DEFINE_GRAD_LANES_FNS(name##_low, type, DNN__TUNE_LOW_SLIDING_ROWS)                       \
+    DNN__DEFINE_GRAD_LANES_FNS(name##_middle, type, DNN__TUNE_SLIDING_ROWS / 2 + 1)                \
+    DNN__DEFINE_GRAD_LANES_FNS(name##_low, type, 2)                                                \
     DNN__DEFINE_GRAD_LANES_FNS(name##_single, type, 1)                                             \
     static const dnn__grad_lanes name[] = {                                                        \
         {DNN__TUNE_SLIDING_ROWS, {name##_tall_narrow, name##_tall_wide}},                          \
-        {DNN__TUNE_LOW_SLIDING_ROWS, {name##_low_narrow, name##_low_wide}},                        \
+        {DNN__TUNE_SLIDING_ROWS / 2 + 1, {name##_middle_narrow, name##_middle_wide}},              \
+        {2, {name##_low_narrow, name##_low_wide}},                                                 \
         {1, {name##_single_narrow, name##_single_wide}}}
 
 DNN__GRAD_LANES(dnn__grad_lanes_f32, DNN_F32);
@@ -231,12 +250,81 @@ struct dnn__grad_type {
     const dnn__grad_lanes *lanes;      /* for an A of this type */
 };
 
+/* ---- One channel --------------------------------------------------------------------------------
+ *
+ * It would fill a single lane. But its pixels are adjacent, so the vectors can run along those that
+ * lie under a row of the filter. Each sum still takes its points in order. */
+
+enum { DNN__FILTER_ROWS = 4 }; /* that go together, so as to have several sums in flight */
+
+DNN__INLINE float dnn__point_of_line(const dnn__grad_line *line, size_t point) {
+    float value;
+    dnn__vf_store_first(&value, dnn__vf_load_as(line->b_type, line->b + point * line->b_bytes, 1),
+                        1);
+    return value;
+}
+
+/* Up to a vector of taps in some rows of the filter, over points at which none meets padding. */
+DNN__INLINE void dnn__sum_along_pixels(dnn_type type, const dnn__grad_line *line, dnn__span points,
+                                       dnn__grad_slide at, size_t rows, size_t taps) {
+    DNN__8_VECTORS(dnn__vf, sums);
+    float own[DNN__FILTER_ROWS][DNN__MOST_LANES] = {{0}};
+    const dnn__tile tile = dnn__tile_of(DNN__FILTER_ROWS, 1, dnn__lanes(), sums);
+    const dnn__vi unused = dnn__vi_lanes_from(taps); /* NaN, which raises nothing */
+    for (size_t h = 0; h < rows; h++)
+        dnn__close_up((char *)own[h], at.sums + h * line->sums.stride[2], at.sum_bytes, taps,
+                      sizeof(float));
+    dnn__tile_load(tile, own[0], DNN__MOST_LANES);
+    for (size_t i = points.row; i < points.row + points.rows; i++) {
+        const float b = dnn__point_of_line(line, i);
+        DNN__UNROLL
+        for (size_t h = 0; h < DNN__FILTER_ROWS; h++) {
+            const uintptr_t a = at.a + dnn__min(h, rows - 1) * line->a_stride[2] +
+                                i * line->stride * at.pixel_bytes;
+            const dnn__vi pixels = dnn__vi_bits(dnn__vf_load_as(type, (const char *)a, taps));
+            *sums[h] = dnn__vf_fma_n(b, dnn__vf_from_bits(dnn__vi_or(pixels, unused)), *sums[h]);
+        }
+    }
+    dnn__tile_store(tile, own[0], DNN__MOST_LANES);
+    for (size_t h = 0; h < rows; h++)
+        for (size_t w = 0; w < taps; w++)
+            memcpy(at.sums + h * line->sums.stride[2] + w * at.sum_bytes, &own[h][w],
+                   sizeof(float));
+}
+
+/* All the taps, and the bias. */
+DNN__NOINLINE void dnn__multiply_one_channel(const dnn__grad_line *line, dnn__span points) {
+    const size_t bytes = line->a_stride[DNN__W];
+    for (size_t d = 0; d < line->taps[1]; d++) {
+        for (size_t h = 0; h < line->taps[2]; h += DNN__FILTER_ROWS) {
+            for (size_t w = 0; w < line->taps[DNN__W]; w += dnn__lanes()) {
+                const size_t tap[DNN__AXES] = {0, d, h, w};
+                const dnn__grad_slide at = {.a = line->a + dnn__offset(tap, line->a_stride),
+                                            .pixel_bytes = bytes,
+                                            .sums = line->sums.data +
+                                                    dnn__offset(tap, line->sums.stride),
+                                            .sum_bytes = line->sums.stride[DNN__W]};
+                const size_t rows = dnn__min(DNN__FILTER_ROWS, line->taps[2] - h);
+                const size_t taps = dnn__min(dnn__lanes(), line->taps[DNN__W] - w);
+                if (bytes == sizeof(float))
+                    dnn__sum_along_pixels(DNN_F32, line, points, at, rows, taps);
+                else
+                    dnn__sum_along_pixels(DNN_BF16, line, points, at, rows, taps);
+            }
+        }
+    }
+    for (size_t i = points.row; line->sums.bias && i < points.row + points.rows; i++)
+        *(float *)(void *)line->sums.bias += dnn__point_of_line(line, i);
+}
+
 /* ---- From a chain to its lines --------------------------------------------------------------- */
 
+/* The points of a line from `first` to `points`. */
 static inline void dnn__multiply_grad_line(const dnn__grad_lanes *kernels,
-                                           const dnn__grad_line *line, size_t points, size_t cols) {
+                                           const dnn__grad_line *line, size_t first, size_t points,
+                                           size_t cols) {
     const size_t wide_cols = cols - cols % (2 * dnn__lanes());
-    for (size_t done = 0; done < points; kernels++) {
+    for (size_t done = first; done < points; kernels++) {
         dnn__span span = {done, 0, 0, wide_cols};
         while (span.rows + kernels->rows <= points - done)
             span.rows += kernels->rows;
@@ -248,6 +336,20 @@ static inline void dnn__multiply_grad_line(const dnn__grad_lanes *kernels,
         }
         done += span.rows;
     }
+}
+
+/* The same for a whole line of one channel, whose ends go lane by lane if they meet padding. */
+static inline void dnn__multiply_line_of_one_channel(const dnn__grad_lanes *kernels,
+                                                     const dnn__grad_line *line, size_t points) {
+    const size_t before = (ptrdiff_t)line->pixel < 0 ? 0 - line->pixel : 0;
+    const size_t first = dnn__min(points, dnn__divide_up(before, line->stride));
+    const ptrdiff_t room = (ptrdiff_t)(line->pixels - line->taps[DNN__W] - line->pixel);
+    const size_t end = room < 0 ? 0 : dnn__min(points, (size_t)room / line->stride + 1);
+    const dnn__span inside = {first, dnn__max(first, end) - first, 0, 1};
+    dnn__multiply_grad_line(kernels, line, 0, first, 1);
+    if (inside.rows)
+        dnn__multiply_one_channel(line, inside);
+    dnn__multiply_grad_line(kernels, line, first + inside.rows, points, 1);
 }
 
 /* The line, narrowed to the taps along one more axis that cover a point. */
@@ -283,6 +385,9 @@ static inline void dnn__multiply_grad_lines(const dnn__grad_piece *piece, const 
         .b_type = b->tensor.codec->type,
         .b_bytes = dnn__point_bytes(b, DNN__W),
         .sums = *sums};
+    const bool is_one_channel = DNN__HAS_LANES && g->cols == 1 && image.dilation == 1 &&
+                                image.taps[DNN__W] > 1 &&
+                                a->tensor.stride[DNN__W] == a->tensor.codec->bytes;
     dnn__grad_line line = image;
     dnn__grad_line plane = image;
     for (size_t n = 0; n < points->count[0]; n++) {
@@ -294,7 +399,10 @@ static inline void dnn__multiply_grad_lines(const dnn__grad_piece *piece, const 
             line.taps[1] = plane.taps[1];
             for (size_t h = 0; h < points->count[2]; h++) {
                 dnn__enter_line(&line, &plane, piece, a, b, 2, points->first[2] + h);
-                dnn__multiply_grad_line(kernels, &line, points->count[DNN__W], piece->cols);
+                if (is_one_channel)
+                    dnn__multiply_line_of_one_channel(kernels, &line, points->count[DNN__W]);
+                else
+                    dnn__multiply_grad_line(kernels, &line, 0, points->count[DNN__W], piece->cols);
             }
         }
     }
@@ -336,10 +444,7 @@ static inline dnn__pixel_box dnn__prepare_lanes(const dnn__grad_piece *piece, co
 
 /* The `convert` that spreads the channels of a line of f32. */
 static inline void dnn__spread_line(char *to, const dnn__view *line, const dnn__stage *stage) {
-    for (size_t i = 0; i < line->rows; i++)
-        dnn__spread_plane(to + i * stage->pixel_bytes, dnn__view_at(line, i, 0),
-                          line->col_bytes / sizeof(float), stage->repeat, stage->skipped,
-                          line->cols);
+    dnn__spread_plane(dnn__matrix_of(to, stage->pixel_bytes), line, stage->repeat, stage->skipped);
 }
 
 /* One channel of each group of a factor, spread over the piece's columns. */
@@ -417,6 +522,11 @@ static inline void dnn__plan_grad_lanes(dnn__grad_plan *plan, size_t l2_bytes) {
     plan->stage_b = dnn__lanes_need_stage(g, &g->b);
     if (dnn__factor_of_cols(g)->channels > 1)
         cols = dnn__min(cols, DNN__TUNE_GROUPED_CHANNELS);
+    if (g->rows > 1) {
+        const size_t skipped = dnn__size_mul(g->a.axes[2].stride, g->a.axes[DNN__W].stride);
+        axes[DNN__GRAD_POINTS].block = dnn__min(axes[DNN__GRAD_POINTS].block,
+                                                dnn__divide_up(DNN__TUNE_SPREAD_PIXELS, skipped));
+    }
     if (!dnn__has_adjacent_channels(&g->a.tensor) || !dnn__has_adjacent_channels(&g->b.tensor))
         cols = dnn__min(cols, DNN__TUNE_TRANSPOSED_CHANNELS);
     axes[DNN__GRAD_COLS].grain = grain;

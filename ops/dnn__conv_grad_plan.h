@@ -97,9 +97,13 @@ static inline bool dnn__suits_lanes(const dnn__grad *g) {
         return more == 1;
     const size_t taps = dnn__grad_taps(g);
     const size_t steps = dnn__product_steps(taps * g->a.channels, g->b.channels);
-    const float by_products = (float)g->groups * (float)dnn__max(steps, DNN__TUNE_LEAST_GRAD_STEPS);
+    float by_products = (float)g->groups * (float)dnn__max(steps, DNN__TUNE_LEAST_GRAD_STEPS);
+    if (g->groups > 1 && more <= dnn__lanes() && g->a.channels < DNN__TUNE_GRAD_ROWS / 2)
+        by_products *= DNN__TUNE_COST_OF_NARROW_PRODUCTS;
     const float multiplying = (float)(taps * dnn__divide_up(g->groups * more, dnn__lanes()));
-    const float spreading = (float)dnn__product_steps(g->groups, more);
+    const float spreading = dnn__groups_fill_vectors(fewer, more, dnn__lanes())
+                                ? multiplying / (float)taps
+                                : (float)dnn__product_steps(g->groups, more);
     return (float)fewer *
                (DNN__TUNE_GRAD_LANE_STEP * multiplying + DNN__TUNE_GRAD_SPREADING * spreading) <
            by_products;

@@ -179,6 +179,64 @@ static void sweep_depthwise_layers(bool narrow) {
 Test(conv, random_depthwise_layers) { sweep_depthwise_layers(false); }
 Test(conv_narrow, random_depthwise_layers) { sweep_depthwise_layers(true); }
 
+/* Solves a layer in random types, with a random epilogue, against either guard page. */
+static void solve_in_any_form(dnn_conv_desc desc, rng *r, size_t mix) {
+    const conv_spec spec = random_conv_of(r, desc, mix);
+    conv_problem p;
+    conv_open(&p, &spec);
+    solve_on_a_random_context(&p, r);
+    conv_close(&p);
+}
+
+/* Groups that fill whole vectors, which some ISAs spread by permuting. */
+static dnn_conv_desc layer_of_narrow_groups(rng *r) {
+    const size_t outputs = (size_t)2 << random_below(r, 3);
+    const size_t inputs[] = {outputs, outputs, outputs, 2, 3, 4, 8, 12, 16};
+    dnn_conv_desc d = {.batch = 1 + random_below(r, 2), .path = DNN_CONV_DEPTHWISE};
+    d.out_channels = 16 * (1 + random_below(r, 5));
+    d.groups = d.out_channels / outputs;
+    d.in_channels = d.groups * RANDOM_ITEM(r, inputs);
+    d.transposed = random_below(r, 4) == 0;
+    for (size_t axis = 0; axis < 2; axis++) {
+        d.kernel[axis] = 1 + random_below(r, 3);
+        d.stride[axis] = 1 + random_below(r, 2);
+        d.dilation[axis] = 1 + (random_below(r, 4) == 0);
+        d.in_size[axis] = 1 + random_below(r, axis ? 40 : 4);
+    }
+    EXPECT(dnn_conv_pad_same(&d) == DNN_OK);
+    d.x_format = random_below(r, 5) ? DNN_CHANNELS_LAST : DNN_CHANNELS_FIRST;
+    d.ldx = random_below(r, 5) ? 0 : d.in_channels + 1;
+    return d;
+}
+
+static void sweep_narrow_groups(bool narrow) {
+    rng r = {17 + narrow};
+    for (size_t i = 0; i < (narrow ? full_or_short(600, 32) : full_or_short(100, 8)); i++)
+        solve_in_any_form(layer_of_narrow_groups(&r), &r, narrow ? 1 + i % NARROW_MIXES : 0);
+}
+
+Test(conv, random_narrow_groups) { sweep_narrow_groups(false); }
+Test(conv_narrow, random_narrow_groups) { sweep_narrow_groups(true); }
+
+/* One tap with channels first, whose factors change places. */
+static void sweep_planes(bool narrow) {
+    rng r = {19 + narrow};
+    for (size_t i = 0; i < (narrow ? full_or_short(400, 24) : full_or_short(100, 8)); i++) {
+        dnn_conv_desc d = {
+            .kernel = {1}, .x_format = DNN_CHANNELS_FIRST, .y_format = DNN_CHANNELS_FIRST};
+        d.batch = 1 + random_below(&r, 3);
+        d.in_channels = 1 + random_below(&r, 50);
+        d.out_channels = 1 + random_below(&r, 80);
+        d.in_size[0] = 1 + random_below(&r, 200);
+        d.ldx = random_below(&r, 4) ? 0 : d.in_channels + 1;
+        d.ldy = random_below(&r, 4) ? 0 : d.out_channels + 1;
+        solve_in_any_form(d, &r, narrow ? 1 + i % NARROW_MIXES : 0);
+    }
+}
+
+Test(conv, random_planes_of_one_tap) { sweep_planes(false); }
+Test(conv_narrow, random_planes_of_one_tap) { sweep_planes(true); }
+
 /* Some ISAs take four lines of bytes at a time, two lines of y and bands of up to 256 pixels. These
  * layers have any padding, odd and even heights, and channels that end within each width of kernel.
  */

@@ -23,6 +23,30 @@ Test(grad, random_convolutions) {
     check_random_convolutions(DNN_CONV_DIRECT, full_or_short(600, 48), true);
 }
 
+/* One channel has vectors along its pixels, and groups that fill a vector are spread by permuting.
+ */
+Test(grad, one_channel_and_narrow_groups) {
+    const dnn_ctx ctx = plain_ctx();
+    rng r = {23};
+    for (size_t i = 0; i < full_or_short(200, 16); i++) {
+        const bool is_one = i % 4 < 2;
+        const size_t outputs = is_one ? 1 : (size_t)2 << random_below(&r, 3);
+        dnn_conv_desc d = {.batch = 1 + random_below(&r, 2)};
+        d.groups = is_one ? 1 : 16 * (1 + random_below(&r, 3)) / outputs;
+        d.out_channels = d.groups * outputs;
+        d.in_channels = d.groups * (random_below(&r, 3) ? outputs : 1 + random_below(&r, outputs));
+        for (size_t axis = 0; axis < 2; axis++) {
+            d.kernel[axis] = 1 + random_below(&r, !is_one ? 3 : axis ? 20 : 6);
+            d.stride[axis] = 1 + random_below(&r, 3);
+            d.in_size[axis] = 1 + random_below(&r, axis ? 40 : 8);
+        }
+        EXPECT_OK(dnn_conv_pad_same(&d));
+        grad_spec spec = with_random_call(conv_grad_spec(d, mix_of(i)), &r);
+        spec.infinite_dy = i % 5 == 0;
+        check_grad(&spec, &ctx);
+    }
+}
+
 /* The adjoint of a convolution with few inputs has few outputs, so it must choose for itself. */
 Test(grad, any_forward_path) {
     for (dnn_conv_path path = DNN_CONV_AUTO; path <= DNN_CONV_WINOGRAD_4; path++)

@@ -246,6 +246,35 @@ Test(edges, narrow_floats_with_few_rows_or_columns) {
     }
 }
 
+/* One or two rows that are long enough to take a packed edge together with the panel before it. */
+Test(edges, narrow_and_f32_rows_on_an_odd_panel_and_an_edge) {
+    const dnn_ctx ctx = plain_ctx();
+    rng r = {9};
+    for (size_t i = 0; i < full_or_short(200, 16); i++) {
+        const size_t m = 1 + i % 2;
+        const size_t n =
+            (1 + 2 * random_below(&r, 2)) * tile_cols() + 1 + random_below(&r, tile_cols());
+        const size_t k = i % 8 < 6 ? 96 + random_below(&r, 40) : 1100;
+        gemm_spec spec = random_below(&r, 2)
+                             ? varied_spec(&r, FORM_PACKED, 0, m, n, k)
+                             : narrow_spec(&r, NARROW_MIXES + random_below(&r, 8), m, n, k);
+        check_gemm(&spec, &ctx);
+    }
+}
+
+/* Dot products have taller tiles for one vector of columns. */
+Test(edges, narrow_every_height_of_one_vector) {
+    const dnn_ctx ctx = plain_ctx();
+    rng r = {10};
+    for (size_t i = 0; i < full_or_short(400, 40); i++) {
+        const size_t variant = random_below(&r, 2) * NARROW_MIXES + (i % 3 ? 8 + i % 8 : i % 2);
+        const gemm_spec spec =
+            narrow_spec(&r, variant, 9 + i % 40, 1 + random_below(&r, vector_lanes()),
+                        1 + random_below(&r, 40));
+        check_gemm(&spec, &ctx);
+    }
+}
+
 /* From few rows to many, and with so little room that M, N and K are all cut into blocks. */
 static void sweep_narrow_blocks(const dnn_ctx *ctx, rng r) {
     for (size_t i = 0; i < full_or_short((size_t)4 * NARROW_CONTEXT_VARIANTS, 12); i++) {

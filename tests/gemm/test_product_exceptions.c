@@ -70,6 +70,19 @@ Test(nonfinite, an_infinity_raises_nothing_in_gemm) {
     }
 }
 
+/* One or two long rows take a packed edge together with the panel before it, padding and all. */
+Test(nonfinite, an_infinity_meets_no_padding_of_packed_weights) {
+    static const dnn_type types[] = {DNN_F32, DNN_BF16, DNN_F16};
+    const dnn_ctx ctx = plain_ctx();
+    rng r = {5};
+    for (size_t i = 0; i < 24; i++) {
+        const size_t n = tile_cols() + 1 + random_below(&r, tile_cols() - 1);
+        const gemm_spec spec =
+            with_type(plain_spec(FORM_PACKED, 0, 1 + i % 2, n, 150), types[i % 3]);
+        check_quiet_gemm(&spec, &ctx, &r);
+    }
+}
+
 static void check_quiet_weight_gradient(conv_problem *p, const dnn_ctx *ctx) {
     const float *dy = ones_and_infinity(&p->memory.y, DNN_F32, 1);
     float *dw = p->memory.weights.data;

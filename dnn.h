@@ -193,7 +193,11 @@ extern "C" {
     X(DNN_ERR_GRAPH_LIMIT, "the graph has too many nodes")                                         \
     X(DNN_ERR_ARENA, "arena is NULL, or smaller than the graph needs")                             \
     X(DNN_ERR_TILE_LAYOUT, "layout is not a dnn_tile_layout")                                      \
-    X(DNN_ERR_TABLE, "a table needs an 8-bit result, and post-ops without operands")
+    X(DNN_ERR_TABLE, "a table needs an 8-bit result, and post-ops without operands")               \
+    X(DNN_ERR_NULL_MODEL, "model is NULL")                                                         \
+    X(DNN_ERR_GRAPH_DATA, "a shape depends on the data of an input: use dnn_model_run")            \
+    X(DNN_ERR_MODEL_FILE, "the model's file is damaged, or not of this format")                    \
+    X(DNN_ERR_MODEL_UNSUPPORTED, "the model needs an operator, type or option that is missing")
 
 #define DNN__STATUS_CODE(code, text) code,
 typedef enum dnn_status { DNN__STATUSES(DNN__STATUS_CODE) } dnn_status;
@@ -213,6 +217,8 @@ typedef enum dnn_type {
     DNN_S8 = 5,
     DNN_U8 = 6,
     DNN_U4 = 7,
+    DNN_S64 = 8,  /* this and the next are for graphs alone */
+    DNN_BOOL = 9, /* a byte that is 0 or 1 */
     DNN__S16 = 127
 } dnn_type;
 

@@ -93,6 +93,36 @@ $(PEERS)/pytorch.so: $(DNNBENCH)/peers/pytorch.c $(DNNBENCH)/peers/pytorch_call.
 	$(CXX) -std=c++20 -O2 -shared -fPIC -isystem $(TORCH_PREFIX)/include $(word 2,$^) $@.o -o $@ \
 	    -L$(TORCH_PREFIX)/lib -Wl,-rpath,$(TORCH_PREFIX)/lib -ltorch_cpu -lc10
 
+# ---- Whole ONNX models; see docs/models.md -------------------------------------------------------
+ONNX_PYTHON := $(PEERS)/onnx/bin/python3
+EXPORTER_PREFIX := $(abspath $(PEERS))/torchvision
+MODEL_THREADS ?= 1 2
+MODELS ?= *
+
+$(ONNX_PYTHON):
+	python3 -m venv $(PEERS)/onnx
+	$@ -m pip install --quiet --disable-pip-version-check onnx==1.24.0 onnxruntime==1.32.0 \
+		huggingface_hub==2.9.0 || { rm $@; exit 1; }
+
+# Without its dependencies, of which the only one that is lacking sends telemetry.
+$(PEERS)/onnx/has-openvino: $(ONNX_PYTHON)
+	$< -m pip install --quiet --disable-pip-version-check --no-deps openvino==2026.5.1
+	touch $@
+
+$(PEERS)/models/exported: bench/models/export.py
+	@mkdir -p $(@D)
+	$(DNNBENCH)/peers/install.sh $(EXPORTER_PREFIX) pytorch-cpu torchvision onnx
+	$(EXPORTER_PREFIX)/bin/python -B $< $(@D)
+	rm -f $(@D)/*.int8
+	touch $@
+
+.PHONY: bench-models
+## For users: Races whole ONNX models against ONNX Runtime and OpenVINO.
+bench-models: $(BUILD)/dnn $(PEERS)/onnx/has-openvino $(PEERS)/models/exported
+	for threads in $(MODEL_THREADS); do \
+		$(ONNX_PYTHON) -B bench/models/race.py $< $(PEERS)/models $$threads '$(MODELS)' || exit; \
+	done
+
 ## For contributors: Lints the peers' adapters.
 lint-peers: $(PEERS)/installed
 	clang-format --dry-run --Werror $(DNNBENCH)/peers/*.[ch] $(DNNBENCH)/peers/*.cc

@@ -3,7 +3,8 @@
  *
  * Offers: dnn__vf_nan, dnn__vf_exp, dnn__vf_log, dnn__vf_round_to_even, dnn__vf_elu,
  * dnn__vf_softplus, dnn__vf_swish, dnn__vf_mish, dnn__vf_linear, dnn__vf_hardsigmoid,
- * dnn__vf_hardswish, dnn__parity, dnn__parity_of, dnn__vf_pow.
+ * dnn__vf_hardswish, dnn__parity, dnn__parity_of, dnn__vf_pow, dnn__vf_floor, dnn__vf_negated,
+ * dnn__vf_sign, dnn__vf_erf.
  *
  * MIT licence; see LICENSE. */
 #include <stddef.h>
@@ -59,6 +60,38 @@ DNN__INLINE dnn__vf dnn__vf_round_to_even(dnn__vf x, bool converts_to_nearest) {
     dnn__vi sign = dnn__vi_mask(dnn__vi_bits(x), INT32_MIN);
     return dnn__vf_if_less(size, limit, dnn__vf_from_bits(dnn__vi_or(dnn__vi_bits(whole), sign)),
                            x);
+}
+
+DNN__INLINE dnn__vf dnn__vf_negated(dnn__vf x) {
+    return dnn__vf_from_bits(dnn__vi_xor(dnn__vi_bits(x), dnn__vi_set(INT32_MIN)));
+}
+
+/* `size` has no sign of its own. */
+DNN__INLINE dnn__vf dnn__vf_with_sign_of(dnn__vf x, dnn__vf size) {
+    return dnn__vf_from_bits(
+        dnn__vi_or(dnn__vi_bits(size), dnn__vi_mask(dnn__vi_bits(x), INT32_MIN)));
+}
+
+/* Converting gives one of the two integers round x, in any rounding mode. */
+DNN__INLINE dnn__vf dnn__vf_floor(dnn__vf x) {
+    dnn__vf whole = dnn__vf_round_to_even(x, true);
+    return dnn__vf_if_less(x, whole, dnn__vf_sub(whole, dnn__vf_set(1)), whole);
+}
+
+DNN__INLINE dnn__vf dnn__vf_sign(dnn__vf x) {
+    return dnn__vf_if_less(dnn__vf_set(0), dnn__vf_abs(x), dnn__vf_with_sign_of(x, dnn__vf_set(1)),
+                           x);
+}
+
+/* Its series below 1/2, where 1 less the tails of the normal distribution would cancel. */
+DNN__INLINE dnn__vf dnn__vf_erf(dnn__vf x) {
+    static const float terms[] = {-0.000854832702F, 0.00522397763F, -0.0268661706F,
+                                  0.112837917F,     -0.376126389F,  1.12837917F};
+    dnn__vf size = dnn__vf_at_most(dnn__vf_abs(x), dnn__vf_set(10));
+    dnn__vf series = dnn__vf_mul(size, dnn__vf_polynomial(dnn__vf_mul(size, size), terms, 6));
+    dnn__vf tails =
+        dnn__vf_fma_n(-2, dnn__vf_normal_tail(dnn__vf_scale(size, 1.41421356F)), dnn__vf_set(1));
+    return dnn__vf_with_sign_of(x, dnn__vf_if_less(dnn__vf_set(0.5F), size, tails, series));
 }
 
 DNN__INLINE dnn__vf dnn__vf_elu(dnn__vf x, float alpha) {

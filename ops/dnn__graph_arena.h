@@ -34,7 +34,8 @@ static inline dnn_tensor *dnn__input_to_overwrite(const dnn__graph_step *step) {
     for (size_t i = 0; y->home.root == y && step->node->def.in_place >> i; i++) {
         dnn_tensor *x = step->node->inputs[i]->storage;
         if (!(step->node->def.in_place >> i & 1) || !x->home.buffer ||
-            x->home.last_read != step->index || x->type != y->type || x->elements != y->elements)
+            x->home.last_read != step->index || x->type != y->type || x->elements != y->elements ||
+            step->node->inputs[i]->elements != x->elements)
             continue;
         size_t reads = 0;
         for (size_t j = 0; j < dnn__read_count(step); j++)
@@ -53,11 +54,11 @@ static inline dnn__arena_buffer *dnn__add_buffer(dnn__arena_plan *plan, size_t b
 }
 
 static inline void dnn__list_buffers(const dnn_graph *graph, dnn__arena_plan *plan) {
-    for (size_t n = 0; n < graph->step_count; n++)
+    for (size_t n = graph->steps_done; n < graph->step_count; n++)
         for (size_t i = 0; i < dnn__read_count(graph->steps[n]); i++)
             if (dnn__read_at(graph->steps[n], i))
                 dnn__root_read(graph->steps[n], i)->last_read = n;
-    for (size_t n = 0; n < graph->step_count; n++) {
+    for (size_t n = graph->steps_done; n < graph->step_count; n++) {
         dnn__graph_step *step = graph->steps[n];
         dnn_tensor *root = step->result->home.root;
         if (!root->home.buffer && root->def.role != DNN__ROLE_OUTPUT) {
@@ -258,7 +259,7 @@ static inline dnn_status dnn__plan_arena(dnn_graph *graph) {
     DNN__TRY(graph->status);
     if (plan.count <= DNN__MOST_BUFFERS_BY_SIZE)
         dnn__plan_by_size(&plan);
-    for (size_t n = 0; n < graph->step_count; n++) {
+    for (size_t n = graph->steps_done; n < graph->step_count; n++) {
         dnn__graph_step *step = graph->steps[n];
         dnn__tensor_home *home = &step->result->home.root->home;
         home->arena_offset = home->buffer ? home->buffer->offset : 0;

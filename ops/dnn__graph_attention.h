@@ -13,30 +13,31 @@
 /* A tensor as [batch][heads][length][size]. */
 typedef struct dnn__heads_view {
     dnn_tensor *source;
+    size_t offset;
     size_t dims[4], strides[4];
 } dnn__heads_view;
 
-/* x is of rank 2 to 4. Optionally reads past it, as a transpose, and swaps the last two axes. */
+/* x is of rank 2 to 4. Optionally reads past transposes and slices, and swaps the last two axes. */
 static inline dnn__heads_view dnn__view_heads(dnn_tensor *x, bool past, bool swap) {
-    dnn__heads_view view = {past ? x->inputs[0] : x, {1, 1, 1, 1}, {0}};
+    const dnn__strided strided = past ? dnn__strided_source(x) : dnn__dense_source(x);
+    dnn__heads_view view = {strided.source, strided.offset, {1, 1, 1, 1}, {0}};
     const size_t rank = x->shape.rank;
-    size_t strides[DNN_MAX_RANK] = {0};
-    dnn__stretched_strides(&view.source->shape, rank, strides);
     for (size_t i = 0; i < rank; i++) {
         const size_t axis = swap && i + 2 >= rank ? 2 * rank - 3 - i : i;
         view.dims[4 - rank + i] = x->shape.dims[axis];
-        view.strides[4 - rank + i] = strides[past ? dnn__order_of(x)[axis] : axis];
+        view.strides[4 - rank + i] = strided.strides[axis];
     }
     return view;
 }
 
 static inline bool dnn__has_dense_rows(const dnn__heads_view *view) {
-    return view->strides[3] <= 1;
+    const bool repeats_a_row = view->dims[2] > 1 && !view->strides[2];
+    return (view->dims[3] <= 1 || view->strides[3] == 1) && !repeats_a_row;
 }
 
-/* Past a transpose, if that leaves the rows dense. */
+/* Past transposes and slices, if that leaves the rows dense. */
 static inline dnn__heads_view dnn__best_view(dnn_tensor *x, bool swap) {
-    const dnn__heads_view view = dnn__view_heads(x, x->def.role == DNN__ROLE_TRANSPOSE, swap);
+    const dnn__heads_view view = dnn__view_heads(x, true, swap);
     return dnn__has_dense_rows(&view) ? view : dnn__view_heads(x, false, swap);
 }
 
@@ -51,14 +52,14 @@ static inline bool dnn__fit_mask(dnn_attention_desc *desc, const dnn_tensor *mas
     const size_t scores[] = {desc->batch, desc->heads, desc->q_length, desc->kv_length};
     const size_t rank = mask->shape.rank;
     if (!rank || rank > 4 || mask->shape.dims[rank - 1] != desc->kv_length ||
-        !(dnn__type_is_float(mask->type) || mask->type == DNN_U8))
+        !(dnn__type_is_float(mask->type) || dnn__operator_type(mask->type) == DNN_U8))
         return false;
     for (size_t i = 0; i < rank; i++)
         if (mask->shape.dims[i] != 1 && mask->shape.dims[i] != scores[4 - rank + i])
             return false;
     size_t strides[4] = {0};
     dnn__stretched_strides(&mask->shape, 4, strides);
-    desc->mask.type = mask->type;
+    desc->mask.type = dnn__operator_type(mask->type);
     desc->mask.batch_stride = strides[0];
     desc->mask.head_stride = strides[1];
     desc->mask.row_stride = strides[2];
@@ -107,12 +108,18 @@ static inline dnn_status dnn__attention_node_infer(dnn_tensor *node) {
     return DNN_OK;
 }
 
+static inline void dnn__read_views(dnn_tensor *node, const dnn__heads_view views[3]) {
+    for (size_t i = 0; i < 3; i++) {
+        node->inputs[i] = views[i].source;
+        node->input_offsets[i] = views[i].offset * dnn__element_bytes(views[i].source->type);
+    }
+}
+
 static inline void dnn__attention_node_rewrite(dnn_tensor *node) {
     dnn__heads_view views[3];
-    for (size_t i = 0; i < 3; i++) {
+    for (size_t i = 0; i < 3; i++)
         views[i] = dnn__best_view(node->inputs[i], false);
-        node->inputs[i] = views[i].source;
-    }
+    dnn__read_views(node, views);
     dnn__fit_heads((dnn_attention_desc *)node->desc, views);
 }
 
@@ -121,10 +128,10 @@ static inline bool dnn__attention_writes_transposed(dnn_tensor *consumer) {
     const dnn_tensor *attention = consumer->inputs[0];
     dnn_attention_desc *desc = (dnn_attention_desc *)attention->desc;
     const size_t rank = attention->shape.rank;
-    if (consumer->def.role != DNN__ROLE_TRANSPOSE || attention->uses != 1 ||
+    if (consumer->def.role != DNN__ROLE_TRANSPOSE || attention->uses != 1 || attention->constant ||
         desc->out_strides.row || dnn__order_of(consumer)[rank - 1] != rank - 1)
         return false;
-    dnn__heads_view out = {consumer, {1, 1, 1, desc->v_size}, {0}};
+    dnn__heads_view out = {consumer, 0, {1, 1, 1, desc->v_size}, {0}};
     for (size_t i = 0; i < rank; i++)
         out.strides[4 - rank + dnn__order_of(consumer)[i]] =
             dnn__dims_product(consumer->shape.dims, i + 1, rank);
@@ -134,6 +141,7 @@ static inline bool dnn__attention_writes_transposed(dnn_tensor *consumer) {
     consumer->desc = desc;
     consumer->kernel_type = attention->kernel_type;
     consumer->input_count = attention->input_count;
+    memcpy(consumer->input_offsets, attention->input_offsets, sizeof attention->input_offsets);
     for (size_t i = 0; i < attention->input_count; i++)
         consumer->inputs[i] = attention->inputs[i];
     return true;
@@ -187,26 +195,12 @@ typedef struct dnn__score_path {
     float scale;
 } dnn__score_path;
 
-static inline bool dnn__scalar_value(const dnn_tensor *x, float *value) {
-    if (!x->data || x->elements != 1 || !dnn__type_is_float(x->type))
-        return false;
-    if (x->type == DNN_F32)
-        *value = *(const float *)x->data;
-    else
-        (x->type == DNN_BF16 ? dnn_f32_from_bf16 : dnn_f32_from_f16)(value,
-                                                                     (const uint16_t *)x->data, 1);
-    return true;
-}
-
-static inline bool dnn__is_binary(const dnn_tensor *x, dnn_binary_op op) {
-    return x->def.role == DNN__ROLE_BINARY && dnn__binary_op_of(x) == op;
-}
-
 /* Moves up to an input, if nothing else reads it and it was not stretched. */
 static inline bool dnn__climb(dnn__score_path *path, size_t input) {
     const dnn_tensor *from = path->at;
     path->at = from->inputs[input];
-    return path->at->uses == 1 && !path->at->data && dnn__same_dims(&path->at->shape, &from->shape);
+    return path->at->uses == 1 && !path->at->constant &&
+           dnn__same_dims(&path->at->shape, &from->shape);
 }
 
 /* The scores may be on either side of a sum. */
@@ -220,7 +214,8 @@ static inline bool dnn__climb_mask(dnn__score_path *path, size_t side) {
     if (x->def.role != DNN__ROLE_SELECT)
         return true;
     path->mask = x->inputs[0];
-    return path->mask->type == DNN_U8 && dnn__scalar_value(x->inputs[2], &fill) &&
+    return dnn__operator_type(path->mask->type) == DNN_U8 &&
+           dnn__scalar_value(x->inputs[2], &fill) &&
            (uint32_t)dnn__word(&fill) == 0xFF800000 /* minus infinity */ && dnn__climb(path, 1);
 }
 
@@ -235,7 +230,7 @@ static inline bool dnn__climb_scale(dnn__score_path *path) {
         factor = function->params[0];
     } else if (x->def.role == DNN__ROLE_BINARY) {
         const bool divides = dnn__is_binary(x, DNN_BINARY_DIV);
-        side = !divides && x->inputs[0]->data;
+        side = !divides && x->inputs[0]->constant;
         if (!(divides || dnn__is_binary(x, DNN_BINARY_MUL)) ||
             !dnn__scalar_value(x->inputs[!side], &factor))
             return false;
@@ -292,8 +287,7 @@ static inline bool dnn__become_attention(dnn_tensor *node, const dnn__score_path
     node->desc = memcpy(kept, &desc, sizeof desc);
     node->def = dnn__attention_node_def();
     node->op = "attention";
-    for (size_t i = 0; i < 3; i++)
-        node->inputs[i] = views[i].source;
+    dnn__read_views(node, views);
     node->inputs[3] = path->mask;
     node->input_count = path->mask ? 4 : 3;
     return true;
@@ -304,7 +298,7 @@ static inline bool dnn__become_attention(dnn_tensor *node, const dnn__score_path
 static inline bool dnn__softmax_finds_attention(dnn_tensor *consumer) {
     dnn_tensor *softmax = consumer->inputs[0];
     const dnn_softmax_desc *desc = (const dnn_softmax_desc *)softmax->desc;
-    if (desc->log || softmax->uses != 1 || softmax->constant || softmax->data ||
+    if (desc->log || softmax->uses != 1 || softmax->constant ||
         dnn__axis_within(&softmax->shape, softmax->axis) != softmax->shape.rank - 1)
         return false;
     const float own_scale = dnn__float_or(desc->scale, 1);
@@ -343,6 +337,7 @@ static inline dnn_status dnn__softmax_node_run(const dnn__node_call *call) {
 DNN__API dnn_tensor *dnn_graph_softmax(dnn_graph *graph, const dnn_softmax_desc *desc, int axis,
                                        dnn_tensor *x) {
     dnn__node_def def = dnn__define_node(dnn__softmax_node_infer, dnn__softmax_node_run);
+    def.role = DNN__ROLE_SOFTMAX;
     def.tail = DNN__TAIL_OF_ANY_TYPE;
     def.in_place = 1;
     def.rewrite_consumer = dnn__softmax_finds_attention;

@@ -1,11 +1,15 @@
 /* dnn__graph_compile.h: the passes from nodes to steps. It is a private part of dnn_graph.h.
  *
+ * Offers: dnn__compiler, dnn__compile_nodes, dnn__compile_with, dnn__run_steps.
+ *
  *     sort        inputs before consumers; finds cycles, and infers what building could not
- *     simplify    patterns read from further up, and constants are folded
+ *     rewrite     three times over, nodes are replaced by new ones: for idioms, for channels last,
+ *                 and to stay in 8 bits
+ *     simplify    patterns read from further up
  *     fuse        each node joins the step of an input, or starts one
  *     schedule    the steps that an output needs, each where its last node stood
  *     place       producers write straight into concats and outputs
- *     prepare     weights are packed, and constants copied
+ *     prepare     constants are folded, and packed or copied
  *     plan        every other result, and each workspace, gets a part of the arena
  *
  * Each is a walk or two along the nodes, at a bounded cost for each edge. Only a small graph gets
@@ -13,13 +17,13 @@
  *
  * MIT licence; see LICENSE. */
 #include "dnn__graph_arena.h"
+#include "dnn__graph_layout.h"
 
 #if defined(DNN__GRAPH_IMPLEMENTED) && !defined(DNN__GRAPH_COMPILE_IMPLEMENTED)
 #define DNN__GRAPH_COMPILE_IMPLEMENTED
 
 typedef struct dnn__compiler {
     dnn_graph *graph;
-    dnn_ctx ctx;
     dnn_tensor **order;
     size_t count;
 } dnn__compiler;
@@ -34,6 +38,7 @@ static inline dnn_status dnn__sort_append(dnn__compiler *c, dnn_tensor *node) {
         if (node->sources[i]->def.role == DNN__ROLE_PLACEHOLDER)
             node->inputs[i] = node->sources[i] = node->sources[i]->sources[0];
     node->sorted = true;
+    node->position = c->count;
     node->on_path = false;
     c->order[c->count++] = node;
     return node->inferred ? DNN_OK : dnn__graph_note(c->graph, node, dnn__node_infer(node));
@@ -43,7 +48,11 @@ static inline dnn_status dnn__sort_append(dnn__compiler *c, dnn_tensor *node) {
 static inline dnn_status dnn__sort_from(dnn__compiler *c, dnn_tensor *node) {
     while (node) {
         node->on_path = true;
-        if (node->visited == node->source_count) {
+        if (node->spent)
+            return dnn__node_fails(node, DNN_ERR_GRAPH_STATE,
+                                   "it is read after a dnn_graph_evaluate that did not keep it");
+        const bool is_leaf = node->constant || node->data; /* whatever it came from */
+        if (is_leaf || node->visited == node->source_count) {
             DNN__TRY(dnn__sort_append(c, node));
             node = node->visitor;
             continue;
@@ -62,19 +71,31 @@ static inline dnn_status dnn__sort_from(dnn__compiler *c, dnn_tensor *node) {
     return DNN_OK;
 }
 
-static inline dnn_status dnn__sort_nodes(dnn__compiler *c) {
+static inline dnn_tensor **dnn__new_order(dnn_graph *graph) {
+    return (dnn_tensor **)dnn__heap_take(graph, &graph->passing,
+                                         graph->node_count * sizeof(void *));
+}
+
+/* Those that a list of outputs needs or, if that is NULL, all that are not yet done. */
+static inline dnn_status dnn__sort_nodes(dnn__compiler *c, dnn_tensor *outputs) {
     dnn_graph *graph = c->graph;
-    c->order =
-        (dnn_tensor **)dnn__heap_take(graph, &graph->passing, graph->node_count * sizeof(void *));
+    c->order = dnn__new_order(graph);
     if (!c->order)
         return DNN_ERR_NO_MEMORY;
-    for (dnn_tensor *node = graph->first; node; node = node->next)
-        if (!node->sorted)
+    const bool in_stages = outputs || graph->steps;
+    for (dnn_tensor *node = graph->first; node; node = node->next) {
+        const bool is_output = node->def.role == DNN__ROLE_OUTPUT && !node->data;
+        const bool wanted = !in_stages || (is_output && node->made == (outputs != NULL));
+        if (wanted && !node->sorted) {
+            node->visitor = NULL;
             DNN__TRY(dnn__sort_from(c, node));
+        }
+    }
     return DNN_OK;
 }
 
-/* ---- Simplify -------------------------------------------------------------------------------- */
+/* ---- Rewrite and simplify ---------------------------------------------------------------------
+ */
 
 /* A node with no uses is dead, and so uses nothing itself. */
 static inline void dnn__count_uses(const dnn__compiler *c) {
@@ -82,77 +103,99 @@ static inline void dnn__count_uses(const dnn__compiler *c) {
         c->order[n]->uses = c->order[n]->def.role == DNN__ROLE_OUTPUT;
     for (size_t n = c->count; n--;) {
         const dnn_tensor *node = c->order[n];
-        for (size_t i = 0; node->uses && !node->data && i < node->input_count; i++)
+        const bool cares =
+            node->def.role == DNN__ROLE_CONV || node->def.role == DNN__ROLE_TRANSPOSE;
+        for (size_t i = 0; node->uses && !node->constant && i < node->input_count; i++) {
             node->inputs[i]->uses++;
+            node->inputs[i]->layout_matters |= cares || node->layout_matters;
+        }
     }
 }
 
-static inline dnn_status dnn__step_start(dnn__graph_step *step, dnn_tensor *node) {
-    dnn__step_init(step, node);
-    return node->def.start ? node->def.start(step) : DNN_OK;
+static inline bool dnn__needs_computing(const dnn_tensor *node) {
+    return node->uses && node->input_count && !node->constant;
 }
 
-static inline dnn_status dnn__step_prepare(const dnn_ctx *ctx, dnn__graph_step *step) {
-    dnn_tensor *node = step->node;
-    if (node->def.prepare)
-        DNN__TRY(node->def.prepare(ctx, step));
-    for (size_t i = 0; i < step->input_count; i++)
-        dnn__keep_constant(node->inputs[i]);
-    DNN__TRY(node->graph->status);
-    return dnn__step_rehearse(ctx, step);
+static inline dnn_tensor *dnn__current(dnn_tensor *x) {
+    while (x->replacement)
+        x = x->replacement;
+    return x;
 }
 
-/* Runs a node whose inputs all have data. */
-static inline dnn_status dnn__fold_node(const dnn__compiler *c, dnn_tensor *node) {
-    const dnn_graph_io no_io = {NULL, NULL, NULL, 0, NULL, NULL};
-    dnn__graph_step step;
-    void *result = dnn__heap_take(c->graph, c->graph->heap, dnn__bytes_of(node));
-    if (!result)
+/* Puts the nodes that a pass added, from `made` on, each before the one that it was added for. */
+static inline dnn_status dnn__merge_made_nodes(dnn__compiler *c, dnn_tensor *made) {
+    dnn_tensor **order = dnn__new_order(c->graph);
+    size_t count = 0;
+    if (!order)
         return DNN_ERR_NO_MEMORY;
-    DNN__TRY(dnn__step_start(&step, node));
-    DNN__TRY(dnn__step_prepare(&c->ctx, &step));
-    DNN__TRY(dnn__step_run(&c->ctx, &step, &no_io, result));
-    node->data = result;
+    for (size_t n = 0; n < c->count; n++) {
+        for (; c->order[n]->made_count; c->order[n]->made_count--) {
+            made->position = count;
+            order[count++] = made;
+            made = made->next;
+        }
+        c->order[n]->position = count;
+        order[count++] = c->order[n];
+    }
+    c->order = order;
+    c->count = count;
+    dnn__count_uses(c);
     return DNN_OK;
 }
 
+/* `rewrite` adds the nodes that replace one, and returns the last of them; or NULL to keep it. */
+static inline dnn_status dnn__rewrite_nodes(dnn__compiler *c,
+                                            dnn_tensor *(*rewrite)(dnn_tensor *)) {
+    dnn_graph *graph = c->graph;
+    const dnn_tensor *last = graph->last;
+    graph->rewriting = true;
+    for (size_t n = 0; n < c->count && graph->status == DNN_OK; n++) {
+        dnn_tensor *node = c->order[n];
+        const size_t before = graph->node_count;
+        if (!dnn__needs_computing(node))
+            continue;
+        for (size_t i = 0; i < node->input_count; i++)
+            node->inputs[i] = dnn__current(node->inputs[i]);
+        node->replacement = rewrite(node);
+        node->made_count = graph->node_count - before;
+        if (node->replacement && !node->worker)
+            node->worker = node->replacement;
+        if (node->replacement && node->replacement->number >= before)
+            node->replacement->uses = node->uses;
+    }
+    graph->rewriting = false;
+    DNN__TRY(graph->status);
+    return last ? dnn__merge_made_nodes(c, last->next) : DNN_OK;
+}
+
+static inline dnn_tensor *dnn__recognise(dnn_tensor *node) {
+    return node->def.recognise ? node->def.recognise(node) : NULL;
+}
+
 static inline void dnn__find_pattern(dnn_tensor *node) {
-    const dnn__node_def *producer = &node->inputs[0]->def;
-    if (producer->rewrite_consumer && producer->rewrite_consumer(node))
+    const dnn_tensor *x = node->inputs[0];
+    if (!x->constant && x->def.rewrite_consumer && x->def.rewrite_consumer(node))
         return;
     if (node->def.rewrite)
         node->def.rewrite(node);
 }
 
-/* A constant is folded only once a consumer turns out to read it, so that a pattern can first reach
- * past it to quantised weights. */
-static inline dnn_status dnn__simplify_node(const dnn__compiler *c, dnn_tensor *node) {
-    node->constant = node->def.role != DNN__ROLE_OUTPUT;
-    for (size_t i = 0; i < node->input_count; i++)
-        node->constant = node->constant && (node->inputs[i]->data || node->inputs[i]->constant);
-    if (!node->constant && !c->graph->options.no_fusion)
-        dnn__find_pattern(node);
-    for (size_t i = 0; i < node->input_count; i++) {
-        dnn_tensor *input = node->inputs[i];
-        if (input->constant && !input->data)
-            DNN__TRY(dnn__graph_note(c->graph, input, dnn__fold_node(c, input)));
-    }
-    return DNN_OK;
-}
-
-static inline bool dnn__needs_computing(const dnn_tensor *node) {
-    return node->uses && node->input_count && !node->data;
-}
-
-static inline dnn_status dnn__simplify_nodes(const dnn__compiler *c) {
+static inline dnn_status dnn__simplify_nodes(dnn__compiler *c) {
+    dnn_graph *graph = c->graph;
     dnn__count_uses(c);
-    c->graph->heap = &c->graph->passing;
-    for (size_t n = 0; n < c->count && c->graph->status == DNN_OK; n++)
+    if (graph->options.no_fusion)
+        return DNN_OK;
+    DNN__TRY(dnn__rewrite_nodes(c, dnn__recognise));
+    DNN__TRY(dnn__rewrite_nodes(c, dnn__choose_layout));
+    if (graph->keep_in_bytes)
+        DNN__TRY(dnn__rewrite_nodes(c, graph->keep_in_bytes));
+    graph->heap = &graph->passing;
+    for (size_t n = 0; n < c->count && graph->status == DNN_OK; n++)
         if (dnn__needs_computing(c->order[n]))
-            dnn__simplify_node(c, c->order[n]);
-    c->graph->heap = &c->graph->lasting;
+            dnn__find_pattern(c->order[n]);
+    graph->heap = &graph->lasting;
     dnn__count_uses(c);
-    return c->graph->status;
+    return graph->status;
 }
 
 /* ---- Fuse ------------------------------------------------------------------------------------ */
@@ -192,7 +235,7 @@ static inline void dnn__mark_reads(const dnn__graph_step *step) {
 /* Whether the producer of x can write it as a slice, and all but one concat can read it so. */
 static inline bool dnn__can_be_slice(const dnn_tensor *x, size_t axis) {
     return x->step && x->step->y_axis == axis && x->home.dense_reads == 1 &&
-           dnn__same_dims(&x->shape, &x->step->node->shape);
+           dnn__same_dims(&x->shape, &x->step->layout->shape);
 }
 
 /* Moves the inputs of a concat, or that of an output, into its result, which is already placed
@@ -207,18 +250,19 @@ static inline bool dnn__place_inputs(const dnn__graph_step *step) {
     DNN__ASSUME(outer); /* an empty result has no step */
     for (size_t i = 0; i < node->input_count; i++) {
         dnn_tensor *x = node->inputs[i]->storage;
-        if (x->step && !x->home.placed_by &&
+        const size_t bytes = dnn__bytes_of(node->inputs[i]);
+        if (x->step && !x->home.placed_by && dnn__bytes_of(x) == bytes &&
             (outer == 1 || dnn__can_be_slice(node->inputs[i], axis))) {
             x->home.root = whole->root;
             x->home.offset = offset;
             x->home.placed_by = &node->inputs[i];
             if (outer > 1)
                 x->home.ld = dnn__or_default(whole->ld, node->shape.dims[axis]);
-        } else if (x->elements) {
+        } else if (bytes) {
             copies = true;
         }
         DNN__ASSUME(outer > 0);
-        offset += dnn__bytes_of(x) / outer;
+        offset += bytes / outer;
     }
     return copies;
 }
@@ -235,30 +279,46 @@ static inline dnn_status dnn__schedule_steps(const dnn__compiler *c) {
             most++;
         }
     }
-    graph->steps = (dnn__graph_step **)dnn__graph_new(graph, NULL, most, sizeof(void *));
-    if (!graph->steps)
+    const size_t done = graph->steps_done;
+    dnn__graph_step **steps =
+        (dnn__graph_step **)dnn__graph_new(graph, NULL, done + most, sizeof(void *));
+    if (!steps)
         return DNN_ERR_NO_MEMORY;
-    graph->steps += most;
+    steps += done + most;
     for (size_t n = c->count; n--;) {
         dnn__graph_step *step = dnn__step_ending_at(c->order[n]);
         const dnn__node_role role = step ? step->node->def.role : DNN__ROLE_OTHER;
         const bool gathers =
             role == DNN__ROLE_OUTPUT || (role == DNN__ROLE_CONCAT && !graph->options.no_fusion);
         if (step && (!gathers || dnn__place_inputs(step))) {
-            *--graph->steps = step;
+            *--steps = step;
             graph->step_count++;
         }
     }
+    for (size_t i = done; i--;)
+        *--steps = graph->steps[i];
+    graph->steps = steps;
     return DNN_OK;
 }
 
+static inline dnn_status dnn__step_prepare(const dnn_ctx *ctx, dnn__graph_step *step) {
+    dnn_tensor *node = step->node;
+    if (node->def.prepare)
+        DNN__TRY(node->def.prepare(ctx, step));
+    for (size_t i = 0; i < step->input_count; i++)
+        if (dnn__read_at(step, i))
+            dnn__keep_constant(node->inputs[i]);
+    DNN__TRY(node->graph->status);
+    return dnn__step_rehearse(ctx, step);
+}
+
 static inline dnn_status dnn__prepare_steps(const dnn__compiler *c) {
-    for (size_t i = 0; i < c->graph->step_count; i++) {
+    for (size_t i = c->graph->steps_done; i < c->graph->step_count; i++) {
         dnn__graph_step *step = c->graph->steps[i];
         step->index = i;
-        step->ldx = step->node->inputs[0]->home.ld;
+        step->ldx = dnn__or_default(step->node->inputs[0]->home.ld, step->node->ldx);
         step->ldy = step->result->home.ld;
-        DNN__TRY(dnn__graph_note(c->graph, step->node, dnn__step_prepare(&c->ctx, step)));
+        DNN__TRY(dnn__graph_note(c->graph, step->node, dnn__step_prepare(&c->graph->ctx, step)));
     }
     return DNN_OK;
 }
@@ -269,26 +329,49 @@ static inline bool dnn__is_in_a_step(const dnn_tensor *node) {
     return node->step && node->step->index != DNN_GRAPH_NO_STEP;
 }
 
+static inline bool dnn__reads(const dnn_tensor *node, const dnn_tensor *x) {
+    for (size_t i = 0; i < node->input_count && i < DNN__NODE_INPUTS; i++)
+        if (node->inputs[i] == x)
+            return true;
+    return node->input_count > DNN__NODE_INPUTS;
+}
+
 /* A node that was read past counts towards a step that did so. */
 static inline void dnn__adopt_sources(const dnn_tensor *node) {
     for (size_t i = 0; i < node->source_count; i++) {
-        dnn_tensor *source = node->sources[i];
-        if (!source->needed && source->source_count && !source->data && !dnn__is_in_a_step(source))
+        dnn_tensor *source = dnn__current(node->sources[i]);
+        const bool is_folded = source->constant && dnn__reads(node, source);
+        if (!source->needed && source->input_count && !is_folded && !dnn__is_in_a_step(source))
             source->step = node->step;
     }
 }
 
-static inline dnn_status dnn__describe_steps(const dnn__compiler *c) {
+/* A node that was replaced counts towards the step of the one that does its work. */
+static inline void dnn__find_steps_of_nodes(const dnn__compiler *c) {
+    for (size_t n = c->count; n--;)
+        if (dnn__is_in_a_step(c->order[n]))
+            dnn__adopt_sources(c->order[n]);
     for (size_t n = c->count; n--;) {
-        if (!dnn__is_in_a_step(c->order[n]))
-            continue;
-        dnn__adopt_sources(c->order[n]);
-        c->order[n]->step->text_length += strlen(c->order[n]->kind) + 1;
+        dnn_tensor *node = c->order[n];
+        const dnn_tensor *worker = node;
+        while (worker->worker)
+            worker = worker->worker;
+        node->step = worker->step;
+        if (dnn__is_in_a_step(node))
+            dnn__adopt_sources(node);
     }
+}
+
+/* The kinds of the user's nodes in each step. One that a rewrite added goes by its own kind. */
+static inline dnn_status dnn__describe_steps(const dnn__compiler *c) {
+    dnn__find_steps_of_nodes(c);
+    for (size_t n = 0; n < c->count; n++)
+        if (dnn__is_in_a_step(c->order[n]) && !c->order[n]->made)
+            c->order[n]->step->text_length += strlen(c->order[n]->kind) + 1;
     for (size_t n = 0; n < c->count; n++) {
         const dnn_tensor *node = c->order[n];
         dnn__graph_step *step = node->step;
-        if (!dnn__is_in_a_step(node))
+        if (!dnn__is_in_a_step(node) || node->made)
             continue;
         if (step->text) {
             step->text[step->text_length++] = '+';
@@ -301,20 +384,30 @@ static inline dnn_status dnn__describe_steps(const dnn__compiler *c) {
         for (const char *letter = node->kind; *letter; letter++)
             step->text[step->text_length++] = *letter;
         step->name = node->name ? node->name : step->name;
+        step->shown = node;
     }
     return DNN_OK;
 }
 
 /* ---- All together ---------------------------------------------------------------------------- */
 
-static inline dnn_status dnn__compile_nodes(dnn__compiler *c) {
-    DNN__TRY(dnn__sort_nodes(c));
+static inline dnn_status dnn__compile_nodes(dnn__compiler *c, dnn_tensor *outputs) {
+    DNN__TRY(dnn__sort_nodes(c, outputs));
     DNN__TRY(dnn__simplify_nodes(c));
     DNN__TRY(dnn__fuse_nodes(c));
     DNN__TRY(dnn__schedule_steps(c));
     DNN__TRY(dnn__prepare_steps(c));
     DNN__TRY(dnn__plan_arena(c->graph));
     return dnn__describe_steps(c);
+}
+
+/* The graph takes the threads and caches of ctx, and keeps its own allocator. */
+static inline void dnn__compile_with(dnn_graph *graph, const dnn_ctx *ctx) {
+    const dnn_allocator allocator = graph->ctx.allocator;
+    graph->ctx = *ctx;
+    graph->ctx.allocator = allocator;
+    graph->ctx.workspace = NULL;
+    graph->ctx.workspace_size = 0;
 }
 
 DNN__API dnn_status dnn_graph_compile(const dnn_ctx *ctx, dnn_graph *graph,
@@ -326,13 +419,43 @@ DNN__API dnn_status dnn_graph_compile(const dnn_ctx *ctx, dnn_graph *graph,
     DNN__TRY(dnn__graph_note(graph, NULL, dnn__use_ctx(&ctx)));
     if (options)
         graph->options = *options;
-    dnn__compiler c = {graph, *ctx, NULL, 0};
-    c.ctx.allocator = graph->allocator;
-    c.ctx.workspace = NULL;
-    c.ctx.workspace_size = 0;
-    graph->compiled = dnn__graph_note(graph, NULL, dnn__compile_nodes(&c)) == DNN_OK;
+    dnn__compile_with(graph, ctx);
+    dnn__compiler c = {graph, NULL, 0};
+    graph->compiled = dnn__graph_note(graph, NULL, dnn__compile_nodes(&c, NULL)) == DNN_OK;
     dnn__heap_release(graph, &graph->passing);
     return graph->status;
+}
+
+/* ---- Running the steps ----------------------------------------------------------------------- */
+
+static inline uint64_t dnn__graph_now(const dnn_graph_io *io) {
+#ifdef DNN_NO_THREADS
+    return io->clock ? io->clock() : 0;
+#else
+    return io->clock ? io->clock() : dnn__nanoseconds();
+#endif
+}
+
+/* From step *next on, which after a failure is the one that failed. */
+static inline dnn_status dnn__run_steps(const dnn_ctx *ctx, const dnn_graph *graph,
+                                        const dnn_graph_io *io, size_t *next) {
+    dnn_ctx step_ctx = *ctx;
+    dnn_graph_io aligned = *io;
+    aligned.arena = dnn__align_to_line(io->arena);
+    uint64_t then = aligned.step_times ? dnn__graph_now(io) : 0;
+    for (; *next < graph->step_count; ++*next) {
+        const dnn__graph_step *step = graph->steps[*next];
+        step_ctx.workspace = (char *)aligned.arena + step->workspace_offset;
+        step_ctx.workspace_size = step->workspace_size;
+        void *y = dnn__result_address(&aligned, step->result);
+        DNN__TRY(dnn__step_run(&step_ctx, step, &aligned, y));
+        if (aligned.step_times) {
+            const uint64_t now = dnn__graph_now(io);
+            aligned.step_times[*next] = now - then;
+            then = now;
+        }
+    }
+    return DNN_OK;
 }
 
 #endif

@@ -1,16 +1,21 @@
 /* dnn__graph_core.h: the nodes and steps of a graph, their memory, and its errors. It is a private
  * part of dnn_graph.h.
  *
- * Offers: DNN__TAIL_LENGTH, DNN__NO_AXIS, dnn__graph_step, dnn__node_call, DNN__ROLE_OTHER,
- * DNN__ROLE_INPUT, DNN__ROLE_OUTPUT, DNN__ROLE_PLACEHOLDER, DNN__ROLE_CONCAT, DNN__ROLE_RESHAPE,
- * DNN__ROLE_TRANSPOSE, DNN__ROLE_DEQUANTIZE, DNN__ROLE_ELTWISE, DNN__ROLE_BINARY, DNN__ROLE_SELECT,
- * DNN__ROLE_MATMUL, dnn__node_role, DNN__TAIL_OF_ITS_TYPE, DNN__TAIL_OF_ANY_TYPE, dnn__node_def,
- * dnn__tensor_home, dnn__step_tail, dnn__step_quant, dnn__step_norm, dnn__writer, dnn__write_text,
- * dnn__write_number, dnn__write_shape, dnn__graph_explain, dnn__graph_note, dnn__node_fails,
- * dnn__node_misfit, dnn__heap_take, dnn__heap_release, dnn__graph_new, dnn__graph_keep,
- * dnn__bytes_of, dnn__keep_constant, dnn__step_init, dnn__read_count, dnn__read_at,
- * dnn__step_rehearse, dnn__result_address, dnn__tensor_address, dnn__step_run, dnn__same_dims,
- * dnn__node_infer, dnn__graph_is_open, dnn__node_connect, dnn__node_begin, dnn__node_finish.
+ * Offers: DNN__NODE_INPUTS, DNN__TAIL_LENGTH, DNN__NO_AXIS, dnn__graph_step, dnn__node_call,
+ * dnn__node_role, DNN__ROLE_OTHER, DNN__ROLE_INPUT, DNN__ROLE_OUTPUT, DNN__ROLE_PLACEHOLDER,
+ * DNN__ROLE_CONCAT, DNN__ROLE_RESHAPE, DNN__ROLE_TRANSPOSE, DNN__ROLE_VIEW, DNN__ROLE_PAD,
+ * DNN__ROLE_GATHER, DNN__ROLE_CAST, DNN__ROLE_QUANTIZE, DNN__ROLE_DEQUANTIZE, DNN__ROLE_LOOKUP,
+ * DNN__ROLE_ELTWISE, DNN__ROLE_BINARY, DNN__ROLE_SELECT, DNN__ROLE_REDUCE, DNN__ROLE_SOFTMAX,
+ * DNN__ROLE_NORM, DNN__ROLE_LRN, DNN__ROLE_POOL, DNN__ROLE_RESAMPLE, DNN__ROLE_CONV,
+ * DNN__ROLE_MATMUL, DNN__TAIL_OF_ITS_TYPE, DNN__TAIL_OF_ANY_TYPE, dnn__node_def, dnn__tensor_home,
+ * dnn__fingerprint, dnn__step_tail, dnn__step_quant, dnn__step_norm, dnn__graph_heap, dnn__writer,
+ * dnn__write_text, dnn__write_number, dnn__write_shape, dnn__graph_explain, dnn__graph_note,
+ * dnn__node_fails, dnn__node_misfit, dnn__heap_take, dnn__heap_release, dnn__graph_new,
+ * dnn__graph_keep, dnn__element_bytes, dnn__bytes_of, dnn__operator_type, dnn__step_init,
+ * dnn__read_count, dnn__read_at, dnn__step_rehearse, dnn__result_address, dnn__tensor_address,
+ * dnn__step_run, dnn__same_dims, dnn__fingerprint_add, dnn__has_fingerprint, dnn__node_infer,
+ * dnn__graph_is_open, dnn__node_connect, dnn__node_begin, dnn__node_finish, dnn__node_copy,
+ * dnn__finish_copy.
  *
  * MIT licence; see LICENSE. */
 #include "dnn_tensor.h"
@@ -18,7 +23,7 @@
 #if defined(DNN__GRAPH_IMPLEMENTED) && !defined(DNN__GRAPH_CORE_IMPLEMENTED)
 #define DNN__GRAPH_CORE_IMPLEMENTED
 
-#define DNN__NODE_INPUTS 4 /* the most that any node but a concat has */
+#define DNN__NODE_INPUTS 8 /* the most that any node but a concat has */
 #define DNN__TAIL_LENGTH 8 /* the most post-ops in a step: a run copies them to its stack */
 #define DNN__NO_AXIS SIZE_MAX
 
@@ -34,10 +39,23 @@ typedef enum dnn__node_role {
     DNN__ROLE_CONCAT,
     DNN__ROLE_RESHAPE,
     DNN__ROLE_TRANSPOSE,
+    DNN__ROLE_VIEW, /* a slice or an expansion */
+    DNN__ROLE_PAD,
+    DNN__ROLE_GATHER,
+    DNN__ROLE_CAST,
+    DNN__ROLE_QUANTIZE,
     DNN__ROLE_DEQUANTIZE,
+    DNN__ROLE_LOOKUP,
     DNN__ROLE_ELTWISE,
     DNN__ROLE_BINARY,
     DNN__ROLE_SELECT,
+    DNN__ROLE_REDUCE,
+    DNN__ROLE_SOFTMAX,
+    DNN__ROLE_NORM,
+    DNN__ROLE_LRN,
+    DNN__ROLE_POOL,
+    DNN__ROLE_RESAMPLE,
+    DNN__ROLE_CONV,
     DNN__ROLE_MATMUL
 } dnn__node_role;
 
@@ -53,6 +71,7 @@ typedef struct dnn__node_def {
     dnn__tail_rule tail;
     unsigned in_place; /* bit i: the result may take the place of input i */
     dnn_status (*infer)(dnn_tensor *node);
+    dnn_tensor *(*recognise)(dnn_tensor *node); /* adds what replaces an idiom that ends here */
     /* Patterns change the node at their end to read from further up. They leave the nodes between
      * as they are, for other consumers. The first is asked of the node's first input. */
     bool (*rewrite_consumer)(dnn_tensor *consumer);
@@ -75,14 +94,25 @@ typedef struct dnn__tensor_home {
     struct dnn__arena_buffer *buffer; /* while planning */
 } dnn__tensor_home;
 
+/* 128 bits that stand for how a constant follows from a model's own. All 0: it does not. */
+typedef struct dnn__fingerprint {
+    uint64_t halves[2];
+} dnn__fingerprint;
+
 /* A node and its result are one thing. */
 struct dnn_tensor {
     dnn__node_def def;
     void *desc;
+    size_t desc_size;
     dnn_tensor **inputs; /* what it reads, after patterns */
     size_t input_count;
-    const void *data;    /* of a constant, given or folded */
-    dnn_tensor *storage; /* itself, or the tensor that it is only another shape of */
+    size_t input_offsets[3]; /* in bytes, where a pattern has read past a slice */
+    size_t ldx;              /* likewise: the length of the axis that was sliced */
+    const void *data;        /* of a constant once it is folded, or of a tensor that is known */
+    const void *unaligned;   /* a constant as given, if it must be copied before it is read */
+    dnn__fingerprint fingerprint;
+    dnn_tensor *storage; /* itself, or the tensor that it is only another shape or a part of */
+    size_t storage_offset;
     dnn__tensor_home home;
     size_t port; /* the number of an input or output */
     dnn_tensor *next_port;
@@ -91,16 +121,28 @@ struct dnn_tensor {
     dnn_type type, kernel_type; /* the latter is the suffix of its operator */
     int axis;
     bool inferred, constant, kept, needed, sorted, on_path;
+    bool made;           /* by a rewrite, and not by the user */
+    bool of_image;       /* a transpose that stands for the choice of channels last */
+    bool layout_matters; /* a convolution or a transpose depends on it */
+    bool spent;          /* dnn_graph_evaluate has compiled it, and has not kept its result */
 
     dnn_graph *graph;
-    dnn_tensor *next; /* as added */
-    size_t number;
+    dnn_tensor *next;        /* as added */
+    size_t number, position; /* as added, and as sorted */
     const char *kind, *name;
     const char *op;       /* its kind, after patterns */
     dnn_tensor **sources; /* its inputs as given */
     size_t source_count;
     dnn_tensor *visitor; /* while sorting, the consumer to go back to */
     size_t visited;      /* and how many of its sources are done */
+    dnn_tensor *folding; /* the same while folding; then the next whose data is only borrowed */
+    size_t folded;
+    dnn_tensor *replacement; /* what its consumers read instead, after a rewrite */
+    dnn_tensor *worker;      /* the node that then does its work */
+    size_t made_count;       /* of the nodes that the rewrite added */
+    dnn_tensor *transposed;  /* the last transpose of it that a rewrite added */
+    dnn_tensor *bytes;       /* the 8-bit tensor that it is a function of, if there is one */
+    dnn_tensor *table;       /* and a constant: its value for each of the 256 */
     size_t uses;
     dnn__graph_step *step;
 };
@@ -124,7 +166,8 @@ typedef struct dnn__step_norm {
 /* One call of the operator of `node`, with the nodes from there to `result` as its post-ops. */
 struct dnn__graph_step {
     dnn_tensor *node, *result;
-    size_t input_count; /* of the node's, that a run reads */
+    const dnn_tensor *layout; /* the node whose shape the operator writes: `node`, or a transpose */
+    size_t input_count;       /* of the node's, that a run reads; but not weights that it packs */
     dnn_type type;
     bool has_operands, packs;
     bool closed;         /* it ends with a rounding that the user asked for */
@@ -132,7 +175,7 @@ struct dnn__graph_step {
     dnn__step_tail *tail;
     size_t tail_length;
     size_t ldx, ldy;
-    void *packed;
+    const void *packed;
     size_t packed_size;
     size_t workspace_offset, workspace_size;
     struct dnn__arena_buffer *workspace; /* while planning */
@@ -145,6 +188,8 @@ struct dnn__graph_step {
     char *text;
     size_t text_length;
     const char *name;
+    const dnn_tensor *shown; /* the last of the user's nodes that it stands for */
+    uint64_t time;           /* if the graph ran it while it was built */
 };
 
 struct dnn__node_call {
@@ -166,16 +211,26 @@ typedef struct dnn__graph_heap {
 struct dnn_graph {
     dnn__graph_step **steps;
     size_t step_count, arena_size;
+    size_t steps_done; /* by dnn_graph_evaluate and dnn_model_run */
     dnn_tensor *ports; /* inputs and outputs */
     size_t input_count, output_count;
     dnn_tensor *first, *last;
     size_t node_count;
     dnn_graph_options options;
-    bool compiled;
+    bool compiled, rewriting;
+    /* Idioms whose first node has been added. A program without that node links neither. */
+    dnn_tensor *(*find_norm)(dnn_tensor *node);
+    dnn_tensor *(*keep_in_bytes)(dnn_tensor *node);
 
-    dnn_allocator allocator;
+    dnn_model *model;       /* of a plan */
+    const dnn_array *given; /* its inputs, while dnn_model_run builds it */
+    size_t given_count;
+
+    dnn_ctx ctx;                      /* for folding and packing; it has no workspace */
     dnn__graph_heap lasting, passing; /* the latter until compiling ends */
     dnn__graph_heap *heap;            /* the one in use */
+    dnn__graph_heap borrowed;         /* weights that are folded only to be packed */
+    dnn_tensor *borrowers;
 
     dnn_status status;
     const dnn_tensor *fault;
@@ -207,8 +262,8 @@ static inline void dnn__write_number(dnn__writer to, const char *prefix, size_t 
 
 /* Such as f32[2,3]. */
 static inline void dnn__write_shape(dnn__writer to, const dnn_tensor *x) {
-    static const char *const types[] = {"", "f32[", "bf16[", "f16[", "s32[", "s8[", "u8["};
-    dnn__write_text(to, types[x->type]);
+    dnn__write_text(to, dnn_type_name(x->type));
+    dnn__write_text(to, "[");
     for (size_t i = 0; i < x->shape.rank; i++)
         dnn__write_number(to, i ? "," : "", x->shape.dims[i]);
     dnn__write_text(to, "]");
@@ -221,11 +276,15 @@ static inline void dnn__append_to_error(void *user, const char *text, size_t len
     graph->error[graph->error_length += length] = 0;
 }
 
-static inline void dnn__graph_explain(dnn_graph *graph) {
+/* `place`, unless it is NULL, stands for the node at fault. */
+static inline void dnn__graph_explain(dnn_graph *graph, const char *place) {
     const dnn__writer to = {dnn__append_to_error, graph};
     const dnn_tensor *node = graph->fault;
     graph->error_length = 0;
-    if (node) {
+    if (place) {
+        dnn__append_to_error(graph, place, dnn__min(strlen(place), 160));
+        dnn__write_text(to, ": ");
+    } else if (node) {
         dnn__write_number(to, "node ", node->number);
         dnn__write_text(to, " (");
         dnn__write_text(to, node->kind);
@@ -248,7 +307,7 @@ static inline dnn_status dnn__graph_note(dnn_graph *graph, const dnn_tensor *nod
     if (graph->status == DNN_OK && status != DNN_OK) {
         graph->status = status;
         graph->fault = node;
-        dnn__graph_explain(graph);
+        dnn__graph_explain(graph, NULL);
     }
     return graph->status;
 }
@@ -270,7 +329,7 @@ static inline dnn_status dnn__node_misfit(const dnn_tensor *node, const char *ca
 static inline char *dnn__heap_grow(dnn_graph *graph, dnn__graph_heap *heap, size_t bytes) {
     bytes = dnn__size_add(bytes, sizeof heap->blocks + DNN__LINE_BYTES);
     char *block =
-        dnn__addressable(bytes, 1) ? (char *)dnn__allocate(&graph->allocator, bytes) : NULL;
+        dnn__addressable(bytes, 1) ? (char *)dnn__allocate(&graph->ctx.allocator, bytes) : NULL;
     if (!block) {
         dnn__graph_note(graph, NULL, DNN_ERR_NO_MEMORY);
         return NULL;
@@ -303,7 +362,7 @@ static inline void dnn__heap_release(dnn_graph *graph, dnn__graph_heap *heap) {
     while (heap->blocks) {
         void *block = heap->blocks;
         memcpy(&heap->blocks, block, sizeof heap->blocks);
-        dnn__release(&graph->allocator, block);
+        dnn__release(&graph->ctx.allocator, block);
     }
     memset(heap, 0, sizeof *heap);
 }
@@ -323,19 +382,19 @@ static inline const void *dnn__graph_keep(dnn_graph *graph, const void *from, si
     return from ? dnn__graph_new(graph, from, count, size) : NULL;
 }
 
-static inline size_t dnn__bytes_of(const dnn_tensor *x) {
-    return x->elements * dnn__type_bytes(x->type);
+static inline size_t dnn__element_bytes(dnn_type type) {
+    if (type == DNN_S64)
+        return sizeof(int64_t);
+    return type == DNN_BOOL ? 1 : dnn__type_bytes(type);
 }
 
-/* Likewise of a constant that runs will read. Folding reads them where they are. */
-static inline void dnn__keep_constant(dnn_tensor *x) {
-    if (!x->data || x->kept || x->graph->heap == &x->graph->passing)
-        return;
-    const void *copy = dnn__graph_keep(x->graph, x->data, dnn__bytes_of(x), 1);
-    if (copy) {
-        x->data = copy;
-        x->kept = true;
-    }
+static inline size_t dnn__bytes_of(const dnn_tensor *x) {
+    return x->elements * dnn__element_bytes(x->type);
+}
+
+/* The type by which operators know the same bits. */
+static inline dnn_type dnn__operator_type(dnn_type type) {
+    return type == DNN_BOOL ? DNN_U8 : type;
 }
 
 /* ---- Steps ----------------------------------------------------------------------------------- */
@@ -343,7 +402,7 @@ static inline void dnn__keep_constant(dnn_tensor *x) {
 static inline void dnn__step_init(dnn__graph_step *step, dnn_tensor *node) {
     const dnn_shape *shape = &node->shape;
     memset(step, 0, sizeof *step);
-    step->node = step->result = node;
+    step->layout = step->node = step->result = node;
     step->input_count = node->input_count;
     step->type = node->kernel_type;
     step->cols = dnn__dim_from_end(shape, 0);
@@ -359,6 +418,8 @@ static inline size_t dnn__read_count(const dnn__graph_step *step) {
 
 /* The inputs of a step and then its operands, of which any may be NULL. */
 static inline dnn_tensor *dnn__read_at(const dnn__graph_step *step, size_t i) {
+    if (i == 1 && step->packs && i < step->input_count)
+        return NULL;
     return i < step->input_count ? step->node->inputs[i]
                                  : step->tail->operands[i - step->input_count];
 }
@@ -392,19 +453,24 @@ static inline char *dnn__result_address(const dnn_graph_io *io, const dnn_tensor
 }
 
 static inline const void *dnn__tensor_address(const dnn_graph_io *io, const dnn_tensor *x) {
-    x = x->storage;
-    if (x->data)
-        return x->data;
+    const dnn_tensor *storage = x->storage;
+    if (storage->data)
+        return (const char *)storage->data + x->storage_offset;
     DNN__ASSUME(io->inputs);
-    return x->def.role == DNN__ROLE_INPUT ? io->inputs[x->port] : dnn__result_address(io, x);
+    if (storage->def.role == DNN__ROLE_INPUT)
+        return (const char *)io->inputs[storage->port] + x->storage_offset;
+    return dnn__result_address(io, storage) + x->storage_offset;
 }
 
 static inline dnn_status dnn__step_run(const dnn_ctx *ctx, const dnn__graph_step *step,
                                        const dnn_graph_io *io, void *y) {
     dnn_post_op ops[DNN__TAIL_LENGTH];
     dnn__node_call call = {ctx, step, io, step->tail ? step->tail->ops : NULL, {NULL}, y};
-    for (size_t i = 0; i < step->input_count && i < DNN__NODE_INPUTS; i++)
-        call.x[i] = dnn__tensor_address(io, step->node->inputs[i]);
+    for (size_t i = 0; i < step->input_count && i < DNN__NODE_INPUTS; i++) {
+        const dnn_tensor *x = dnn__read_at(step, i);
+        const size_t offset = i < 3 ? step->node->input_offsets[i] : 0;
+        call.x[i] = x ? (const char *)dnn__tensor_address(io, x) + offset : NULL;
+    }
     if (step->tail && step->has_operands) {
         for (size_t i = 0; i < step->tail_length; i++) {
             ops[i] = step->tail->ops[i];
@@ -426,20 +492,38 @@ static inline bool dnn__same_dims(const dnn_shape *a, const dnn_shape *b) {
 static inline dnn_status dnn__node_count_elements(dnn_tensor *node) {
     if (node->shape.rank > DNN_MAX_RANK)
         return DNN_ERR_RANK;
-    if (node->type < DNN_F32 || node->type > DNN_U8)
+    if (node->type < DNN_F32 || node->type > DNN_BOOL || node->type == DNN_U4)
         return DNN_ERR_TYPE;
     size_t bound = 1;
     for (size_t i = 0; i < node->shape.rank; i++)
         bound = dnn__size_mul(bound, dnn__max(node->shape.dims[i], 1));
-    if (!dnn__addressable(bound, sizeof(float)))
+    if (!dnn__addressable(bound, dnn__max(dnn__element_bytes(node->type), sizeof(float))))
         return DNN_ERR_OVERFLOW_TENSOR;
     node->elements = dnn__dims_product(node->shape.dims, 0, node->shape.rank);
     return DNN_OK;
 }
 
+static inline void dnn__fingerprint_add(dnn__fingerprint *print, const void *data, size_t bytes) {
+    for (size_t at = 0; at < bytes; at += sizeof(uint64_t)) {
+        uint64_t word = 0;
+        if (bytes - at >= sizeof word)
+            memcpy(&word, (const char *)data + at, sizeof word);
+        else
+            memcpy(&word, (const char *)data + at, bytes - at);
+        const uint64_t low = (print->halves[0] ^ word) * UINT64_C(0x9E3779B97F4A7C15);
+        const uint64_t high = (print->halves[1] + word) * UINT64_C(0xD6E8FEB86659FD93);
+        print->halves[0] = (low ^ low >> 32) + high;
+        print->halves[1] = (high ^ high >> 29) + 1;
+    }
+}
+
+static inline bool dnn__has_fingerprint(const dnn_tensor *x) {
+    return x->fingerprint.halves[0] || x->fingerprint.halves[1];
+}
+
 /* Unless its definition says otherwise, a node has the shape and type of its first input. */
 static inline dnn_status dnn__node_infer(dnn_tensor *node) {
-    static const float nothing = 0;
+    static const int64_t nothing = 0;
     if (node->input_count) {
         node->shape = node->inputs[0]->shape;
         node->type = node->inputs[0]->type;
@@ -452,8 +536,12 @@ static inline dnn_status dnn__node_infer(dnn_tensor *node) {
         dnn__step_init(&step, node);
         DNN__TRY(dnn__step_rehearse(NULL, &step));
     }
+    node->constant = node->def.role != DNN__ROLE_INPUT && node->def.role != DNN__ROLE_OUTPUT;
+    for (size_t i = 0; i < node->input_count; i++)
+        node->constant = node->constant && node->inputs[i]->constant;
     if (!node->elements) { /* as a constant, it needs neither a step nor memory */
         node->data = &nothing;
+        node->constant = true;
         node->kept = true;
     }
     node->inferred = true;
@@ -472,8 +560,8 @@ static inline dnn_status dnn__node_connect(dnn_tensor *node, dnn_tensor *const *
         if (!inputs || !inputs[i] || inputs[i]->graph != node->graph)
             return dnn__node_fails(node, DNN_ERR_GRAPH_TENSOR,
                                    "an input is NULL, or belongs to another graph");
-    const size_t room = dnn__max(count, DNN__NODE_INPUTS);
-    node->inputs = (dnn_tensor **)dnn__graph_new(node->graph, NULL, 2 * room, sizeof(void *));
+    const size_t room = dnn__max(count, 5); /* a pattern may give it that many */
+    node->inputs = (dnn_tensor **)dnn__graph_new(node->graph, NULL, room + count, sizeof(void *));
     if (!node->inputs)
         return DNN_ERR_NO_MEMORY;
     node->sources = node->inputs + room;
@@ -488,7 +576,7 @@ static inline dnn_tensor *dnn__node_begin(dnn_graph *graph, const dnn__node_def 
                                           const char *kind, size_t desc_size) {
     if (!dnn__graph_is_open(graph))
         return NULL;
-    if (graph->node_count == DNN_GRAPH_MAX_NODES) {
+    if (graph->node_count >= DNN_GRAPH_MAX_NODES && !graph->rewriting) {
         dnn__graph_note(graph, NULL, DNN_ERR_GRAPH_LIMIT);
         return NULL;
     }
@@ -500,6 +588,8 @@ static inline dnn_tensor *dnn__node_begin(dnn_graph *graph, const dnn__node_def 
     node->kind = node->op = kind;
     node->graph = graph;
     node->desc = (char *)node + node_size;
+    node->desc_size = desc_size;
+    node->made = node->sorted = graph->rewriting;
     node->storage = node->home.root = node;
     node->number = graph->node_count++;
     *(graph->last ? &graph->last->next : &graph->first) = node;
@@ -516,6 +606,26 @@ static inline dnn_tensor *dnn__node_finish(dnn_tensor *node, dnn_tensor *const *
             return node;
     dnn__graph_note(node->graph, node, dnn__node_infer(node));
     return node;
+}
+
+/* For a rewrite: a node like another. Change its descriptor, and then dnn__node_finish it. */
+static inline dnn_tensor *dnn__node_copy(const dnn_tensor *node) {
+    dnn_tensor *copy = dnn__node_begin(node->graph, &node->def, node->kind, node->desc_size);
+    if (!copy)
+        return NULL;
+    memcpy(copy->desc, node->desc, node->desc_size);
+    copy->axis = node->axis;
+    copy->name = node->name;
+    return copy;
+}
+
+/* The same, finished, with x for its first input. The node has at most DNN__NODE_INPUTS. */
+static inline dnn_tensor *dnn__finish_copy(dnn_tensor *copy, const dnn_tensor *node,
+                                           dnn_tensor *x) {
+    dnn_tensor *inputs[DNN__NODE_INPUTS] = {x};
+    for (size_t i = 1; i < node->input_count; i++)
+        inputs[i] = node->inputs[i];
+    return dnn__node_finish(copy, inputs, node->input_count);
 }
 
 #endif

@@ -1,7 +1,8 @@
 /* dnn__graph_moves.h: the nodes that hold, move or convert data and compute nothing. It is a
  * private part of dnn_graph.h.
  *
- * Offers: dnn__order_of, dnn__scale_at, dnn__is_per_tensor, dnn__byte_scaling.
+ * Offers: dnn__add_output, dnn__order_of, dnn__moves_nothing, dnn__scale_at, dnn__is_per_tensor,
+ * dnn__byte_scaling, dnn__add_dequantize.
  *
  * MIT licence; see LICENSE. */
 #include "dnn__graph_tails.h"
@@ -33,18 +34,51 @@ static inline dnn_tensor *dnn__add_port(dnn_tensor *node) {
 DNN__API dnn_tensor *dnn_graph_input(dnn_graph *graph, dnn_type type, dnn_shape shape) {
     dnn__node_def def = dnn__define_node(NULL, NULL);
     def.role = DNN__ROLE_INPUT;
-    return dnn__add_port(dnn__add_leaf(graph, &def, "input", type, &shape));
+    dnn_tensor *node = dnn__add_port(dnn__add_leaf(graph, &def, "input", type, &shape));
+    if (!node || !graph->given || !node->elements)
+        return node;
+    node->data = node->port < graph->given_count ? graph->given[node->port].data : NULL;
+    if (!node->data)
+        dnn__node_fails(node, DNN_ERR_GRAPH_UNBOUND, "its data is NULL");
+    else if (!dnn__same_dims(&node->shape, &graph->given[node->port].shape) ||
+             node->type != dnn__or_default(graph->given[node->port].type, DNN_F32))
+        dnn__node_misfit(node, "the array that was given has another shape or type");
+    return node;
+}
+
+static inline dnn_tensor *dnn__add_constant(dnn_graph *graph, dnn_type type, const dnn_shape *shape,
+                                            const void *data) {
+    const dnn__node_def def = dnn__define_node(NULL, NULL);
+    dnn_tensor *node = dnn__add_leaf(graph, &def, "constant", type, shape);
+    if (node && node->elements && !data)
+        dnn__node_fails(node, DNN_ERR_GRAPH_UNBOUND, "its data is NULL");
+    return node;
 }
 
 DNN__API dnn_tensor *dnn_graph_constant(dnn_graph *graph, dnn_type type, dnn_shape shape,
                                         const void *data) {
-    const dnn__node_def def = dnn__define_node(NULL, NULL);
-    dnn_tensor *node = dnn__add_leaf(graph, &def, "constant", type, &shape);
-    if (node && node->elements) {
+    dnn_tensor *node = dnn__add_constant(graph, type, &shape, data);
+    if (!node || !node->elements || graph->status != DNN_OK)
+        return node;
+    if ((uintptr_t)data % dnn__element_bytes(node->type))
+        node->unaligned = data;
+    else
         node->data = data;
-        if (!data)
-            dnn__node_fails(node, DNN_ERR_GRAPH_UNBOUND, "its data is NULL");
+    if (graph->model) {
+        node->kept = node->data != NULL;
+        dnn__fingerprint_constant(node, data);
     }
+    return node;
+}
+
+DNN__API dnn_tensor *dnn_graph_literal(dnn_graph *graph, dnn_type type, dnn_shape shape,
+                                       const void *data) {
+    dnn_tensor *node = dnn__add_constant(graph, type, &shape, data);
+    if (!node || !node->elements || graph->status != DNN_OK)
+        return node;
+    void *copy = dnn__heap_take(graph, &graph->lasting, dnn__bytes_of(node));
+    node->data = copy ? memcpy(copy, data, dnn__bytes_of(node)) : NULL;
+    node->kept = true;
     return node;
 }
 
@@ -74,19 +108,16 @@ static inline dnn_status dnn__concat_node_run(const dnn__node_call *call) {
     const size_t axis = (size_t)node->axis;
     const size_t outer = dnn__dims_product(node->shape.dims, 0, axis);
     const size_t inner = dnn__dims_product(node->shape.dims, axis + 1, node->shape.rank);
-    dnn_reorder_desc desc;
-    memset(&desc, 0, sizeof desc);
-    desc.shape.rank = 2;
-    desc.shape.dims[0] = outer;
-    desc.y_strides[0] = call->step->ldy ? call->step->ldy * inner : node->elements / outer;
-    desc.y_strides[1] = 1;
-    desc.x_type = desc.y_type = node->type;
+    const size_t y_strides[] = {call->step->ldy ? call->step->ldy * inner : node->elements / outer,
+                                1};
     char *y = (char *)call->y;
     for (size_t i = 0; i < node->input_count; i++) {
         const dnn_tensor *x = node->inputs[i];
-        desc.shape.dims[1] = x->elements / outer;
-        if (x->storage->home.placed_by != &node->inputs[i])
-            DNN__TRY(dnn_reorder(call->ctx, &desc, dnn__tensor_address(call->io, x), y));
+        const dnn_shape rows = {2, {outer, x->elements / outer}};
+        const size_t x_strides[] = {rows.dims[1], 1};
+        if (x->elements && x->storage->home.placed_by != &node->inputs[i])
+            DNN__TRY(dnn__copy_elements(call->ctx, node->type, &rows,
+                                        dnn__tensor_address(call->io, x), x_strides, y, y_strides));
         y += dnn__bytes_of(x) / outer;
     }
     return DNN_OK;
@@ -127,10 +158,14 @@ DNN__API dnn_tensor *dnn_graph_concat(dnn_graph *graph, int axis, size_t count,
     return dnn__node_finish(node, x, count);
 }
 
-DNN__API void dnn_graph_output(dnn_graph *graph, dnn_tensor *x) {
+static inline dnn_tensor *dnn__add_output(dnn_graph *graph, dnn_tensor *x) {
     dnn__node_def def = dnn__define_node(NULL, dnn__concat_node_run);
     def.role = DNN__ROLE_OUTPUT;
-    dnn__add_port(dnn__node_add(graph, &def, "output", NULL, 0, 0, x));
+    return dnn__node_add(graph, &def, "output", NULL, 0, 0, x);
+}
+
+DNN__API void dnn_graph_output(dnn_graph *graph, dnn_tensor *x) {
+    dnn__add_port(dnn__add_output(graph, x));
 }
 
 static inline dnn_status dnn__reshape_node_infer(dnn_tensor *node) {
@@ -159,8 +194,10 @@ static inline bool dnn__reshape_node_join(dnn_tensor *node) {
     if (x->step && x->uses == 1) {
         x->step->result = node;
         node->step = x->step;
-    } else
+    } else {
         node->storage = x->storage;
+        node->storage_offset = x->storage_offset;
+    }
     return true;
 }
 
@@ -187,12 +224,38 @@ static inline size_t *dnn__order_of(const dnn_tensor *transpose) {
     return ((dnn_reorder_desc *)transpose->desc)->order;
 }
 
+static inline dnn_status dnn__transpose_node_run(const dnn__node_call *call) {
+    const dnn_tensor *node = call->step->node;
+    const dnn_reorder_desc *desc = (const dnn_reorder_desc *)node->desc;
+    size_t dense[DNN_MAX_RANK];
+    size_t x_strides[DNN_MAX_RANK];
+    size_t y_strides[DNN_MAX_RANK];
+    if (!call->io)
+        return DNN_OK;
+    dnn__stretched_strides(&desc->shape, node->shape.rank, dense);
+    dnn__stretched_strides(&node->shape, node->shape.rank, y_strides);
+    for (size_t i = 0; i < node->shape.rank; i++)
+        x_strides[i] = dense[desc->order[i]];
+    return dnn__copy_elements(call->ctx, node->type, &node->shape, call->x[0], x_strides, call->y,
+                              y_strides);
+}
+
+/* Whether a transpose whose result has this shape would leave every element where it is. */
+static inline bool dnn__moves_nothing(const dnn_shape *result, const size_t *order) {
+    size_t last = 0;
+    for (size_t i = 0; i < result->rank; i++) {
+        if (result->dims[i] > 1 && order[i] < last)
+            return false;
+        last = result->dims[i] > 1 ? order[i] : last;
+    }
+    return true;
+}
+
 static inline dnn_status dnn__transpose_node_infer(dnn_tensor *node) {
     dnn_reorder_desc *desc = (dnn_reorder_desc *)node->desc;
     if (desc->shape.rank != node->shape.rank)
         return dnn__node_fails(node, DNN_ERR_ORDER, "order is NULL, or not of the rank of x");
     desc->shape = node->shape;
-    desc->x_type = desc->y_type = node->type;
     unsigned seen = 0;
     for (size_t i = 0; i < desc->shape.rank; i++) {
         if (desc->order[i] >= desc->shape.rank || seen >> desc->order[i] & 1)
@@ -213,20 +276,35 @@ static inline void dnn__transpose_node_rewrite(dnn_tensor *node) {
         node->inputs[0] = before->inputs[0];
         desc->shape = before->inputs[0]->shape;
     }
-    size_t last = 0;
-    for (size_t i = 0; i < node->shape.rank; i++) {
-        if (node->shape.dims[i] > 1 && desc->order[i] < last)
-            return;
-        last = node->shape.dims[i] > 1 ? desc->order[i] : last;
-    }
-    node->def = dnn__reshape_node_def();
+    if (dnn__moves_nothing(&node->shape, desc->order))
+        node->def = dnn__reshape_node_def();
+}
+
+/* A convolution can write either format, and its post-ops count alike in both. */
+static inline bool dnn__transpose_node_join(dnn_tensor *node) {
+    const dnn_tensor *x = node->inputs[0];
+    dnn__graph_step *step = x->step;
+    const size_t rank = node->shape.rank;
+    if (!step || x->uses != 1 || step->node->def.role != DNN__ROLE_CONV || step->channels_first ||
+        !dnn__same_dims(&x->shape, &step->node->shape))
+        return false;
+    for (size_t i = 1; i < rank; i++)
+        if (dnn__order_of(node)[i] != (i == 1 ? rank - 1 : i - 1))
+            return false;
+    step->channels_first = true;
+    step->y_axis = 1;
+    step->layout = node;
+    step->result = node;
+    node->step = step;
+    return true;
 }
 
 DNN__API dnn_tensor *dnn_graph_transpose(dnn_graph *graph, size_t rank, const size_t *order,
                                          dnn_tensor *x) {
-    dnn__node_def def = dnn__define_node(dnn__transpose_node_infer, dnn__reorder_node_run);
+    dnn__node_def def = dnn__define_node(dnn__transpose_node_infer, dnn__transpose_node_run);
     def.role = DNN__ROLE_TRANSPOSE;
     def.rewrite = dnn__transpose_node_rewrite;
+    def.join = dnn__transpose_node_join;
     dnn_reorder_desc desc;
     memset(&desc, 0, sizeof desc);
     desc.shape.rank = order || !rank ? rank : SIZE_MAX;
@@ -276,7 +354,7 @@ static inline const dnn_scaling *dnn__byte_scaling(const dnn_tensor *x) {
 static inline dnn_status dnn__convert_node_infer(dnn_tensor *node) {
     dnn_reorder_desc *desc = (dnn_reorder_desc *)node->desc;
     desc->shape = node->shape;
-    desc->x_type = node->type;
+    desc->x_type = dnn__operator_type(node->type);
     node->type = desc->y_type;
     return DNN_OK;
 }
@@ -299,7 +377,11 @@ static inline dnn_status dnn__convert_node_prepare(const dnn_ctx *ctx, dnn__grap
 }
 
 static inline bool dnn__cast_node_join(dnn_tensor *node) {
-    dnn__graph_step *step = dnn__open_step(node->inputs[0], node, 0);
+    const dnn_tensor *x = node->inputs[0];
+    const bool of_sums = x->type == DNN_S32 && x->step && x->step->type == DNN_S8 && x->uses == 1;
+    if (of_sums && node->type == DNN_F32)
+        return dnn__join_step(x->step, node);
+    dnn__graph_step *step = dnn__open_step(x, node, 0);
     if (!step || !dnn__type_is_float(node->type))
         return false;
     step->closed = node->type != DNN_F32;
@@ -374,6 +456,7 @@ static inline dnn_tensor *dnn__add_conversion(dnn_graph *graph, const dnn__node_
 
 DNN__API dnn_tensor *dnn_graph_cast(dnn_graph *graph, dnn_type type, dnn_tensor *x) {
     dnn__node_def def = dnn__define_node(dnn__convert_node_infer, dnn__reorder_node_run);
+    def.role = DNN__ROLE_CAST;
     def.join = dnn__cast_node_join;
     return dnn__add_conversion(graph, &def, "cast", type, NULL, x);
 }
@@ -381,13 +464,14 @@ DNN__API dnn_tensor *dnn_graph_cast(dnn_graph *graph, dnn_type type, dnn_tensor 
 DNN__API dnn_tensor *dnn_graph_quantize(dnn_graph *graph, dnn_type type, const dnn_scaling *scaling,
                                         dnn_tensor *x) {
     dnn__node_def def = dnn__define_node(dnn__convert_node_infer, dnn__reorder_node_run);
+    def.role = DNN__ROLE_QUANTIZE;
     def.join = dnn__quantize_node_join;
     def.prepare = dnn__convert_node_prepare;
     return dnn__add_conversion(graph, &def, "quantize", type, scaling, x);
 }
 
-DNN__API dnn_tensor *dnn_graph_dequantize(dnn_graph *graph, const dnn_scaling *scaling,
-                                          dnn_tensor *x) {
+static inline dnn_tensor *dnn__add_dequantize(dnn_graph *graph, const dnn_scaling *scaling,
+                                              dnn_tensor *x) {
     dnn__node_def def = dnn__define_node(dnn__convert_node_infer, dnn__reorder_node_run);
     def.role = DNN__ROLE_DEQUANTIZE;
     def.prepare = dnn__convert_node_prepare;

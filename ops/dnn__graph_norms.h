@@ -49,26 +49,50 @@ static inline bool dnn__scaling_keeps_range(void *state, size_t column, size_t f
     return true;
 }
 
-/* Whether folding would neither overflow, underflow nor cancel. */
-static inline bool dnn__norm_can_fold(const dnn__graph_step *step, const dnn_batch_norm *norm,
-                                      const float *bias) {
-    const dnn_tensor *weights = step->node->inputs[1];
-    dnn_graph *graph = step->node->graph;
-    float *scales = (float *)dnn__heap_take(graph, &graph->passing, step->cols * sizeof *scales);
-    if (!scales)
-        return false;
-    for (size_t j = 0; j < step->cols; j++) {
+typedef struct dnn__fold_trial {
+    const dnn__graph_step *step;
+    const dnn_batch_norm *norm;
+    const float *bias;
+} dnn__fold_trial;
+
+/* Finds whether folding would neither overflow, underflow nor cancel. */
+static inline dnn_status dnn__try_fold(void *state, void *to) {
+    const dnn__fold_trial *trial = (const dnn__fold_trial *)state;
+    const dnn_batch_norm *norm = trial->norm;
+    const dnn_tensor *node = trial->step->node;
+    const size_t channels = trial->step->cols;
+    float *scales =
+        (float *)dnn__heap_take(node->graph, &node->graph->borrowed, channels * sizeof *scales);
+    dnn__scaled_weights scaled = {(const float *)dnn__borrow(node->inputs[1]), scales};
+    if (!scales || !scaled.weights)
+        return node->graph->status;
+    bool *can_fold = (bool *)to;
+    *can_fold = false;
+    for (size_t j = 0; j < channels; j++) {
         scales[j] = dnn__batch_norm_scale(norm, j);
-        const float centred = (bias ? bias[j] : 0) - norm->mean[j];
+        const float centred = (trial->bias ? trial->bias[j] : 0) - norm->mean[j];
         const float folded_bias = centred * scales[j] + dnn__norm_beta(norm, j);
         if (!dnn__is_finite(scales[j]) || !dnn__is_finite(folded_bias))
-            return false;
+            return DNN_OK;
         if (fabsf(centred) > DNN__DEVIATIONS_IN_A_FOLD * dnn__norm_deviation(norm, j))
-            return false;
+            return DNN_OK;
     }
-    dnn__scaled_weights scaled = {(const float *)weights->data, scales};
-    return dnn__all_weights_pass((const dnn__product_node *)step->node->desc, &weights->shape,
-                                 dnn__scaling_keeps_range, &scaled);
+    *can_fold = dnn__all_weights_pass((const dnn__product_node *)node->desc,
+                                      &node->inputs[1]->shape, dnn__scaling_keeps_range, &scaled);
+    return DNN_OK;
+}
+
+/* The answer takes a look at every weight, so a model keeps it. */
+static inline bool dnn__norm_can_fold(const dnn__graph_step *step, const dnn_batch_norm *norm,
+                                      const float *bias) {
+    const dnn__product_node *product = (const dnn__product_node *)step->node->desc;
+    const size_t facts[] = {DNN__ROLE_NORM, product->channel_axis, product->blocks};
+    dnn__fingerprint key = dnn__key_for(step->node->inputs[1], facts, sizeof facts);
+    dnn__key_add_norm(&key, norm, bias, step->cols);
+    dnn__fold_trial trial = {step, norm, bias};
+    const bool *can_fold =
+        (const bool *)dnn__derive(step->node->graph, key, sizeof(bool), dnn__try_fold, &trial);
+    return can_fold && *can_fold;
 }
 
 /* Into f32 weights that will be packed, and a bias that is all of the tail so far. */
@@ -203,6 +227,7 @@ DNN__API dnn_tensor *dnn_graph_norm(dnn_graph *graph, const dnn_norm_desc *desc,
     static const char *const kinds[] = {"layer_norm", "rms_norm", "group_norm", "instance_norm",
                                         "batch_norm"};
     dnn__node_def def = dnn__define_node(dnn__norm_node_infer, dnn__norm_node_run);
+    def.role = DNN__ROLE_NORM;
     def.tail = DNN__TAIL_OF_ANY_TYPE;
     def.in_place = 1;
     def.join = dnn__norm_node_join;
@@ -236,6 +261,7 @@ static inline dnn_status dnn__lrn_node_run(const dnn__node_call *call) {
 
 DNN__API dnn_tensor *dnn_graph_lrn(dnn_graph *graph, const dnn_lrn_desc *desc, dnn_tensor *x) {
     dnn__node_def def = dnn__define_node(dnn__lrn_node_infer, dnn__lrn_node_run);
+    def.role = DNN__ROLE_LRN;
     def.in_place = 1;
     def.prepare = dnn__lrn_node_prepare;
     return dnn__node_add(graph, &def, "lrn", desc, sizeof *desc, 0, x);

@@ -1,9 +1,10 @@
 /* dnn__graph_products.h: the nodes of convolution and matmul. It is a private part of dnn_graph.h.
  *
- * Offers: dnn__product_node, dnn__all_weights_pass, dnn__matmul_node.
+ * Offers: dnn__product_node, dnn__all_weights_pass, dnn__key_add_norm, dnn__conv_node,
+ * dnn__matmul_node.
  *
  * MIT licence; see LICENSE. */
-#include "dnn__graph_moves.h"
+#include "dnn__graph_views.h"
 
 #if defined(DNN__GRAPH_IMPLEMENTED) && !defined(DNN__GRAPH_PRODUCTS_IMPLEMENTED)
 #define DNN__GRAPH_PRODUCTS_IMPLEMENTED
@@ -17,6 +18,9 @@ typedef struct dnn__product_node {
      * blocks, and the channel axis selects among the columns of a block. */
     size_t blocks;
     const dnn_scaling *x_scaling, *w_scaling; /* if it runs in int8 */
+    /* It was given integers. Its inputs 2 and 3 are then their zero points, and input 4, if a
+     * pattern adds one, scales the sums. */
+    bool of_integers;
 } dnn__product_node;
 
 /* Looks at `count` weights from element `first` on, which all serve one column of y. */
@@ -43,8 +47,23 @@ DNN__INLINE bool dnn__all_weights_pass(const dnn__product_node *product, const d
     return true;
 }
 
+static inline dnn_status dnn__integer_product_infer(dnn_tensor *node, size_t columns) {
+    const dnn_tensor *x_zero = node->inputs[2];
+    const dnn_tensor *w_zero = node->inputs[3];
+    if (!dnn__type_is_byte(node->type) || node->inputs[1]->type != DNN_S8)
+        return dnn__node_misfit(node, "x must be s8 or u8, and the weights s8");
+    if (x_zero->type != DNN_S32 || w_zero->type != DNN_S32 || x_zero->elements != 1 ||
+        (w_zero->elements != 1 && w_zero->elements != columns))
+        return dnn__node_misfit(node, "zero points must be s32: one, or for weights one a channel");
+    node->type = DNN_S32;
+    node->kernel_type = DNN_S8;
+    return DNN_OK;
+}
+
 static inline dnn_status dnn__product_infer(dnn_tensor *node, size_t columns, dnn_type y_type,
                                             size_t post_op_count) {
+    if (((const dnn__product_node *)node->desc)->of_integers)
+        return post_op_count ? DNN_ERR_NO_POST_OPS : dnn__integer_product_infer(node, columns);
     const dnn_tensor *bias = node->input_count > 2 ? node->inputs[2] : NULL;
     node->kernel_type = node->inputs[1]->type;
     if (!dnn__type_is_float(node->type) || !dnn__type_is_float(node->kernel_type))
@@ -89,19 +108,20 @@ static inline bool dnn__sum_stays_in_s32(void *state, size_t column, size_t firs
 static inline bool dnn__sums_fit_s32(const dnn_tensor *node, size_t columns) {
     const dnn_tensor *x = node->inputs[0];
     const dnn_tensor *w = node->inputs[1];
-    const dnn_tensor *weights = w->inputs[0];
+    dnn_tensor *weights = w->inputs[0];
     DNN__ASSUME(columns); /* an empty result is a constant */
     if (weights->elements / columns <= INT32_MAX / (255 * 255))
         return true; /* whatever the weights and the zero points are */
     dnn__int8_bounds bounds;
-    bounds.weights = (const int8_t *)weights->data;
+    bounds.weights = (const int8_t *)dnn__folded(weights);
     bounds.w_scaling = dnn__byte_scaling(w);
     bounds.x_least = dnn__least_of(x->inputs[0]->type) - dnn__byte_scaling(x)->zero_point;
     bounds.x_greatest = bounds.x_least + 255;
     bounds.columns =
         (dnn__int8_extremes *)dnn__graph_new(node->graph, NULL, columns, sizeof *bounds.columns);
-    return bounds.columns && dnn__all_weights_pass((const dnn__product_node *)node->desc,
-                                                   &weights->shape, dnn__sum_stays_in_s32, &bounds);
+    return bounds.weights && bounds.columns &&
+           dnn__all_weights_pass((const dnn__product_node *)node->desc, &weights->shape,
+                                 dnn__sum_stays_in_s32, &bounds);
 }
 
 /* What the integer sums of a column are multiplied by. */
@@ -114,10 +134,10 @@ static inline void dnn__product_rewrite(dnn_tensor *node, size_t columns) {
     dnn__product_node *product = (dnn__product_node *)node->desc;
     const dnn_scaling *x = dnn__byte_scaling(node->inputs[0]);
     const dnn_scaling *w = dnn__byte_scaling(node->inputs[1]);
-    if (!x || !w || !dnn__is_per_tensor(x))
+    if (!x || !w || !dnn__is_per_tensor(x) || product->of_integers)
         return;
     dnn_tensor *weights = node->inputs[1]->inputs[0];
-    if (weights->type != DNN_S8 || !weights->data || !weights->elements)
+    if (weights->type != DNN_S8 || !weights->constant || !weights->elements)
         return;
     const bool by_column =
         product->blocks == 1 && dnn__axis_within(&weights->shape, w->axis) == product->channel_axis;
@@ -158,8 +178,10 @@ static inline dnn_status dnn__product_start_int8(dnn__graph_step *step) {
 /* A run does not read weights that are packed, and the bias starts the tail. */
 static inline dnn_status dnn__product_start(dnn__graph_step *step, bool packs) {
     const dnn_tensor *node = step->node;
-    step->input_count = packs ? 1 : 2;
     step->packs = packs;
+    if (((const dnn__product_node *)node->desc)->of_integers)
+        return DNN_OK;
+    step->input_count = 2;
     if (node->input_count > 2) {
         dnn_tensor *bias = node->inputs[2];
         dnn__tail_append(step,
@@ -170,24 +192,105 @@ static inline dnn_status dnn__product_start(dnn__graph_step *step, bool packs) {
     return step->type == DNN_S8 ? dnn__product_start_int8(step) : DNN_OK;
 }
 
-/* If the step has a batch norm, folds it into the bias and into a copy of the weights, which the
- * caller releases. `filter` describes them as a convolution's. */
-static inline dnn_status dnn__product_fold(const dnn__graph_step *step, const dnn_conv_desc *filter,
-                                           float **folded) {
-    const dnn_tensor *weights = step->node->inputs[1];
-    if (!step->norm)
-        return DNN_OK;
-    *folded = (float *)dnn__allocate(&weights->graph->allocator, dnn__bytes_of(weights));
-    if (!*folded)
-        return DNN_ERR_NO_MEMORY;
-    return dnn_conv_fold_batch_norm_f32(filter, &step->norm->norm, (const float *)weights->data,
-                                        step->norm->bias, *folded, step->norm->bias);
+/* The quantisation of an int8 step. That of a product of integers comes with each run. */
+static inline dnn_quant dnn__product_quant(const dnn__node_call *call) {
+    const dnn__graph_step *step = call->step;
+    dnn_tensor *const *inputs = step->node->inputs;
+    dnn_quant quant;
+    if (step->quant)
+        return step->quant->quant;
+    memset(&quant, 0, sizeof quant);
+    if (!call->io)
+        return quant;
+    quant.a_zero_point = *(const int32_t *)call->x[2];
+    if (inputs[3]->elements > 1)
+        quant.b_zero_points = (const int32_t *)call->x[3];
+    else
+        quant.b_zero_point = *(const int32_t *)call->x[3];
+    if (step->input_count > 4) {
+        quant.scales = (const float *)call->x[4];
+        quant.per_column = inputs[4]->elements > 1;
+    }
+    return quant;
+}
+
+/* With the option, constant f32 weights become bf16. */
+static inline dnn_tensor *dnn__product_narrowed(dnn_tensor *node) {
+    dnn_tensor *weights = node->inputs[1];
+    if (!node->graph->options.bf16 || !weights->constant || weights->type != DNN_F32 ||
+        node->inputs[0]->type != DNN_F32 || node->type != DNN_F32 || dnn__byte_scaling(weights))
+        return NULL;
+    dnn_tensor *inputs[] = {node->inputs[0], dnn_graph_cast(node->graph, DNN_BF16, weights),
+                            node->inputs[2]};
+    return dnn__node_finish(dnn__node_copy(node), inputs, node->input_count);
+}
+
+static inline void dnn__key_add_norm(dnn__fingerprint *key, const dnn_batch_norm *norm,
+                                     const float *bias, size_t channels) {
+    const float *const arrays[] = {norm->mean, norm->variance, norm->gamma, norm->beta, bias};
+    dnn__key_add(key, &norm->epsilon, sizeof norm->epsilon);
+    for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++) {
+        dnn__key_add(key, &i, sizeof i);
+        dnn__key_add(key, arrays[i], arrays[i] ? channels * sizeof(float) : 0);
+    }
+}
+
+/* What packs the weights of a step. */
+typedef struct dnn__packing {
+    const dnn_ctx *ctx;
+    const dnn__graph_step *step;
+    const dnn_conv_desc *filter; /* describes the weights as a convolution's */
+    const void *desc;
+    dnn_status (*pack)(const struct dnn__packing *packing, const void *weights, void *to);
+} dnn__packing;
+
+/* A batch norm is folded into a copy of the weights. Its new bias follows the blob. */
+static inline dnn_status dnn__make_packed(void *state, void *to) {
+    const dnn__packing *packing = (const dnn__packing *)state;
+    const dnn__graph_step *step = packing->step;
+    dnn_graph *graph = step->node->graph;
+    const void *weights = dnn__borrow(step->node->inputs[1]);
+    if (weights && step->norm) {
+        float *bias = (float *)(void *)((char *)to + step->packed_size);
+        float *folded =
+            (float *)dnn__heap_take(graph, &graph->borrowed, dnn__bytes_of(step->node->inputs[1]));
+        if (folded)
+            DNN__TRY(dnn_conv_fold_batch_norm_f32(packing->filter, &step->norm->norm,
+                                                  (const float *)weights, step->norm->bias, folded,
+                                                  bias));
+        weights = folded;
+    }
+    return weights ? packing->pack(packing, weights, to) : graph->status;
+}
+
+/* `how` is anything else that decides the bytes of the blob. */
+static inline dnn_status dnn__product_pack(dnn__graph_step *step, dnn__packing *packing,
+                                           size_t how) {
+    const dnn_conv_desc *filter = packing->filter;
+    const size_t facts[] = {step->node->def.role, how, filter->groups, filter->transposed,
+                            filter->weight_order};
+    const size_t bias_bytes = step->norm ? step->cols * sizeof(float) : 0;
+    dnn__fingerprint key = dnn__key_for(step->node->inputs[1], facts, sizeof facts);
+    if (step->norm)
+        dnn__key_add_norm(&key, &step->norm->norm, step->norm->bias, step->cols);
+    step->packed = dnn__derive(step->node->graph, key, step->packed_size + bias_bytes,
+                               dnn__make_packed, packing);
+    if (step->packed && step->norm)
+        memcpy(step->norm->bias, (const char *)step->packed + step->packed_size, bias_bytes);
+    return step->node->graph->status;
 }
 
 static inline dnn_tensor *dnn__product_finish(dnn_tensor *node, dnn_tensor *x, dnn_tensor *weights,
                                               dnn_tensor *bias) {
     dnn_tensor *const inputs[] = {x, weights, bias};
     return dnn__node_finish(node, inputs, bias ? 3 : 2);
+}
+
+static inline dnn_tensor *dnn__integer_product_finish(dnn_tensor *node,
+                                                      dnn_tensor *const inputs[4]) {
+    if (node)
+        ((dnn__product_node *)node->desc)->of_integers = true;
+    return dnn__node_finish(node, inputs, 4);
 }
 
 /* ---- Convolution ----------------------------------------------------------------------------- */
@@ -236,7 +339,26 @@ static inline dnn_status dnn__conv_node_infer(dnn_tensor *node) {
     DNN__TRY(dnn__conv_node_filter(node));
     DNN__TRY(dnn_conv_out_size(desc, size));
     dnn__write_image(node, desc->y_format, desc->out_channels, size);
+    if (((const dnn__product_node *)node->desc)->of_integers) {
+        desc->x_type = node->inputs[0]->type;
+        desc->y_type = DNN_S32;
+    }
     return dnn__product_infer(node, desc->out_channels, desc->y_type, desc->post_op_count);
+}
+
+/* Zeros round the pixels of x are more padding. */
+static inline dnn_tensor *dnn__conv_node_recognise(dnn_tensor *node) {
+    const dnn__conv_node *conv = (const dnn__conv_node *)node->desc;
+    dnn_conv_desc desc = conv->desc;
+    if (desc.transposed || conv->product.of_integers || desc.path > DNN_CONV_AUTO ||
+        !dnn__add_padding(node->inputs[0], desc.x_format, desc.pad_begin, desc.pad_end))
+        return dnn__product_narrowed(node);
+    dnn_tensor *copy = dnn__node_copy(node);
+    if (copy)
+        ((dnn__conv_node *)copy->desc)->desc = desc;
+    copy = dnn__finish_copy(copy, node, node->inputs[0]->inputs[0]);
+    dnn_tensor *narrowed = dnn__graph_is_open(node->graph) ? dnn__product_narrowed(copy) : NULL;
+    return narrowed ? narrowed : copy;
 }
 
 /* A path that the user has named may be one that int8 lacks. */
@@ -245,6 +367,8 @@ static inline void dnn__conv_node_rewrite(dnn_tensor *node) {
     dnn_conv_path path;
     if (dnn__byte_scaling(node->inputs[0]) && dnn_conv_choose_path(desc, DNN_S8, &path) == DNN_OK)
         dnn__product_rewrite(node, desc->out_channels);
+    if (desc->x_format == DNN_CHANNELS_LAST)
+        dnn__read_past_channel_slice(node);
 }
 
 static inline dnn_status dnn__conv_node_start(dnn__graph_step *step) {
@@ -252,7 +376,7 @@ static inline dnn_status dnn__conv_node_start(dnn__graph_step *step) {
     if (step->node->graph->options.winograd && desc->path == DNN_CONV_DIRECT)
         desc->path = DNN_CONV_AUTO;
     dnn__start_on_images(step, desc->x_format, desc->y_format);
-    return dnn__product_start(step, step->node->inputs[1]->data != NULL);
+    return dnn__product_start(step, step->node->inputs[1]->constant);
 }
 
 static inline dnn_status dnn__conv_step_sizes(const dnn_ctx *ctx, const dnn_conv_desc *desc,
@@ -273,23 +397,22 @@ static inline dnn_status dnn__conv_step_sizes(const dnn_ctx *ctx, const dnn_conv
     }
 }
 
-/* For weights that only a run knows, which are never int8. */
+/* For weights that only a run knows. */
 static inline dnn_status dnn__conv_step_unpacked_size(const dnn_ctx *ctx, const dnn_conv_desc *desc,
                                                       dnn__graph_step *step) {
     switch (step->type) {
     case DNN_BF16: return dnn_conv_unpacked_workspace_size_bf16(ctx, desc, &step->workspace_size);
     case DNN_F16: return dnn_conv_unpacked_workspace_size_f16(ctx, desc, &step->workspace_size);
+    case DNN_S8: return dnn_conv_unpacked_workspace_size_s8(ctx, desc, &step->workspace_size);
     default: return dnn_conv_unpacked_workspace_size_f32(ctx, desc, &step->workspace_size);
     }
 }
 
-static inline dnn_status dnn__conv_step_pack(const dnn_ctx *ctx, const dnn_conv_desc *desc,
-                                             dnn__graph_step *step, const void *w) {
-    const size_t size = step->packed_size;
-    void *to = step->packed = dnn__heap_take(step->node->graph, step->node->graph->heap, size);
-    if (!to)
-        return DNN_ERR_NO_MEMORY;
-    switch (step->type) {
+static inline dnn_status dnn__conv_step_pack(const dnn__packing *packing, const void *w, void *to) {
+    const dnn_ctx *ctx = packing->ctx;
+    const dnn_conv_desc *desc = packing->filter;
+    const size_t size = packing->step->packed_size;
+    switch (packing->step->type) {
     case DNN_F32: return dnn_conv_pack_f32(ctx, desc, NULL, (const float *)w, to, size);
     case DNN_BF16: return dnn_conv_pack_bf16(ctx, desc, NULL, (const dnn_bf16 *)w, to, size);
     case DNN_F16: return dnn_conv_pack_f16(ctx, desc, NULL, (const dnn_f16 *)w, to, size);
@@ -301,6 +424,7 @@ static inline dnn_status dnn__conv_node_prepare(const dnn_ctx *ctx, dnn__graph_s
     dnn_conv_desc *desc = &((dnn__conv_node *)step->node->desc)->desc;
     desc->ldx = step->ldx;
     desc->ldy = step->ldy;
+    desc->y_format = step->channels_first ? DNN_CHANNELS_FIRST : DNN_CHANNELS_LAST;
     desc->post_ops = step->tail ? step->tail->ops : NULL;
     desc->post_op_count = step->tail_length;
     desc->x_type = step->node->inputs[0]->type;
@@ -309,13 +433,10 @@ static inline dnn_status dnn__conv_node_prepare(const dnn_ctx *ctx, dnn__graph_s
         return dnn__conv_step_unpacked_size(ctx, desc, step);
     DNN__TRY(dnn__conv_step_sizes(ctx, desc, step));
     step->workspace_size = dnn__max(step->workspace_size, DNN__LEAST_WORKSPACE);
-    float *folded = NULL;
-    dnn_status status = dnn__product_fold(step, desc, &folded);
-    if (status == DNN_OK)
-        status =
-            dnn__conv_step_pack(ctx, desc, step, folded ? folded : step->node->inputs[1]->data);
-    dnn__release(&ctx->allocator, folded);
-    return status;
+    dnn_conv_path path;
+    DNN__TRY(dnn_conv_choose_path(desc, step->type, &path));
+    dnn__packing packing = {ctx, step, desc, desc, dnn__conv_step_pack};
+    return dnn__product_pack(step, &packing, path);
 }
 
 static inline dnn_status dnn__conv_node_run(const dnn__node_call *call) {
@@ -330,8 +451,12 @@ static inline dnn_status dnn__conv_node_run(const dnn__node_call *call) {
     const void *x = call->x[0];
     const void *w = step->packed ? step->packed : call->x[1];
     const size_t size = step->packed_size;
-    if (step->type == DNN_S8)
-        return dnn_conv_packed_s8(call->ctx, desc, &step->quant->quant, x, w, size, call->y);
+    if (step->type == DNN_S8) {
+        const dnn_quant quant = dnn__product_quant(call);
+        if (step->packed)
+            return dnn_conv_packed_s8(call->ctx, desc, &quant, x, w, size, call->y);
+        return dnn_conv_s8(call->ctx, desc, &quant, x, (const int8_t *)w, call->y);
+    }
     if (step->type == DNN_F32 && step->packed)
         return dnn_conv_packed_f32(call->ctx, desc, (const float *)x, w, size, (float *)call->y);
     if (step->type == DNN_F32)
@@ -343,10 +468,11 @@ static inline dnn_status dnn__conv_node_run(const dnn__node_call *call) {
                                                                    (const uint16_t *)w, call->y);
 }
 
-DNN__API dnn_tensor *dnn_graph_conv(dnn_graph *graph, const dnn_conv_desc *desc, dnn_tensor *x,
-                                    dnn_tensor *weights, dnn_tensor *bias) {
+static inline dnn_tensor *dnn__conv_node_begin(dnn_graph *graph, const dnn_conv_desc *desc) {
     dnn__node_def def = dnn__define_node(dnn__conv_node_infer, dnn__conv_node_run);
+    def.role = DNN__ROLE_CONV;
     def.tail = DNN__TAIL_OF_ITS_TYPE;
+    def.recognise = dnn__conv_node_recognise;
     def.rewrite = dnn__conv_node_rewrite;
     def.start = dnn__conv_node_start;
     def.prepare = dnn__conv_node_prepare;
@@ -354,7 +480,19 @@ DNN__API dnn_tensor *dnn_graph_conv(dnn_graph *graph, const dnn_conv_desc *desc,
     dnn_tensor *node = dnn__node_begin(graph, &def, kind, sizeof(dnn__conv_node));
     if (node && desc)
         ((dnn__conv_node *)node->desc)->desc = *desc;
-    return dnn__product_finish(node, x, weights, bias);
+    return node;
+}
+
+DNN__API dnn_tensor *dnn_graph_conv(dnn_graph *graph, const dnn_conv_desc *desc, dnn_tensor *x,
+                                    dnn_tensor *weights, dnn_tensor *bias) {
+    return dnn__product_finish(dnn__conv_node_begin(graph, desc), x, weights, bias);
+}
+
+DNN__API dnn_tensor *dnn_graph_integer_conv(dnn_graph *graph, const dnn_conv_desc *desc,
+                                            dnn_tensor *x, dnn_tensor *x_zero_point,
+                                            dnn_tensor *weights, dnn_tensor *weight_zero_points) {
+    dnn_tensor *const inputs[] = {x, weights, x_zero_point, weight_zero_points};
+    return dnn__integer_product_finish(dnn__conv_node_begin(graph, desc), inputs);
 }
 
 /* ---- Matmul ---------------------------------------------------------------------------------- */
@@ -438,7 +576,7 @@ static inline dnn_status dnn__matmul_node_start(dnn__graph_step *step) {
     const dnn_tensor *node = step->node;
     const dnn_tensor *b = node->inputs[1];
     dnn__matmul_node *matmul = (dnn__matmul_node *)node->desc;
-    const bool packs = b->data && b->elements && dnn__is_one_matrix(b);
+    const bool packs = b->constant && b->elements && dnn__is_one_matrix(b);
     dnn__stretched_strides(&node->inputs[0]->shape, node->shape.rank, matmul->a_strides);
     dnn__stretched_strides(&b->shape, node->shape.rank, matmul->b_strides);
     matmul->outer_axes = node->shape.rank - 2;
@@ -483,13 +621,12 @@ static inline dnn_status dnn__matmul_step_sizes(const dnn_ctx *ctx, const dnn_ge
     }
 }
 
-static inline dnn_status dnn__matmul_step_pack(const dnn_ctx *ctx, const dnn_gemm_desc *desc,
-                                               dnn__graph_step *step, const void *b) {
-    const size_t size = step->packed_size;
-    void *to = step->packed = dnn__heap_take(step->node->graph, step->node->graph->heap, size);
-    if (!to)
-        return DNN_ERR_NO_MEMORY;
-    switch (step->type) {
+static inline dnn_status dnn__matmul_step_pack(const dnn__packing *packing, const void *b,
+                                               void *to) {
+    const dnn_ctx *ctx = packing->ctx;
+    const dnn_gemm_desc *desc = (const dnn_gemm_desc *)packing->desc;
+    const size_t size = packing->step->packed_size;
+    switch (packing->step->type) {
     case DNN_F32: return dnn_gemm_pack_f32(ctx, desc, NULL, (const float *)b, to, size);
     case DNN_BF16: return dnn_gemm_pack_bf16(ctx, desc, NULL, (const dnn_bf16 *)b, to, size);
     case DNN_F16: return dnn_gemm_pack_f16(ctx, desc, NULL, (const dnn_f16 *)b, to, size);
@@ -509,13 +646,8 @@ static inline dnn_status dnn__matmul_node_prepare(const dnn_ctx *ctx, dnn__graph
     filter.out_channels = desc.n;
     filter.kernel[0] = 1;
     filter.weight_order = desc.trans_b ? DNN_WEIGHTS_PYTORCH : DNN_WEIGHTS_TFLITE_DEPTHWISE;
-    float *folded = NULL;
-    dnn_status status = dnn__product_fold(step, &filter, &folded);
-    if (status == DNN_OK)
-        status =
-            dnn__matmul_step_pack(ctx, &desc, step, folded ? folded : step->node->inputs[1]->data);
-    dnn__release(&ctx->allocator, folded);
-    return status;
+    dnn__packing packing = {ctx, step, &filter, &desc, dnn__matmul_step_pack};
+    return dnn__product_pack(step, &packing, 0);
 }
 
 static inline dnn_status dnn__matmul_call(const dnn__node_call *call, const dnn_gemm_desc *desc,
@@ -523,16 +655,20 @@ static inline dnn_status dnn__matmul_call(const dnn__node_call *call, const dnn_
     const dnn__graph_step *step = call->step;
     const void *packed = step->packed;
     const size_t size = step->packed_size;
-    if (step->type == DNN_S8)
-        return dnn_gemm_packed_s8(call->ctx, desc, &step->quant->quant, a, packed, size, c);
+    dnn_batch batch = ((const dnn__matmul_node *)step->node->desc)->batch;
+    batch.stride_c = desc->m * desc->ldc;
+    if (step->type == DNN_S8) {
+        const dnn_quant quant = dnn__product_quant(call);
+        if (packed)
+            return dnn_gemm_packed_s8(call->ctx, desc, &quant, a, packed, size, c);
+        return dnn_gemm_batch_s8(call->ctx, desc, &batch, &quant, a, (const int8_t *)b, c);
+    }
     if (packed && step->type == DNN_F32)
         return dnn_gemm_packed_f32(call->ctx, desc, 1, (const float *)a, packed, size, 0,
                                    (float *)c);
     if (packed)
         return (step->type == DNN_BF16 ? dnn_gemm_packed_bf16 : dnn_gemm_packed_f16)(
             call->ctx, desc, 1, a, packed, size, 0, c);
-    dnn_batch batch = ((const dnn__matmul_node *)step->node->desc)->batch;
-    batch.stride_c = desc->m * desc->ldc;
     if (step->type == DNN_F32)
         return dnn_gemm_batch_f32(call->ctx, desc, &batch, 1, (const float *)a, (const float *)b, 0,
                                   (float *)c);
@@ -564,18 +700,30 @@ static inline dnn_status dnn__matmul_node_run(const dnn__node_call *call) {
     return DNN_OK;
 }
 
-DNN__API dnn_tensor *dnn_graph_matmul(dnn_graph *graph, const dnn_gemm_desc *desc, dnn_tensor *a,
-                                      dnn_tensor *b, dnn_tensor *bias) {
+static inline dnn_tensor *dnn__matmul_node_begin(dnn_graph *graph, const dnn_gemm_desc *desc) {
     dnn__node_def def = dnn__define_node(dnn__matmul_node_infer, dnn__matmul_node_run);
     def.role = DNN__ROLE_MATMUL;
     def.tail = DNN__TAIL_OF_ITS_TYPE;
+    def.recognise = dnn__product_narrowed;
     def.rewrite = dnn__matmul_node_rewrite;
     def.start = dnn__matmul_node_start;
     def.prepare = dnn__matmul_node_prepare;
     dnn_tensor *node = dnn__node_begin(graph, &def, "matmul", sizeof(dnn__matmul_node));
     if (node && desc)
         ((dnn__matmul_node *)node->desc)->desc = *desc;
-    return dnn__product_finish(node, a, b, bias);
+    return node;
+}
+
+DNN__API dnn_tensor *dnn_graph_matmul(dnn_graph *graph, const dnn_gemm_desc *desc, dnn_tensor *a,
+                                      dnn_tensor *b, dnn_tensor *bias) {
+    return dnn__product_finish(dnn__matmul_node_begin(graph, desc), a, b, bias);
+}
+
+DNN__API dnn_tensor *dnn_graph_integer_matmul(dnn_graph *graph, const dnn_gemm_desc *desc,
+                                              dnn_tensor *a, dnn_tensor *a_zero_point,
+                                              dnn_tensor *b, dnn_tensor *b_zero_points) {
+    dnn_tensor *const inputs[] = {a, b, a_zero_point, b_zero_points};
+    return dnn__integer_product_finish(dnn__matmul_node_begin(graph, desc), inputs);
 }
 
 #endif

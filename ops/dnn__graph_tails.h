@@ -3,15 +3,16 @@
  *
  * Offers: dnn__is_normal_float, dnn__is_zero_float, dnn__define_node, dnn__node_add,
  * dnn__axis_within, dnn__stretched_strides, dnn__infer_types, dnn__channel_axis, dnn__read_image,
- * dnn__write_image, dnn__count_as_image, dnn__start_on_images, dnn__open_step, dnn__join_step,
- * dnn__tail_append, dnn__fit_operand, dnn__leading_bias.
+ * dnn__write_image, dnn__count_as_image, dnn__start_on_images, dnn__scalar_value,
+ * dnn__copy_elements, dnn__open_step, dnn__join_step, dnn__tail_append, dnn__fit_operand,
+ * dnn__leading_bias.
  *
  * The files that follow it describe each kind in turn: how its shape is inferred, what it fuses
  * with, the operator that it calls, and its builder. Inferring checks only what an operator cannot,
  * since a rehearsal of the call follows.
  *
  * MIT licence; see LICENSE. */
-#include "dnn__graph_core.h"
+#include "dnn__graph_constants.h"
 
 #if defined(DNN__GRAPH_IMPLEMENTED) && !defined(DNN__GRAPH_TAILS_IMPLEMENTED)
 #define DNN__GRAPH_TAILS_IMPLEMENTED
@@ -119,6 +120,47 @@ static inline dnn_status dnn__start_on_images(dnn__graph_step *step, dnn_format 
     return DNN_OK;
 }
 
+/* Whether x is a constant of one float, and which. */
+static inline bool dnn__scalar_value(dnn_tensor *x, float *value) {
+    if (!x->constant || x->elements != 1 || !dnn__type_is_float(x->type) || !dnn__folded(x))
+        return false;
+    if (x->type == DNN_F32)
+        *value = *(const float *)x->data;
+    else
+        (x->type == DNN_BF16 ? dnn_f32_from_bf16 : dnn_f32_from_f16)(value,
+                                                                     (const uint16_t *)x->data, 1);
+    return true;
+}
+
+/* Copies elements of any type between strided tensors of one shape. */
+static inline dnn_status dnn__copy_elements(const dnn_ctx *ctx, dnn_type type,
+                                            const dnn_shape *shape, const void *x,
+                                            const size_t *x_strides, void *y,
+                                            const size_t *y_strides) {
+    const size_t words = type == DNN_S64 ? 2 : 1;
+    dnn_reorder_desc desc;
+    memset(&desc, 0, sizeof desc);
+    desc.x_type = desc.y_type = type == DNN_S64 ? DNN_S32 : dnn__operator_type(type);
+    size_t rank = 0;
+    for (size_t i = 0; i < shape->rank; i++) {
+        if (shape->dims[i] == 1)
+            continue;
+        desc.shape.dims[rank] = shape->dims[i];
+        desc.x_strides[rank] = x_strides[i] * words;
+        desc.y_strides[rank++] = y_strides[i] * words;
+    }
+    /* An axis for the words of an element. It also keeps strides from all being 0, or dense. */
+    if (rank < DNN_MAX_RANK) {
+        desc.shape.dims[rank] = words;
+        desc.x_strides[rank] = 1;
+        desc.y_strides[rank++] = 1;
+    } else if (words > 1 || dnn__all_zero(desc.x_strides, rank)) {
+        return DNN_ERR_RANK;
+    }
+    desc.shape.rank = rank;
+    return dnn_reorder(ctx, &desc, x, y);
+}
+
 /* ---- Tails: the nodes that a step does as post-ops ------------------------------------------- */
 
 /* The step of x, if `consumer` is all that reads x, and could join it as so many post-ops. */
@@ -149,9 +191,9 @@ static inline void dnn__tail_append(dnn__graph_step *step, dnn_post_op op, dnn_t
             (dnn__step_tail *)dnn__graph_new(step->node->graph, NULL, 1, sizeof *step->tail);
     if (!step->tail)
         return;
-    if (operand && operand->data) {
+    if (operand && operand->constant) {
         dnn__keep_constant(operand);
-        op.operand = operand->data;
+        op.operand = operand->data ? operand->data : operand; /* which only a failure leaves out */
     } else if (operand) {
         op.operand = operand; /* anything but NULL, for the operator's checks */
         step->tail->operands[step->tail_length] = operand;
@@ -211,8 +253,9 @@ static inline bool dnn__fit_operand(const dnn__graph_step *step, const dnn_shape
 /* The constant f32 bias that starts a tail, or NULL. */
 static inline const float *dnn__leading_bias(const dnn__graph_step *step) {
     const dnn_post_op *op = step->tail_length ? step->tail->ops : NULL;
-    if (!op || op->def != dnn_post_bias(NULL).def || step->tail->operands[0] || op->batch_stride ||
-        op->row_stride || (op->col_stride != 1 && step->cols > 1))
+    if (!op || step->node->graph->status != DNN_OK || op->def != dnn_post_bias(NULL).def ||
+        step->tail->operands[0] || op->batch_stride || op->row_stride ||
+        (op->col_stride != 1 && step->cols > 1))
         return NULL;
     return (const float *)op->operand;
 }

@@ -1,10 +1,10 @@
 /* dnn__graph_tensors.h: the nodes of element-wise functions, reductions, pooling and resampling. It
  * is a private part of dnn_graph.h.
  *
- * Offers: dnn__binary_op_of.
- *
  * MIT licence; see LICENSE. */
-#include "dnn__graph_moves.h"
+#include "dnn__graph_idioms.h"
+#include "dnn__graph_integers.h"
+#include "dnn__graph_products.h"
 
 #if defined(DNN__GRAPH_IMPLEMENTED) && !defined(DNN__GRAPH_TENSORS_IMPLEMENTED)
 #define DNN__GRAPH_TENSORS_IMPLEMENTED
@@ -52,14 +52,12 @@ DNN__API dnn_tensor *dnn_graph_eltwise(dnn_graph *graph, dnn_post_op function, d
     return dnn__node_add(graph, &def, "eltwise", &function, sizeof function, 0, x);
 }
 
-static inline dnn_binary_op dnn__binary_op_of(const dnn_tensor *node) {
-    return ((const dnn_binary_desc *)node->desc)->op;
-}
-
 static inline dnn_status dnn__binary_node_infer(dnn_tensor *node) {
     dnn_binary_desc *desc = (dnn_binary_desc *)node->desc;
     const dnn_tensor *a = node->inputs[0];
     const dnn_tensor *b = node->inputs[1];
+    if (a->type == b->type && !dnn__type_is_float(a->type))
+        return dnn__become_integer_binary(node, desc->op);
     desc->a_shape = a->shape;
     desc->b_shape = b->shape;
     desc->a_type = a->type;
@@ -68,7 +66,7 @@ static inline dnn_status dnn__binary_node_infer(dnn_tensor *node) {
     node->type = a->type == b->type ? a->type : DNN_F32;
     if (!dnn__type_is_float(node->kernel_type) ||
         (b->type != DNN_F32 && b->type != node->kernel_type))
-        return dnn__node_misfit(node, "its inputs must be f32, or of one 16-bit type");
+        return dnn__node_misfit(node, "its inputs must be of one type, or f32 and a 16-bit float");
     return dnn_broadcast(&a->shape, &b->shape, &node->shape);
 }
 
@@ -79,7 +77,7 @@ static inline dnn_post_op dnn__binary_post_op(dnn_binary_op op, dnn_tensor **ope
         return op == DNN_BINARY_MUL ? dnn_post_mul(NULL, 0, 0, 0)
                                     : dnn_post_binary(op, NULL, 0, 0, 0);
     const dnn_scaling *scaling = dnn__byte_scaling(*operand);
-    if (scaling && dnn__is_per_tensor(scaling) && !(*operand)->data) {
+    if (scaling && dnn__is_per_tensor(scaling) && !(*operand)->constant) {
         *operand = (*operand)->inputs[0];
         return dnn_post_residual((*operand)->type, NULL, dnn__scale_at(scaling, 0),
                                  (float)scaling->zero_point, 0, 0, 0);
@@ -89,12 +87,46 @@ static inline dnn_post_op dnn__binary_post_op(dnn_binary_op op, dnn_tensor **ope
     return dnn_post_residual((*operand)->type, NULL, 1, 0, 0, 0, 0);
 }
 
+/* A factor or a term for each channel, right after a norm that has none, is its gamma or beta. */
+static inline bool dnn__norm_takes(const dnn__graph_step *step, dnn_binary_op op,
+                                   dnn_tensor *operand) {
+    dnn_norm_desc *norm = (dnn_norm_desc *)step->node->desc;
+    if (!operand->constant || operand->elements != step->cols || norm->beta)
+        return false;
+    if (op == DNN_BINARY_MUL && !norm->gamma)
+        norm->gamma = (const float *)dnn__folded(operand);
+    else if (op == DNN_BINARY_ADD)
+        norm->beta = (const float *)dnn__folded(operand);
+    else
+        return false;
+    return true;
+}
+
+/* Whether the operator of a step with no tail yet has a place of its own for this operand, which
+ * is f32 and the same in every row. */
+static inline bool dnn__operator_takes(dnn__graph_step *step, dnn_binary_op op,
+                                       dnn_tensor *operand) {
+    dnn_tensor *node = step->node;
+    if (node->def.role == DNN__ROLE_NORM)
+        return dnn__norm_takes(step, op, operand);
+    const bool is_product = node->def.role == DNN__ROLE_MATMUL || node->def.role == DNN__ROLE_CONV;
+    if (!is_product || !((const dnn__product_node *)node->desc)->of_integers ||
+        op != DNN_BINARY_MUL || step->input_count > 4)
+        return false;
+    node->inputs[step->input_count++] = operand;
+    return true;
+}
+
 static inline bool dnn__binary_joins_side(dnn_tensor *node, size_t side) {
     dnn__graph_step *step = dnn__open_step(node->inputs[side], node, 1);
     dnn_tensor *operand = node->inputs[!side];
     dnn_post_op op = dnn__binary_post_op(dnn__binary_op_of(node), &operand);
     if (!step || !dnn__fit_operand(step, &node->shape, &operand->shape, &op))
         return false;
+    const bool by_column = operand->type == DNN_F32 && !op.batch_stride && !op.row_stride;
+    if (by_column && !step->tail_length &&
+        dnn__operator_takes(step, dnn__binary_op_of(node), operand))
+        return dnn__join_step(step, node);
     if (operand->type != DNN_F32 && dnn__binary_op_of(node) != DNN_BINARY_ADD) {
         /* As in a gated MLP: its producer works in f32, and need not round for this one reader. */
         if (!dnn__open_step(operand, operand, 0))
@@ -111,7 +143,7 @@ static inline bool dnn__binary_node_join(dnn_tensor *node) {
     if (op != DNN_BINARY_ADD && op != DNN_BINARY_MUL && op != DNN_BINARY_MIN &&
         op != DNN_BINARY_MAX)
         return dnn__binary_joins_side(node, 0);
-    const size_t later = node->inputs[1]->number > node->inputs[0]->number;
+    const size_t later = node->inputs[1]->position > node->inputs[0]->position;
     return dnn__binary_joins_side(node, later) || dnn__binary_joins_side(node, !later);
 }
 
@@ -137,6 +169,7 @@ DNN__API dnn_tensor *dnn_graph_binary(dnn_graph *graph, dnn_binary_op op, dnn_te
     def.role = DNN__ROLE_BINARY;
     def.tail = DNN__TAIL_OF_ANY_TYPE;
     def.in_place = 1 | 2;
+    def.recognise = dnn__find_idiom;
     def.join = dnn__binary_node_join;
     const char *kind = (size_t)op < sizeof kinds / sizeof *kinds ? kinds[op] : "binary";
     dnn_tensor *const inputs[] = {a, b};
@@ -156,8 +189,11 @@ static inline dnn_status dnn__select_node_infer(dnn_tensor *node) {
     desc->mask_shape = mask->shape;
     desc->a_shape = a->shape;
     desc->b_shape = b->shape;
-    desc->mask_type = mask->type;
-    desc->type = node->type = a->type;
+    desc->mask_type = dnn__operator_type(mask->type);
+    desc->type = dnn__operator_type(a->type);
+    node->type = a->type;
+    if (a->type == DNN_S64)
+        return dnn__become_integer_select(node);
     dnn_shape values;
     DNN__TRY(dnn_broadcast(&a->shape, &b->shape, &values));
     return dnn_broadcast(&mask->shape, &values, &node->shape);
@@ -186,6 +222,8 @@ static inline dnn_status dnn__reduce_node_infer(dnn_tensor *node) {
     for (size_t i = 0; i < node->shape.rank; i++)
         if (!desc->axes || desc->axes >> i & 1)
             node->shape.dims[i] = 1;
+    if (!dnn__type_is_float(node->type))
+        return dnn__become_integer_reduce(node);
     return dnn__infer_types(node, &desc->x_type, desc->y_type, desc->post_op_count);
 }
 
@@ -204,7 +242,10 @@ static inline dnn_status dnn__reduce_node_run(const dnn__node_call *call) {
 DNN__API dnn_tensor *dnn_graph_reduce(dnn_graph *graph, const dnn_reduce_desc *desc,
                                       dnn_tensor *x) {
     dnn__node_def def = dnn__define_node(dnn__reduce_node_infer, dnn__reduce_node_run);
+    def.role = DNN__ROLE_REDUCE;
     def.tail = DNN__TAIL_OF_ANY_TYPE;
+    if (dnn__graph_is_open(graph))
+        graph->find_norm = dnn__find_norm;
     return dnn__node_add(graph, &def, "reduce", desc, sizeof *desc, 0, x);
 }
 
@@ -246,9 +287,27 @@ static inline dnn_status dnn__pool_node_infer(dnn_tensor *node) {
     DNN__TRY(dnn__read_image(node, desc->format, &desc->batch, &desc->channels, desc->in_size));
     DNN__TRY(dnn_pool_out_size(desc, size));
     dnn__write_image(node, desc->format, desc->channels, size);
-    if (dnn__type_is_byte(desc->x_type))
+    if (dnn__type_is_byte(desc->x_type)) {
         node->kernel_type = DNN_S8;
+        desc->y_type = node->type;
+    }
     return DNN_OK;
+}
+
+/* Zeros round the pixels of x are more padding, to an average that counts it. */
+static inline dnn_tensor *dnn__pool_node_recognise(dnn_tensor *node) {
+    dnn_pool_desc desc = *(const dnn_pool_desc *)node->desc;
+    bool counts_padding = desc.kind != DNN_POOL_MAX;
+    for (size_t i = 0; i < 3 && desc.kind != DNN_POOL_AVERAGE; i++)
+        counts_padding = counts_padding && !desc.pad_begin[i] && !desc.pad_end[i];
+    if (!counts_padding || desc.ceil_mode || !desc.kernel[0] ||
+        !dnn__add_padding(node->inputs[0], desc.format, desc.pad_begin, desc.pad_end))
+        return NULL;
+    desc.kind = DNN_POOL_AVERAGE;
+    dnn_tensor *copy = dnn__node_copy(node);
+    if (copy)
+        *(dnn_pool_desc *)copy->desc = desc;
+    return dnn__finish_copy(copy, node, node->inputs[0]->inputs[0]);
 }
 
 static inline dnn_status dnn__pool_node_start(dnn__graph_step *step) {
@@ -285,6 +344,8 @@ static inline dnn_status dnn__pool_node_run(const dnn__node_call *call) {
 DNN__API dnn_tensor *dnn_graph_pool(dnn_graph *graph, const dnn_pool_desc *desc, dnn_tensor *x) {
     dnn__node_def def = dnn__define_node(dnn__pool_node_infer, dnn__pool_node_run);
     def.tail = DNN__TAIL_OF_ANY_TYPE;
+    def.role = DNN__ROLE_POOL;
+    def.recognise = dnn__pool_node_recognise;
     def.start = dnn__pool_node_start;
     def.prepare = dnn__pool_node_prepare;
     return dnn__node_add(graph, &def, "pool", desc, sizeof *desc, 0, x);
@@ -331,6 +392,7 @@ DNN__API dnn_tensor *dnn_graph_resample(dnn_graph *graph, const dnn_resample_des
                                         dnn_tensor *x) {
     dnn__node_def def = dnn__define_node(dnn__resample_node_infer, dnn__resample_node_run);
     def.tail = DNN__TAIL_OF_ANY_TYPE;
+    def.role = DNN__ROLE_RESAMPLE;
     def.start = dnn__resample_node_start;
     def.prepare = dnn__resample_node_prepare;
     return dnn__node_add(graph, &def, "resample", desc, sizeof *desc, 0, x);

@@ -25,6 +25,10 @@ DNN__API dnn_post_op dnn_post_sqrt(void);   /* sqrt(x) */
 DNN__API dnn_post_op dnn_post_exp(void);    /* exp(x) */
 DNN__API dnn_post_op dnn_post_log(void);    /* log(x) */
 DNN__API dnn_post_op dnn_post_round(void);  /* the nearest integer, ties to even, in any mode */
+DNN__API dnn_post_op dnn_post_floor(void);
+DNN__API dnn_post_op dnn_post_ceil(void);
+DNN__API dnn_post_op dnn_post_sign(void); /* -1, 1, or x where that is 0 */
+DNN__API dnn_post_op dnn_post_erf(void);
 DNN__API dnn_post_op dnn_post_linear(float scale, float shift); /* scale * x + shift */
 DNN__API dnn_post_op dnn_post_pow(float scale, float exponent); /* scale * pow(x, exponent) */
 DNN__API dnn_post_op dnn_post_elu(float alpha);     /* x > 0 ? x : alpha * (exp(x) - 1) */
@@ -35,6 +39,24 @@ DNN__API dnn_post_op dnn_post_mish(void);           /* x * tanh(log(1 + exp(x)))
 /* slope * x + shift, held from 0 to 1; and x times that. PyTorch's take 1 / 6 and 1 / 2. */
 DNN__API dnn_post_op dnn_post_hardsigmoid(float slope, float shift);
 DNN__API dnn_post_op dnn_post_hardswish(float slope, float shift);
+
+/* These call the C library for each element, and are as exact and as slow as it is. */
+typedef enum dnn_trigonometry {
+    DNN_SIN = 0,
+    DNN_COS = 1,
+    DNN_TAN = 2,
+    DNN_ASIN = 3,
+    DNN_ACOS = 4,
+    DNN_ATAN = 5,
+    DNN_SINH = 6,
+    DNN_COSH = 7,
+    DNN_ASINH = 8,
+    DNN_ACOSH = 9,
+    DNN_ATANH = 10
+} dnn_trigonometry;
+
+/* An unknown function gives a step with no definition. */
+DNN__API dnn_post_op dnn_post_trigonometry(dnn_trigonometry function);
 
 /* dnn_post_clamp, but with a slope of 1 at `high`, where a clamp's is 0. */
 DNN__API dnn_post_op dnn_post_clip(float low, float high);
@@ -122,6 +144,23 @@ DNN__UNARY_POST_DEF(dnn__mish_def, dnn__vf_mish(x));
 DNN__UNARY_POST_DEF(dnn__hardsigmoid_def, dnn__vf_hardsigmoid(x, p0, p1));
 DNN__UNARY_POST_DEF(dnn__hardswish_def, dnn__vf_hardswish(x, p0, p1));
 
+DNN__UNARY_POST_DEF(dnn__floor_def, dnn__vf_floor(x));
+DNN__UNARY_POST_DEF(dnn__ceil_def, dnn__vf_negated(dnn__vf_floor(dnn__vf_negated(x))));
+DNN__UNARY_POST_DEF(dnn__sign_def, dnn__vf_sign(x));
+DNN__UNARY_POST_DEF(dnn__erf_def, dnn__vf_erf(x));
+
+static inline void dnn__trigonometry_def_from(const dnn_post_op *op, const dnn_block *block,
+                                              const float *from, size_t ld) {
+    static float (*const functions[])(float) = {sinf,  cosf,  tanf,   asinf,  acosf, atanf,
+                                                sinhf, coshf, asinhf, acoshf, atanhf};
+    float (*const function)(float) = functions[(size_t)op->params[0]];
+    for (size_t i = 0; i < block->rows; i++)
+        for (size_t j = 0; j < block->cols; j++)
+            block->data[i * block->ld + j] = function(from[i * ld + j]);
+}
+
+DNN__POST_DEF(dnn__trigonometry_def, false);
+
 DNN__UNARY_MAP(dnn__round_by_converting, dnn__vf_round_to_even(x, true))
 DNN__UNARY_MAP(dnn__round_in_any_mode, dnn__vf_round_to_even(x, false))
 
@@ -203,6 +242,16 @@ DNN__API dnn_post_op dnn_post_softplus(float beta) {
     return dnn__unary(&dnn__softplus_def, beta, 0);
 }
 DNN__API dnn_post_op dnn_post_swish(float beta) { return dnn__unary(&dnn__swish_def, beta, 0); }
+
+DNN__API dnn_post_op dnn_post_floor(void) { return dnn__unary(&dnn__floor_def, 0, 0); }
+DNN__API dnn_post_op dnn_post_ceil(void) { return dnn__unary(&dnn__ceil_def, 0, 0); }
+DNN__API dnn_post_op dnn_post_sign(void) { return dnn__unary(&dnn__sign_def, 0, 0); }
+DNN__API dnn_post_op dnn_post_erf(void) { return dnn__unary(&dnn__erf_def, 0, 0); }
+
+DNN__API dnn_post_op dnn_post_trigonometry(dnn_trigonometry function) {
+    return dnn__unary((unsigned)function <= DNN_ATANH ? &dnn__trigonometry_def : NULL,
+                      (float)function, 0);
+}
 
 DNN__API dnn_post_op dnn_post_linear(float scale, float shift) {
     return dnn__unary(&dnn__linear_def, scale, shift);

@@ -59,7 +59,7 @@ FUZZ := $(BUILD)/fuzz
 FUZZ_CORPUS ?= $(FUZZ)/corpus
 
 LIBRARY_FUZZERS := descriptors blobs graph
-FUZZERS := $(LIBRARY_FUZZERS) batch_file
+FUZZERS := $(LIBRARY_FUZZERS) batch_file onnx
 FUZZ_SOURCES := $(wildcard tests/fuzz/*.c)
 FUZZ_SHARED := $(filter-out tests/fuzz/fuzz_% %/replay.c,$(FUZZ_SOURCES)) \
 	tests/support/typed_calls.c tests/support/sweep.c
@@ -134,6 +134,24 @@ test-pytorch: $(BUILD)/libdnn.so $(ORACLE_TOOLS)
 
 $(BUILD)/libdnn.so: tests/tier/library.c $(HEADERS) $(SETTINGS)
 	$(CC) $(WARNINGS) -I. $(CFLAGS) $(ARCH) -shared -fPIC $< $(LDLIBS) -o $@
+
+# ---- The dnn command, as a static musl binary, against ONNX Runtime ------------------------------
+ONNX_NETWORKS ?= 200
+MUSL_COMMAND := $(BUILD)/musl/dnn
+
+$(MUSL_COMMAND): always
+	@$(MAKE) -s BUILD=$(@D) CC=musl-gcc LDFLAGS='-static -s' tools
+
+$(call logs,onnxruntime): $(MUSL_COMMAND) $(ONNX_PYTHON) always
+	@$(TALLY) run $@ $(ONNX_PYTHON) -B tests/oracles/against_onnxruntime.py $< $(ONNX_NETWORKS)
+
+$(call logs,command-size): $(MUSL_COMMAND) always
+	@$(TALLY) run $@ sh -c 'size=$$(wc -c <$<) && echo "$$size bytes" && [ $$size -lt 2500000 ] && echo "1 passed, 0 failed"'
+
+.PHONY: test-models
+## For contributors: Tests the dnn command and whole ONNX models against ONNX Runtime.
+test-models:
+	+$(call run_checks,onnxruntime command-size)
 
 # ---- The CBLAS library; see docs/cblas.md --------------------------------------------------------
 CBLAS_TESTS := $(BUILD)/cblas

@@ -4,7 +4,7 @@ CLANG_TIDY ?= clang-tidy-14
 CROSS_CLANG ?= clang-19
 CROSS_CLANG_TIDY ?= clang-tidy-19
 
-C_FILES := $(HEADERS) $(sort $(shell find tests bench examples -name '*.[ch]'))
+C_FILES := $(HEADERS) $(sort $(shell find tests bench examples tools -name '*.[ch]'))
 PROGRAM_SOURCES := $(filter-out tests/% bench/dnnbench/peers/%,$(filter %.c,$(C_FILES)))
 # Those that ask for an ISA. The rest differ only in the library, which is checked itself for each.
 ISA_PROGRAM_SOURCES := $(shell grep -lE 'DNN__|dnn__|_inline|__(AVX|SSE|FMA)' \

@@ -1,4 +1,4 @@
-# The library as one header, as CBLAS libraries, as an installation and as a tarball.
+# The library as one header, as CBLAS libraries, as a command, as an installation and as a tarball.
 # docs/installing.md describes them.
 PREFIX ?= /usr/local
 
@@ -7,7 +7,7 @@ READ_VERSION := sed -n 's/^.define DNN_VERSION_STRING "\(.*\)"/\1/p'
 RELEASE := $(shell $(READ_VERSION) dnn.h)
 SUMMARY := Deep-learning kernels for CPUs, in C11 headers
 
-.PHONY: single cblas install install-cblas uninstall absolute-prefix dist
+.PHONY: single cblas tools install install-cblas uninstall absolute-prefix dist
 
 # ---- One header ----------------------------------------------------------------------------------
 define SINGLE_PREFACE
@@ -57,6 +57,19 @@ $(BUILD)/libdnn_cblas.so: $(BUILD)/cblas/dnn_cblas_shared.o
 
 $(BUILD)/libdnn_cblas.a: $(BUILD)/cblas/dnn_cblas.o
 	$(AR) rcs $@ $<
+
+# ---- The command ---------------------------------------------------------------------------------
+COMMAND_OBJECTS := $(patsubst tools/dnn/%.c,$(BUILD)/command/%.o,$(wildcard tools/dnn/*.c))
+
+## For users: Builds the command build/dnn, which inspects, runs and times ONNX models.
+tools: $(BUILD)/dnn
+
+$(BUILD)/command/%.o: tools/dnn/%.c tools/dnn/command.h $(HEADERS) $(SETTINGS)
+	@mkdir -p $(@D)
+	$(CC) $(WARNINGS) -I. $(CPPFLAGS) $(CFLAGS) $(ARCH) -ffunction-sections -fdata-sections -c $< -o $@
+
+$(BUILD)/dnn: $(COMMAND_OBJECTS)
+	$(CC) $(CFLAGS) $(LDFLAGS) $(if $(CBLAS_LOADER),-Xlinker --gc-sections) $^ $(LDLIBS) -o $@
 
 # ---- Installing ----------------------------------------------------------------------------------
 # No file holds PREFIX: each finds the headers from its own place, so an installation can be moved.

@@ -9,8 +9,17 @@ shift 3
 # Each line is a driver's letter and its batch files, with | for a form feed.
 seed_from_lines() { grep -v '^#' tests/fuzz/batch_seeds.txt | tr '|' '\f' | split -l 1 - "$corpus/seed"; }
 seed_from_noise() { head -c 200000 /dev/urandom | split -b 400 - "$corpus/seed"; }
+seed_from_onnx_cases() {
+    for model in /usr/share/libonnx-testdata/data/*/*/model.onnx; do
+        cp "$model" "$corpus/$(basename "$(dirname "$model")")"
+    done
+}
 
 case $target in
+*onnx)
+    seed=seed_from_onnx_cases
+    set -- -max_len=8000 "$@"
+    ;;
 *batch_file)
     seed=seed_from_lines
     mkdir -p "$(dirname "$corpus")"

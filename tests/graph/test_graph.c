@@ -1,11 +1,10 @@
 /* The graph's interface: errors, memory, threads, size, and the nodes that call one operator. */
 #include "support/contexts.h"
 #include "support/expect.h"
+#include "support/graph_arrays.h"
 #include "support/graph_model.h"
 #include "support/system.h"
 #include <stdlib.h>
-
-#define SHAPE(rank, ...) ((dnn_shape){rank, {__VA_ARGS__}})
 
 static dnn_graph *new_graph(void) {
     const dnn_ctx ctx = plain_ctx();

@@ -52,6 +52,11 @@ bool next_frame(float *samples);
 extern dnn_conv_desc layer;
 #endif
 
+#if defined(PAGE_docs_models_md) || defined(PAGE_ops_dnn_onnx_h)
+extern const void *file;
+extern size_t file_size;
+#endif
+
 #ifdef PAGE_docs_graph_md
 extern dnn_graph *g;
 extern dnn_graph_io io;

@@ -29,7 +29,7 @@ function write(    page, path, source) {
 }
 
 BEGIN {
-    count = split("cblas conv_grad quant rnn tile", names)
+    count = split("cblas conv_grad onnx quant rnn tile", names)
     for (i = 1; i <= count; i++) everything_else = everything_else "#include \"ops/dnn_" names[i] ".h\"\n"
 }
 FNR == 1 { is_page = FILENAME ~ /\.md$/; in_preface = !is_page }

@@ -171,13 +171,38 @@ static guarded read_file(const char *path) {
     return contents;
 }
 
-static onnx_tensor load_tensor(const char *folder, const char *role, unsigned index) {
+static guarded read_tensor_file(const char *folder, const char *role, unsigned index) {
     char path[PATH_BYTES];
     snprintf(path, sizeof path, "%s/test_data_set_0/%s_%u.pb", folder, role, index);
-    guarded file = read_file(path);
+    return read_file(path);
+}
+
+static onnx_tensor load_tensor(const char *folder, const char *role, unsigned index) {
+    guarded file = read_tensor_file(folder, role, index);
     onnx_tensor t = read_tensor(wire_of(&file));
     guarded_free(&file);
     return t;
+}
+
+guarded onnx_read_model(const char *folder) {
+    char path[PATH_BYTES];
+    snprintf(path, sizeof path, "%s/model.onnx", folder);
+    return read_file(path);
+}
+
+dnn_array onnx_read_array(const char *folder, const char *role, unsigned index, guarded *values) {
+    static const dnn_type types[] = {
+        [1] = DNN_F32, [2] = DNN_U8,  [3] = DNN_S8,   [4] = DNN_BF16, /* stored as uint16 */
+        [6] = DNN_S32, [7] = DNN_S64, [9] = DNN_BOOL, [10] = DNN_F16};
+    guarded file = read_tensor_file(folder, role, index);
+    const uint64_t type = first_field(wire_of(&file), TENSOR_TYPE).integer;
+    const wire raw = first_field(wire_of(&file), TENSOR_RAW_DATA).bytes;
+    dnn_array array = {.type = type < COUNT(types) ? types[type] : DNN_TYPE_DEFAULT};
+    array.shape.rank = read_integers(wire_of(&file), TENSOR_DIMS, array.shape.dims, DNN_MAX_RANK);
+    *values = guarded_copy(raw.at ? raw.at : file.data, length_of(raw), GUARD_END);
+    array.data = values->data;
+    guarded_free(&file);
+    return array;
 }
 
 /* An input is in the model, or else in the next file. */
@@ -219,9 +244,7 @@ static void visit_folder(const char *folder, void *arg) {
     const visitor *v = arg;
     if (strstr(folder, DATA "/real/")) /* these only say where a model can be had */
         return;
-    char path[PATH_BYTES];
-    snprintf(path, sizeof path, "%s/model.onnx", folder);
-    guarded model = read_file(path);
+    guarded model = onnx_read_model(folder);
     const wire opset = first_field(wire_of(&model), MODEL_OPSET).bytes;
     onnx_case c = {.folder = folder,
                    .graph = first_field(wire_of(&model), MODEL_GRAPH).bytes,
@@ -240,12 +263,19 @@ static void visit_folder(const char *folder, void *arg) {
     guarded_free(&model);
 }
 
-void onnx_each_model(const char *pattern, void (*visit)(onnx_case *c, void *arg), void *arg) {
+void onnx_each_folder(const char *pattern, void (*visit)(const char *folder, void *arg),
+                      void *arg) {
     char folders[PATH_BYTES];
-    visitor v = {visit, arg};
-    snprintf(folders, sizeof folders, DATA "/*/%s", pattern);
-    if (visit_paths(folders, visit_folder, &v) == 0)
+    snprintf(folders, sizeof folders, DATA "/%s", pattern);
+    if (visit_paths(folders, visit, arg) == 0)
         cr_skip_test("needs libonnx-testdata");
+}
+
+void onnx_each_model(const char *pattern, void (*visit)(onnx_case *c, void *arg), void *arg) {
+    char folders[PATH_BYTES / 2];
+    visitor v = {visit, arg};
+    snprintf(folders, sizeof folders, "*/%s", pattern);
+    onnx_each_folder(folders, visit_folder, &v);
 }
 
 typedef struct search {

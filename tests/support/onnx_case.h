@@ -3,6 +3,7 @@
 #ifndef SUPPORT_ONNX_CASE_H
 #define SUPPORT_ONNX_CASE_H
 
+#include "ops/dnn_graph.h"
 #include "support/elements.h"
 #include "support/guarded.h"
 
@@ -47,5 +48,11 @@ int onnx_integer(const onnx_case *c, const char *name, int otherwise);
 float onnx_float(const onnx_case *c, const char *name, float otherwise);
 
 bool onnx_text_is(const onnx_case *c, const char *name, const char *text);
+
+/* For cases of any number of nodes. The tensor keeps its own type, which is 0 if the library has no
+ * such type; the caller frees its values. */
+void onnx_each_folder(const char *pattern, void (*visit)(const char *folder, void *arg), void *arg);
+guarded onnx_read_model(const char *folder);
+dnn_array onnx_read_array(const char *folder, const char *role, unsigned index, guarded *values);
 
 #endif

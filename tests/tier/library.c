@@ -9,5 +9,5 @@
 #include "ops/dnn_tile.h"
 
 #ifndef PRODUCTS_ONLY
-#include "ops/dnn_graph.h" /* and with it every operator on whole tensors */
+#include "ops/dnn_onnx.h" /* and with it the graph, and every operator on whole tensors */
 #endif

@@ -194,6 +194,8 @@ extern "C" {
     X(DNN_ERR_ARENA, "arena is NULL, or smaller than the graph needs")                             \
     X(DNN_ERR_TILE_LAYOUT, "layout is not a dnn_tile_layout")                                      \
     X(DNN_ERR_TABLE, "a table needs an 8-bit result, and post-ops without operands")               \
+    X(DNN_ERR_SOFT_CAP, "desc.soft_cap is negative or out of range, or is set for a gradient")     \
+    X(DNN_ERR_ADAPTIVE, "desc.out_size has a window or padding, or is uneven for a gradient")      \
     X(DNN_ERR_NULL_MODEL, "model is NULL")                                                         \
     X(DNN_ERR_GRAPH_DATA, "a shape depends on the data of an input: use dnn_model_run")            \
     X(DNN_ERR_MODEL_FILE, "the model's file is damaged, or not of this format")                    \
@@ -1653,6 +1655,8 @@ DNN__INLINE void dnn__transpose_inline(float *to, size_t ld_to, const float *fro
 
 /* Whether a vector has several lanes. Without them, buffers are sized for a microcontroller. */
 #define DNN__HAS_LANES (DNN__VECTOR_BYTES > 4)
+/* Whether the weight gradient of one channel fills its lanes with the pixels under a filter. */
+#define DNN__TUNE_GRAD_ALONG_PIXELS DNN__HAS_LANES
 
 /* NOLINTNEXTLINE(misc-redundant-expression): the two are the same on some ISAs */
 enum { DNN__INT_A_BYTES = DNN__INT_A == DNN__S16 ? 2 : 1 };

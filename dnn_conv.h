@@ -4080,7 +4080,6 @@ static inline bool dnn__is_pointwise(const dnn__conv *c);
 /* Whether a problem suits that. Its pixels must fill the lanes no worse than its channels would. A
  * post-op of the user's own must see its blocks the usual way round. */
 static inline bool dnn__suits_planar(const dnn__conv *c, const dnn__blob *blob) {
-    const size_t pixels = dnn__pixels(c);
     if (!DNN__HAS_LANES || blob->type == DNN_S8 || blob->tag != DNN_CONV_GENERAL ||
         !dnn__is_pointwise(c) || c->x.codec->type != (dnn_type)blob->type ||
         dnn__has_adjacent_channels(&c->x) || dnn__has_adjacent_channels(&c->y) ||
@@ -4089,6 +4088,7 @@ static inline bool dnn__suits_planar(const dnn__conv *c, const dnn__blob *blob) 
     for (size_t i = 0; i < c->epilogue.count; i++)
         if (!c->epilogue.ops[i].def->apply_from_)
             return false;
+    const size_t pixels = dnn__pixels(c);
     return (float)dnn__round_up(pixels, dnn__lanes()) * (float)c->outputs <=
            DNN__TUNE_PLANAR_WASTE * (float)dnn__round_up(c->outputs, dnn__lanes()) * (float)pixels;
 }
@@ -4503,7 +4503,8 @@ static inline void dnn__plan_permuting(dnn__conv_plan *plan, size_t l2_bytes) {
 static inline void dnn__plan_depthwise(dnn__conv_plan *plan, size_t l2_bytes) {
     const dnn__conv *c = plan->conv;
     const bool by_dots = c->type->permuting_bytes && dnn__parts_of_weights(c) == 1;
-    plan->group_words = dnn__words_to_permute(c, dnn__lanes(), by_dots ? DNN__LANE_GROUP : 1);
+    plan->group_words =
+        dnn__words_to_permute(c, dnn__lanes(), dnn__max((size_t)by_dots * DNN__LANE_GROUP, 1));
     if (dnn__permutes(plan)) {
         dnn__plan_permuting(plan, l2_bytes);
         return;
@@ -4525,6 +4526,7 @@ static inline void dnn__plan_depthwise(dnn__conv_plan *plan, size_t l2_bytes) {
         DNN__TUNE_STREAMED_TAPS) { /* the lines under the filter, and its weights */
         const size_t lines = c->taps / c->axes[DNN__W].taps;
         const size_t pixels = dnn__size_mul(lines, c->axes[DNN__W].in + c->axes[DNN__W].taps);
+        DNN__ASSUME(pixels);
         most = dnn__min(
             most, dnn__max(DNN__TUNE_LEAST_STREAMED_BYTES, 2 * DNN__TUNE_BAND_BYTES / pixels) /
                       sizeof(float));
@@ -4909,10 +4911,10 @@ static inline float dnn__path_cost(const dnn__conv *c, dnn_conv_path path, dnn__
                          DNN__TUNE_FEW_OUTPUTS_PIXEL * out + each);
     }
     /* Each further chain of a long sum finds them again. */
-    const float chains = (float)(c->taps * c->inputs / DNN__TUNE_CHAIN_OF_TAPS);
+    const size_t chains = c->taps * c->inputs / DNN__TUNE_CHAIN_OF_TAPS;
     return groups * (pairs * (steps * (vectors + DNN__TUNE_GENERAL_STEP) + DNN__TUNE_GENERAL_PAIR) +
                      out * (DNN__TUNE_GENERAL_VECTOR * vectors + DNN__TUNE_GENERAL_PIXEL) + each +
-                     DNN__TUNE_COST_OF_A_REGION / 4 * regions * chains);
+                     DNN__TUNE_COST_OF_A_REGION / 4 * regions * (float)chains);
 }
 
 /* The vector operations of a whole plan, up to far more than any machine has threads for. */

@@ -1065,11 +1065,16 @@ static inline dnn__k_block dnn__k_block_at(const dnn__piece *piece, size_t p) {
     return k;
 }
 
+static inline char *dnn__pointer_of_term(const dnn__operand *x, size_t term) {
+    char *pointer;
+    memcpy(&pointer, (const char *)x->pointers + term * sizeof pointer, sizeof pointer);
+    return pointer;
+}
+
 /* The whole of one term of an operand. */
 static inline dnn__view dnn__view_of_term(const dnn__operand *x, size_t term, size_t batch) {
     dnn__view view = x->view;
-    memcpy(&view.data, (const char *)x->pointers + term * sizeof view.data, sizeof view.data);
-    view.data += batch * x->batch_bytes;
+    view.data = dnn__pointer_of_term(x, term) + batch * x->batch_bytes;
     return view;
 }
 
@@ -5854,8 +5859,8 @@ static inline dnn_status dnn__describe_gemv(dnn__gemm *g, const dnn__gemv *v, fl
 static inline dnn_status dnn__check_operands(const dnn__gemm *g) {
     const char *c = g->sink.output.data;
     for (size_t t = 0; t < g->terms; t++) {
-        const char *a = g->a.pointers ? dnn__view_of_term(&g->a, t, 0).data : NULL;
-        const char *b = g->b.pointers ? dnn__view_of_term(&g->b, t, 0).data : g->packed_b.data;
+        const char *a = g->a.pointers ? dnn__pointer_of_term(&g->a, t) : NULL;
+        const char *b = g->b.pointers ? dnn__pointer_of_term(&g->b, t) : g->packed_b.data;
         if (!a || !b)
             return a ? DNN_ERR_NULL_B : DNN_ERR_NULL_A;
         if (a == c || b == c)
@@ -6469,8 +6474,10 @@ static inline void dnn__tiny_by_columns(const dnn__tiny_grid *grid, const float 
 /* ---- Unresolved: the way of dnn_sgemm -------------------------------------------------------- */
 
 DNN__INLINE void dnn__multiply_tiny(dnn__tiny_grid grid, const float *a, const float *b, float *c) {
+    /* Without masks, tiles for an edge cost more than a few more columns do. */
+    const bool has_edge = !DNN__MASKS && grid.cols % dnn__lanes() && grid.cols < 2 * dnn__nr();
     if (dnn__has_short_k(&grid) && grid.depth <= DNN__TUNE_UNRESOLVED_DEPTH &&
-        grid.cols < dnn__nr()) {
+        (grid.cols < dnn__nr() || has_edge)) {
         dnn__tiny_fn *kernel = dnn__shortest_k_kernels[grid.depth - 1];
         if (grid.cols <= dnn__lanes())
             kernel(&grid, a, b, c);
@@ -6746,9 +6753,14 @@ static inline dnn_status dnn__tiny_init_narrow(dnn_gemm_tiny *tiny, dnn__tiny_ty
     return DNN_OK;
 }
 
-/* rows x cols of op(X), as dense f32. */
+/* rows x cols of op(X), as dense f32. A dense X is one run, and a view of it would take as long to
+ * look at as to convert. */
 static inline void dnn__tiny_widen(float *to, const dnn__codec *codec, dnn_trans trans,
                                    const void *from, size_t ld, size_t rows, size_t cols) {
+    if (!trans && ld == cols && codec->widen) {
+        codec->widen(to, from, rows * cols);
+        return;
+    }
     const size_t bytes = codec->bytes;
     const dnn__view view = {
         codec, (char *)from, rows, cols, trans ? bytes : ld * bytes, trans ? ld * bytes : bytes};
@@ -6775,7 +6787,10 @@ DNN__INLINE void dnn__tiny_narrow(const dnn_gemm_tiny *tiny, const dnn__codec *c
     dnn__sink sink;
     tiny->multiply_(tiny->grids_, wide_a, wide_b, sums);
     if (tiny->alpha_ == 1 && tiny->beta_ == 0 && !d->post_op_count) {
-        dnn__write_view(&result.output, sums, d->n);
+        if (d->ldc == d->n)
+            codec->narrow(c, sums, d->m * d->n);
+        else
+            dnn__write_view(&result.output, sums, d->n);
         return;
     }
     dnn__float_sink(&sink, &result);

@@ -189,8 +189,11 @@ static inline void dnn__att_row_softmax(const dnn__att_queries *queries, size_t 
     const size_t first = i * DNN__TUNE_ATTENTION_KEYS + own.first;
     const float *mask = masked ? dnn__att_floats(queries, DNN__ATT_MASK) + first : NULL;
     float *scores = dnn__att_floats(queries, DNN__ATT_SCORES) + first;
-    const float max =
-        dnn__att_finish_scores(scores, count, queries->job->scale, mask, sums->max[i]);
+    const float cap = queries->job->desc->soft_cap;
+    if (cap != 0)
+        dnn__att_cap(scores, 0, 1, count, queries->job->scale, cap);
+    const float max = dnn__att_finish_scores(scores, count, cap != 0 ? 1 : queries->job->scale,
+                                             mask, sums->max[i]);
     dnn__vf sum = dnn__vf_set(0);
     DNN__EACH_VECTOR(j, n, count, {
         const dnn__vf weight = dnn__att_weight(dnn__vf_load_part(scores + j, n), dnn__vf_set(max));

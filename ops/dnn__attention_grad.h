@@ -459,6 +459,8 @@ static inline dnn_status dnn__att_backward(const dnn_ctx *ctx, const dnn_attenti
     dnn__attention *job = &grad.job;
     DNN__TRY(dnn__use_ctx(&ctx));
     DNN__TRY(dnn__att_describe(job, desc, &dnn__f32_codec));
+    if (desc->soft_cap != 0)
+        return DNN_ERR_SOFT_CAP;
     DNN__TRY(dnn__att_bind(job, q, k, v, out));
     grad.dout = dnn__att_laid_out_like(job->out, dout);
     grad.dq = dnn__att_laid_out_like(job->q, dq);

@@ -1,16 +1,16 @@
 /* dnn__attention_job.h: a private part of dnn_attention.h. A checked problem, the keys that each
  * query sees, and the online softmax that every path shares.
  *
- * Offers: dnn__att_stream, dnn__att_decoder, dnn__att_tiling, dnn__att_tiling_of, dnn__attention,
- * dnn__att_describe, dnn__att_bind, dnn__att_choose_kernel, DNN__ATT_CACHES, DNN__ATT_ROWS,
- * DNN__ATT_ROWS_AT_A_TIME, DNN__ATT_SPLITS, DNN__ATT_QUERIES, DNN__ATT_SUMS, DNN__ATT_SCORES,
- * DNN__ATT_MASK, DNN__ATT_STAGE, DNN__ATT_BLOCKS, DNN__ATT_SPARE, dnn__att_row_bytes,
- * dnn__att_tree_of, dnn__att_measure, dnn__att_plan_rows, dnn__att_workspace_size, dnn__keys,
- * dnn__keys_within, dnn__keys_empty, dnn__att_queries, dnn__att_visible, dnn__att_queries_of,
- * dnn__att_floats, dnn__att_row, dnn__att_rows_of_head, dnn__att_first_block, dnn__att_seen,
- * DNN__ATT_HIDDEN, DNN__ATT_HIDES_ALL, DNN__ATT_CHANGES_SOME, dnn__att_effect, dnn__att_read_mask,
- * dnn__att_masked, dnn__att_weight, dnn__att_reciprocal, dnn__att_sums, dnn__att_path,
- * dnn__att_clear_outputs, dnn__att_sweep.
+ * Offers: dnn__att_cap, dnn__att_stream, dnn__att_decoder, dnn__att_tiling, dnn__att_tiling_of,
+ * dnn__attention, dnn__att_describe, dnn__att_bind, dnn__att_choose_kernel, DNN__ATT_CACHES,
+ * DNN__ATT_ROWS, DNN__ATT_ROWS_AT_A_TIME, DNN__ATT_SPLITS, DNN__ATT_QUERIES, DNN__ATT_SUMS,
+ * DNN__ATT_SCORES, DNN__ATT_MASK, DNN__ATT_STAGE, DNN__ATT_BLOCKS, DNN__ATT_SPARE,
+ * dnn__att_row_bytes, dnn__att_tree_of, dnn__att_measure, dnn__att_plan_rows,
+ * dnn__att_workspace_size, dnn__keys, dnn__keys_within, dnn__keys_empty, dnn__att_queries,
+ * dnn__att_visible, dnn__att_queries_of, dnn__att_floats, dnn__att_row, dnn__att_rows_of_head,
+ * dnn__att_first_block, dnn__att_seen, DNN__ATT_HIDDEN, DNN__ATT_HIDES_ALL, DNN__ATT_CHANGES_SOME,
+ * dnn__att_effect, dnn__att_read_mask, dnn__att_masked, dnn__att_weight, dnn__att_reciprocal,
+ * dnn__att_sums, dnn__att_path, dnn__att_clear_outputs, dnn__att_sweep.
  *
  * A "cache" is the keys and values of one KV head of one sequence. The heads that share it are
  * interleaved into one list of query rows, so that each block of keys is fetched once for them all:
@@ -82,7 +82,24 @@ static inline dnn_status dnn__att_check_shape(const dnn_attention_desc *d) {
         return DNN_ERR_LENGTH_LIMIT;
     if ((unsigned)d->causal > DNN_CAUSAL_BOTTOM_RIGHT)
         return DNN_ERR_CAUSAL;
+    if (dnn__magnitude_bits(d->soft_cap) &&
+        !(dnn__is_finite(d->soft_cap) && d->soft_cap >= 1e-30F && d->soft_cap <= 1e30F))
+        return DNN_ERR_SOFT_CAP;
     return dnn__is_finite(d->scale) ? DNN_OK : DNN_ERR_SCALE;
+}
+
+/* Caps `rows` runs of scores, `ld` apart, which it first multiplies by `scale`. */
+DNN__NOINLINE void dnn__att_cap(float *scores, size_t ld, size_t rows, size_t count, float scale,
+                                float cap) {
+    const float inverse = 1 / cap;
+    for (size_t i = 0; i < rows; i++) {
+        float *run = scores + i * ld;
+        DNN__EACH_VECTOR(j, n, count, {
+            const dnn__vf score = dnn__vf_scale(dnn__vf_load_part(run + j, n), scale);
+            dnn__vf_store_first(run + j,
+                                dnn__vf_scale(dnn__vf_tanh(dnn__vf_scale(score, inverse)), cap), n);
+        });
+    }
 }
 
 static inline dnn_status dnn__att_check_types(const dnn_attention_desc *d, dnn_type type) {

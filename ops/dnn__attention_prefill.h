@@ -456,6 +456,8 @@ static inline void dnn__att_add_mask(const dnn__att_panel *panel, size_t col) {
 static inline bool dnn__att_score(const dnn__att_panel *panel, dnn__rows k,
                                   dnn__prefetch *prefetch) {
     const dnn__att_queries *queries = panel->queries;
+    const size_t nr = queries->job->tiling.nr;
+    const float cap = queries->job->desc->soft_cap;
     const dnn__att_effect effect =
         dnn__att_read_mask(queries, panel->i, panel->rows, panel->block, panel->keys);
     if (effect == DNN__ATT_HIDES_ALL)
@@ -470,6 +472,9 @@ static inline bool dnn__att_score(const dnn__att_panel *panel, dnn__rows k,
             0, dnn__att_seen(queries, panel->block, i + dnn__lanes() - 1, 1).first};
         const dnn__keys after = {dnn__att_seen(queries, panel->block, i, 1).end,
                                  DNN__TUNE_ATTENTION_KEYS};
+        if (cap != 0 && !dnn__keys_empty(scored))
+            dnn__att_cap(dnn__att_floats(queries, DNN__ATT_SCORES) + scored.first * nr + col, nr,
+                         scored.end - scored.first, dnn__lanes(), 1, cap);
         if (effect == DNN__ATT_CHANGES_SOME)
             dnn__att_add_mask(panel, col);
         dnn__att_trim(panel, col, dnn__keys_within(before, scored));

@@ -385,8 +385,8 @@ static inline void dnn__multiply_grad_lines(const dnn__grad_piece *piece, const 
         .b_type = b->tensor.codec->type,
         .b_bytes = dnn__point_bytes(b, DNN__W),
         .sums = *sums};
-    const bool is_one_channel = DNN__HAS_LANES && g->cols == 1 && image.dilation == 1 &&
-                                image.taps[DNN__W] > 1 &&
+    const bool is_one_channel = DNN__TUNE_GRAD_ALONG_PIXELS && g->cols == 1 &&
+                                image.dilation == 1 && image.taps[DNN__W] > 1 &&
                                 a->tensor.stride[DNN__W] == a->tensor.codec->bytes;
     dnn__grad_line line = image;
     dnn__grad_line plane = image;

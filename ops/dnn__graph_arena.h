@@ -157,6 +157,7 @@ static inline dnn__arena_block *dnn__arena_take(dnn__arena *arena, size_t size) 
 }
 
 static inline void dnn__arena_remove(dnn__arena *arena, const dnn__arena_block *block) {
+    DNN__ASSUME(block->below); /* the block at the bottom stays */
     block->below->above = block->above;
     *(block->above ? &block->above->below : &arena->top) = block->below;
 }

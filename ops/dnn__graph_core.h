@@ -601,8 +601,8 @@ static inline dnn_tensor *dnn__node_finish(dnn_tensor *node, dnn_tensor *const *
                                            size_t count) {
     if (!node || dnn__node_connect(node, inputs, count) != DNN_OK)
         return node;
-    for (size_t i = 0; i < count; i++)
-        if (!inputs[i]->inferred)
+    for (size_t i = 0; i < node->input_count; i++)
+        if (!node->inputs[i]->inferred)
             return node;
     dnn__graph_note(node->graph, node, dnn__node_infer(node));
     return node;

@@ -40,7 +40,9 @@ static inline dnn_tensor *dnn__argument_of(const dnn_tensor *x, dnn_post_op func
 
 /* What is combined with one constant, which may be on the left unless it is a divisor. */
 static inline dnn_tensor *dnn__with_scalar(const dnn_tensor *x, dnn_binary_op op, float *scalar) {
-    for (size_t side = 0; dnn__is_binary(x, op) && side <= (op != DNN_BINARY_DIV); side++)
+    if (!x || !dnn__is_binary(x, op))
+        return NULL;
+    for (size_t side = 0; side <= (op != DNN_BINARY_DIV); side++)
         if (dnn__same_dims(&x->inputs[side]->shape, &x->shape) &&
             x->inputs[side]->type == x->type && dnn__scalar_value(x->inputs[!side], scalar))
             return x->inputs[side];
@@ -213,7 +215,7 @@ static inline dnn_tensor *dnn__find_norm(dnn_tensor *node) {
         memset(&desc, 0, sizeof desc);
         uint32_t axes = 0;
         const dnn_tensor *variance = dnn__with_scalar(padded, DNN_BINARY_ADD, &desc.epsilon);
-        if (dnn__base_of(dnn__averaged(variance, &axes), 2) != d || (axes & (axes - 1)) ||
+        if (!d || dnn__base_of(dnn__averaged(variance, &axes), 2) != d || (axes & (axes - 1)) ||
             d->type != node->type || !dnn__same_dims(&d->shape, &node->shape) ||
             !dnn__is_normal_float(desc.epsilon) || desc.epsilon < 0)
             continue;

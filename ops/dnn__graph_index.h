@@ -354,7 +354,28 @@ DNN__API dnn_tensor *dnn_graph_top_k(dnn_graph *graph, const dnn_top_k_desc *des
 
 #define DNN__SUMS_TOGETHER 16 /* neighbouring lines, which share their cache lines */
 
-/* Floats are summed as doubles, so that a long line loses nothing. */
+#define DNN__CUMSUM_CHAIN ((size_t)256)
+
+/* A sum of floats as three chains. Each is added to the next, and starts again, when it is full. */
+typedef struct dnn__running_sum {
+    float low, middle, high;
+} dnn__running_sum;
+
+/* Adds term i, and returns the sum before it or after it. */
+DNN__INLINE float dnn__run_sum_on(dnn__running_sum *sum, size_t i, float term, bool exclusive) {
+    if (i % DNN__CUMSUM_CHAIN == 0) {
+        sum->middle += sum->low;
+        sum->low = 0;
+    }
+    if (i % (DNN__CUMSUM_CHAIN * DNN__CUMSUM_CHAIN) == 0) {
+        sum->high += sum->middle;
+        sum->middle = 0;
+    }
+    const float before = sum->low;
+    sum->low += term;
+    return sum->high + (sum->middle + (exclusive ? before : sum->low));
+}
+
 static inline void dnn__sum_lines(const void *state, const dnn__task *task) {
     const dnn__node_call *call = (const dnn__node_call *)state;
     const dnn__axis_node *desc = dnn__axis_node_of(call);
@@ -363,16 +384,14 @@ static inline void dnn__sum_lines(const void *state, const dnn__task *task) {
     for (size_t item = task->first[0]; item < dnn__task_end(task); item++) {
         const size_t first = item % groups * DNN__SUMS_TOGETHER;
         const size_t count = dnn__min(desc->x.inner - first, DNN__SUMS_TOGETHER);
-        double floats[DNN__SUMS_TOGETHER] = {0};
+        dnn__running_sum floats[DNN__SUMS_TOGETHER] = {{0, 0, 0}};
         int64_t integers[DNN__SUMS_TOGETHER] = {0};
         for (size_t i = 0; i < desc->x.length; i++) {
             const size_t along = desc->cumsum.reverse ? desc->x.length - 1 - i : i;
             const size_t at = (item / groups * desc->x.length + along) * desc->x.inner + first;
-            for (size_t j = 0; type == DNN_F32 && j < count; j++) {
-                const double before = floats[j];
-                floats[j] += (double)((const float *)call->x[0])[at + j];
-                ((float *)call->y)[at + j] = (float)(desc->cumsum.exclusive ? before : floats[j]);
-            }
+            for (size_t j = 0; type == DNN_F32 && j < count; j++)
+                ((float *)call->y)[at + j] = dnn__run_sum_on(
+                    &floats[j], i, ((const float *)call->x[0])[at + j], desc->cumsum.exclusive);
             for (size_t j = 0; type != DNN_F32 && j < count; j++) {
                 const int64_t before = integers[j];
                 integers[j] = dnn__integer_result(DNN_BINARY_ADD, before,

@@ -16,13 +16,19 @@
 
 /* ---- Elements -------------------------------------------------------------------------------- */
 
-/* Towards 0. NaN gives 0, and what lies outside s64 its nearer end. */
+/* Towards 0. NaN gives 0, and what lies outside s64 its nearer end. A cast to s64 would bring
+ * double arithmetic into a microcontroller's program. */
 static inline int64_t dnn__truncated(float x) {
-    if (dnn__magnitude_bits(x) > 0x7F800000)
+    const int32_t bits = dnn__word(&x);
+    const int32_t exponent = (bits >> 23 & 0xFF) - 127;
+    if (exponent < 31)
+        return (int32_t)x;
+    if ((bits & INT32_MAX) > 0x7F800000)
         return 0;
-    if (dnn__magnitude_bits(x) >= dnn__magnitude_bits(9223372036854775808.0F))
-        return dnn__word(&x) < 0 ? INT64_MIN : INT64_MAX;
-    return (int64_t)x;
+    if (exponent >= 63)
+        return bits < 0 ? INT64_MIN : INT64_MAX;
+    const int64_t size = (int64_t)((bits & 0x7FFFFF) | 0x800000) << (exponent - 23);
+    return bits < 0 ? -size : size;
 }
 
 DNN__INLINE int64_t dnn__load_integer(dnn_type type, const void *x, size_t at) {

@@ -4,7 +4,7 @@
  * dnn__matmul_node.
  *
  * MIT licence; see LICENSE. */
-#include "dnn__graph_views.h"
+#include "dnn__graph_integers.h"
 
 #if defined(DNN__GRAPH_IMPLEMENTED) && !defined(DNN__GRAPH_PRODUCTS_IMPLEMENTED)
 #define DNN__GRAPH_PRODUCTS_IMPLEMENTED
@@ -52,8 +52,8 @@ static inline dnn_status dnn__integer_product_infer(dnn_tensor *node, size_t col
     const dnn_tensor *w_zero = node->inputs[3];
     if (!dnn__type_is_byte(node->type) || node->inputs[1]->type != DNN_S8)
         return dnn__node_misfit(node, "x must be s8 or u8, and the weights s8");
-    if (x_zero->type != DNN_S32 || w_zero->type != DNN_S32 || x_zero->elements != 1 ||
-        (w_zero->elements != 1 && w_zero->elements != columns))
+    if ((x_zero->type != DNN_S32 && x_zero->type != node->type) || w_zero->type != DNN_S32 ||
+        x_zero->elements != 1 || (w_zero->elements != 1 && w_zero->elements != columns))
         return dnn__node_misfit(node, "zero points must be s32: one, or for weights one a channel");
     node->type = DNN_S32;
     node->kernel_type = DNN_S8;
@@ -202,7 +202,7 @@ static inline dnn_quant dnn__product_quant(const dnn__node_call *call) {
     memset(&quant, 0, sizeof quant);
     if (!call->io)
         return quant;
-    quant.a_zero_point = *(const int32_t *)call->x[2];
+    quant.a_zero_point = (int32_t)dnn__load_integer(inputs[2]->type, call->x[2], 0);
     if (inputs[3]->elements > 1)
         quant.b_zero_points = (const int32_t *)call->x[3];
     else

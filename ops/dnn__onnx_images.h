@@ -208,31 +208,31 @@ static inline dnn_tensor *dnn__onnx_resize_axis(const dnn__onnx_call *c, const d
     return dnn_graph_convert(c->graph, dnn__onnx_type_of(c, x), sum);
 }
 
-/* Whether dnn_resample takes the same inputs, and with which alignment. */
+/* Whether dnn_resample takes the same inputs, and how. */
 static inline bool dnn__onnx_is_resampling(const dnn__onnx_resize *r, dnn_resample_desc *desc) {
-    bool whole_factors = true; /* from which no output lies half way between inputs */
     if (r->in.rank < 3 || r->in.rank > 5 || r->mode == DNN__ONNX_CUBIC ||
         r->coordinates == DNN__ONNX_TF_HALF_PIXEL)
         return false;
     for (size_t i = 0; i < r->in.rank; i++) {
-        const size_t in = r->in.dims[i];
-        const size_t out = r->out.dims[i];
-        if (!in || r->lengths[i] != (double)out || (out != in && (i < 2 || out < 2)))
+        const double in = (double)r->in.dims[i];
+        const bool is_whole = r->lengths[i] == (double)r->out.dims[i];
+        if (in == 0 || (r->lengths[i] != in && (i < 2 || r->out.dims[i] < 2)))
             return false;
-        whole_factors = whole_factors && out % in == 0;
-        if (i >= 2)
-            desc->out_size[i - 2] = out;
+        if (!is_whole &&
+            (r->coordinates == DNN__ONNX_HALF_PIXEL_SYMMETRIC || r->lengths[i] < in / 64))
+            return false;
+        if (i >= 2) {
+            desc->out_size[i - 2] = r->out.dims[i];
+            desc->scales[i - 2] = is_whole ? 0 : (float)(r->lengths[i] / in);
+        }
     }
     desc->kind = r->mode == DNN__ONNX_LINEAR ? DNN_RESAMPLE_LINEAR : DNN_RESAMPLE_NEAREST;
+    desc->rounding = (dnn_resample_rounding)(DNN_NEAREST_TIES_DOWN + r->rounding);
     desc->alignment =
         r->coordinates == DNN__ONNX_ALIGN_CORNERS ? DNN_ALIGN_CORNERS : DNN_ALIGN_CENTERS;
-    if (r->coordinates == DNN__ONNX_ASYMMETRIC) {
+    if (r->coordinates == DNN__ONNX_ASYMMETRIC)
         desc->alignment = DNN_ALIGN_STARTS;
-        return r->mode == DNN__ONNX_LINEAR || r->rounding == DNN__ONNX_ROUND_DOWN;
-    }
-    return r->mode == DNN__ONNX_LINEAR || r->rounding == DNN__ONNX_TIES_UP ||
-           (r->rounding == DNN__ONNX_TIES_DOWN && whole_factors &&
-            desc->alignment == DNN_ALIGN_CENTERS);
+    return true;
 }
 
 /* Finds the new length of each axis from the sizes or, if there are none, from the scales. */
@@ -260,8 +260,10 @@ static inline void dnn__onnx_resize_lengths(dnn__onnx_call *c, dnn__onnx_resize 
         r->lengths[axis] =
             sizes.count ? (double)sizes.at[i] : (double)r->in.dims[axis] * (double)scale;
         /* In f32, as exporters work out shapes: 10 times 0.7 is 7 only there. */
-        r->out.dims[axis] =
-            dnn__onnx_size(c, sizes.count ? sizes.at[i] : dnn__truncated((float)r->lengths[axis]));
+        const float length = (float)r->lengths[axis];
+        r->out.dims[axis] = dnn__onnx_size(c, sizes.count ? sizes.at[i] : dnn__truncated(length));
+        if (length == (float)r->out.dims[axis])
+            r->lengths[axis] = (double)r->out.dims[axis];
     }
 }
 
@@ -294,7 +296,7 @@ static inline dnn_tensor *dnn__onnx_resize_op(dnn__onnx_call *c) {
     dnn__onnx_resize_lengths(c, &r, early ? 1 : 2);
     /* ONNX's own tests and ONNX Runtime disagree on whether the last output is then a corner. */
     for (size_t i = 0; r.coordinates == DNN__ONNX_ALIGN_CORNERS && i < r.in.rank; i++)
-        if (r.mode != DNN__ONNX_NEAREST && (float)r.lengths[i] != (float)r.out.dims[i])
+        if (r.mode != DNN__ONNX_NEAREST && r.lengths[i] != (double)r.out.dims[i])
             return dnn__onnx_unsupported(c,
                                          "with align_corners, each scale must give a whole size");
     dnn_resample_desc desc;

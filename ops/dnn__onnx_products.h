@@ -125,6 +125,8 @@ static inline dnn_tensor *dnn__onnx_zero_points(const dnn__onnx_call *c, size_t 
         const int32_t value = shift + (data ? (int32_t)dnn__load_integer(info.type, data, 0) : 0);
         return dnn_graph_literal(c->graph, DNN_S32, scalar, &value);
     }
+    if (i == 2) /* of x */
+        return given;
     given = dnn_graph_convert(c->graph, DNN_S32, given);
     return shift ? dnn__onnx_op_number(c, DNN_BINARY_ADD, given, (float)shift) : given;
 }

@@ -61,6 +61,9 @@ typedef struct dnn_attention_desc {
     const size_t *kv_lengths; /* the valid keys of each sequence; NULL: kv_length */
     dnn_attention_mask mask;
     dnn_type q_type, out_type; /* DNN_F32, or that of k and v, which is the default */
+    /* Each scaled score s becomes soft_cap * tanh(s / soft_cap), before the mask. It is from 1e-30
+     * to 1e30, and has no gradient; 0: none. */
+    float soft_cap;
 } dnn_attention_desc;
 
 /* The suffix is the type of k and v. `out` must not overlap an input. */

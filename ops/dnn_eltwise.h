@@ -129,6 +129,8 @@ DNN__API dnn_status dnn_eltwise_grad_from_y_f32(const dnn_ctx *ctx, const dnn_el
 
 #include "dnn__eltwise_maths.h"
 
+#include <math.h>
+
 /* ---- Post-ops -------------------------------------------------------------------------------- */
 
 DNN__UNARY_POST_DEF(dnn__abs_def, dnn__vf_abs(x));

@@ -99,7 +99,7 @@ DNN__API dnn_tensor *dnn_graph_matmul(dnn_graph *graph, const dnn_gemm_desc *des
                                       dnn_tensor *b, dnn_tensor *bias);
 
 /* Exact sums in s32, from s8 or u8 and s8 weights. The zero points are s32 tensors: one for x or a,
- * and for the weights one, or one for each output channel. */
+ * which may also have the type of that, and for the weights one, or one for each output channel. */
 DNN__API dnn_tensor *dnn_graph_integer_conv(dnn_graph *graph, const dnn_conv_desc *desc,
                                             dnn_tensor *x, dnn_tensor *x_zero_point,
                                             dnn_tensor *weights, dnn_tensor *weight_zero_points);

@@ -46,6 +46,10 @@ typedef struct dnn_pool_desc {
     dnn_format format;
     dnn_type x_type, y_type;
     bool ceil_mode; /* keep a last window that overhangs the padding, if it starts before x ends */
+    /* Unless all 0, adaptive pooling as in PyTorch: output o takes the inputs from o * in / out,
+     * rounded down, to (o + 1) * in / out, rounded up. Leave the window and the padding 0. Only
+     * sizes that divide in_size have a gradient. */
+    size_t out_size[3];
 } dnn_pool_desc;
 
 /* The size of y along each axis; the other entries become 0. */
@@ -117,6 +121,7 @@ typedef struct dnn__pool_axis {
     ptrdiff_t in, pad_begin, out, kernel, stride, dilation;
     ptrdiff_t reach;                  /* from the first tap to the last */
     ptrdiff_t first, end, padded_end; /* the inputs that padding does not crop; where it ends */
+    bool uneven; /* adaptive windows of several sizes. `kernel` is then more than any has */
 } dnn__pool_axis;
 
 typedef struct dnn__pooling {
@@ -138,8 +143,19 @@ DNN__INLINE ptrdiff_t dnn__taps_before(const dnn__pool_axis *a, ptrdiff_t start,
     return a->dilation == 1 ? end - start : (end - start - 1) / a->dilation + 1;
 }
 
+static inline dnn__pool_window dnn__uneven_window(const dnn__pool_axis *a, uint64_t o) {
+    const uint64_t in = (uint64_t)a->in;
+    const uint64_t out = (uint64_t)a->out;
+    const ptrdiff_t start = (ptrdiff_t)(o * in / out);
+    const ptrdiff_t taps = (ptrdiff_t)(((o + 1) * in + out - 1) / out) - start;
+    const dnn__pool_window w = {start, taps, taps};
+    return w;
+}
+
 DNN__INLINE dnn__pool_window dnn__window_at(const dnn__pooling *p, size_t axis, size_t o) {
     const dnn__pool_axis *a = &p->axes[axis];
+    if (a->uneven)
+        return dnn__uneven_window(a, o);
     const ptrdiff_t start = (ptrdiff_t)o * a->stride - a->pad_begin;
     const ptrdiff_t skipped = dnn__taps_before(a, start, a->first);
     const ptrdiff_t taps = dnn__taps_before(a, start, a->end) - skipped;
@@ -189,13 +205,32 @@ static inline dnn_status dnn__describe_padding(dnn__pool_axis *a, ptrdiff_t pad_
     return a->out ? DNN_OK : DNN_ERR_NO_OUTPUT;
 }
 
+static inline dnn_status dnn__describe_adaptive(dnn__pool_axis *a, const dnn_pool_desc *desc,
+                                                size_t i) {
+    const size_t in = desc->in_size[i];
+    const size_t out = desc->out_size[i];
+    if (desc->kernel[i] || desc->stride[i] || desc->dilation[i] || desc->pad_begin[i] ||
+        desc->pad_end[i])
+        return DNN_ERR_ADAPTIVE;
+    if (!out)
+        return DNN_ERR_IN_SIZE;
+    if (dnn__max(in, out) > DNN__LONGEST_AXIS - 3)
+        return DNN_ERR_AXIS_LIMIT;
+    a->uneven = in % out != 0;
+    a->in = a->end = a->padded_end = (ptrdiff_t)in;
+    a->out = (ptrdiff_t)out;
+    a->kernel = a->stride = a->in / a->out + (a->uneven ? 3 : 0);
+    a->reach = a->kernel - 1;
+    return DNN_OK;
+}
+
 static inline dnn_status dnn__pool_rank(const dnn_pool_desc *desc, size_t *rank) {
     if (!desc)
         return DNN_ERR_NULL_DESC;
     *rank = dnn__image_rank(desc->in_size);
     for (size_t i = *rank; i < 3; i++)
-        if (!i || desc->kernel[i] || desc->stride[i] || desc->dilation[i] || desc->pad_begin[i] ||
-            desc->pad_end[i])
+        if (!i || desc->out_size[i] || desc->kernel[i] || desc->stride[i] || desc->dilation[i] ||
+            desc->pad_begin[i] || desc->pad_end[i])
             return DNN_ERR_IN_SIZE;
     return DNN_OK;
 }
@@ -208,6 +243,10 @@ static inline dnn_status dnn__describe_pool_axes(dnn__pool_axis axes[3], const d
     for (size_t i = 0; i < 3; i++)
         axes[i] = absent;
     for (size_t i = 0; i < *rank; i++) {
+        if (!dnn__all_zero(desc->out_size, 3)) {
+            DNN__TRY(dnn__describe_adaptive(&axes[3 - *rank + i], desc, i));
+            continue;
+        }
         DNN__TRY(dnn__describe_window(&axes[3 - *rank + i], desc, i));
         DNN__TRY(dnn__describe_padding(&axes[3 - *rank + i], desc->pad_begin[i], desc->pad_end[i],
                                        desc->ceil_mode));
@@ -404,6 +443,8 @@ DNN__API dnn_status dnn_pool_grad_f32(const dnn_ctx *ctx, const dnn_pool_desc *d
     bool apart = desc->kind == DNN_POOL_MAX;
     size_t terms = 1; /* of one element of dx, at most */
     for (size_t i = 0; i < 3; i++) {
+        if (job.pooling.axes[i].uneven)
+            return DNN_ERR_ADAPTIVE;
         apart = apart && dnn__windows_lie_apart(&job.pooling.axes[i]);
         terms = dnn__size_mul(terms, dnn__windows_on_input(&job.pooling.axes[i]));
     }

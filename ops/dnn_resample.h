@@ -23,13 +23,22 @@ typedef enum dnn_resample_kind {
     DNN_RESAMPLE_LINEAR = 1
 } dnn_resample_kind;
 
-/* Where output o stands among the inputs. It is worked out exactly, and held within them. Nearest
- * rounds ties up, except that with DNN_ALIGN_STARTS it rounds everything down. */
+/* Where output o stands among the inputs. It is worked out exactly, and held within them.  */
 typedef enum dnn_resample_alignment {
     DNN_ALIGN_CENTERS = 0, /* (o + 1/2) * in / out - 1/2: PyTorch's linear and nearest-exact */
     DNN_ALIGN_CORNERS = 1, /* o * (in - 1) / (out - 1), or 0 for a single output */
     DNN_ALIGN_STARTS = 2   /* o * in / out: PyTorch's nearest */
 } dnn_resample_alignment;
+
+/* Which input is the nearest. */
+typedef enum dnn_resample_rounding {
+    DNN_NEAREST_DEFAULT =
+        0, /* DNN_NEAREST_DOWN with DNN_ALIGN_STARTS, otherwise DNN_NEAREST_TIES_UP */
+    DNN_NEAREST_TIES_DOWN = 1,
+    DNN_NEAREST_TIES_UP = 2,
+    DNN_NEAREST_DOWN = 3,
+    DNN_NEAREST_UP = 4
+} dnn_resample_rounding;
 
 /* There are as many axes as `in_size` has entries, outermost first, each below 2^31. Leave the
  * other entries 0. */
@@ -44,6 +53,10 @@ typedef struct dnn_resample_desc {
     dnn_resample_alignment alignment;
     dnn_format format;
     dnn_type x_type, y_type;
+    dnn_resample_rounding rounding;
+    /* The factor that stands for out / in, where out_size is its product rounded. It is from 1/128
+     * to below 2^24, and DNN_ALIGN_CORNERS ignores it; 0: none. */
+    float scales[3];
 } dnn_resample_desc;
 
 DNN__API dnn_status dnn_resample_f32(const dnn_ctx *ctx, const dnn_resample_desc *desc,
@@ -135,16 +148,40 @@ typedef struct dnn__resampling {
     dnn__between kept[2][DNN__PLACES];
 } dnn__resampling;
 
-static inline dnn__resample_axis
-dnn__resample_axis_of(size_t in, size_t out, dnn_resample_alignment alignment, bool linear) {
-    const bool corners = alignment == DNN_ALIGN_CORNERS;
-    const uint64_t half = corners && out > 1 ? out - 1 : out;
-    dnn__resample_axis a = {2 * half, 2 * (uint64_t)(in - corners), 2 * half, in, out};
-    if (alignment == DNN_ALIGN_CENTERS)
-        a.start = a.start + in - out;
-    if (!linear && alignment != DNN_ALIGN_STARTS)
-        a.start += half;
+/* `from` inputs become `to` outputs: the two sizes, or a scale as a fraction. */
+static inline dnn__resample_axis dnn__resample_axis_of(const dnn_resample_desc *desc, uint64_t from,
+                                                       uint64_t to) {
+    const bool corners = desc->alignment == DNN_ALIGN_CORNERS;
+    const uint64_t half = corners && to > 1 ? to - 1 : to;
+    const uint64_t by_default = desc->alignment == DNN_ALIGN_STARTS ? 0 : half;
+    const uint64_t before_rounding_down[] = {by_default, half - 1, half, 0, 2 * half - 1};
+    dnn__resample_axis a = {2 * half, 2 * (from - corners), 2 * half, 0, 0};
+    if (desc->alignment == DNN_ALIGN_CENTERS)
+        a.start = a.start + from - to;
+    if (desc->kind == DNN_RESAMPLE_NEAREST)
+        a.start += before_rounding_down[desc->rounding];
     return a;
+}
+
+static inline dnn_status dnn__describe_resample_axis(dnn__resample_axis *a,
+                                                     const dnn_resample_desc *desc, size_t in,
+                                                     size_t out, float scale) {
+    if (dnn__max(in, out) > INT32_MAX)
+        return DNN_ERR_AXIS_LIMIT;
+    *a = dnn__resample_axis_of(desc, in, out);
+    if (dnn__magnitude_bits(scale) && desc->alignment != DNN_ALIGN_CORNERS) {
+        const uint32_t bits = (uint32_t)dnn__word(&scale);
+        const uint32_t shift = 150 - (bits >> 23); /* a float is its significand over 2^shift */
+        if (shift > 30)
+            return DNN_ERR_PARAMETER;
+        const uint64_t significand = (bits & 0x7FFFFF) | 0x800000;
+        if (out > (in * significand >> shift) + 1)
+            return DNN_ERR_PARAMETER;
+        *a = dnn__resample_axis_of(desc, UINT64_C(1) << shift, significand);
+    }
+    a->in = in;
+    a->out = out;
+    return DNN_OK;
 }
 
 /* The places of `count` outputs from o on. Only the first needs a division. */
@@ -435,15 +472,15 @@ static inline dnn_status dnn__describe_resampling(dnn__stencil *stencil, dnn__re
     const size_t rank = dnn__image_rank(desc->in_size);
     if (!rank || dnn__image_rank(desc->out_size) != rank)
         return DNN_ERR_IN_SIZE;
-    if ((unsigned)desc->kind > DNN_RESAMPLE_LINEAR || (unsigned)desc->alignment > DNN_ALIGN_STARTS)
+    if ((unsigned)desc->kind > DNN_RESAMPLE_LINEAR ||
+        (unsigned)desc->alignment > DNN_ALIGN_STARTS || (unsigned)desc->rounding > DNN_NEAREST_UP)
         return DNN_ERR_KIND;
     r->linear = desc->kind == DNN_RESAMPLE_LINEAR;
     for (size_t i = 0; i < 3; i++) {
         const size_t in = i + rank < 3 ? 1 : desc->in_size[i + rank - 3];
         const size_t out = i + rank < 3 ? 1 : desc->out_size[i + rank - 3];
-        if (dnn__max(in, out) > INT32_MAX)
-            return DNN_ERR_AXIS_LIMIT;
-        r->axes[i] = dnn__resample_axis_of(in, out, desc->alignment, r->linear);
+        const float scale = i + rank < 3 ? 0 : desc->scales[i + rank - 3];
+        DNN__TRY(dnn__describe_resample_axis(&r->axes[i], desc, in, out, scale));
         stencil->from.size[i] = in;
         stencil->to.size[i] = out;
     }

@@ -9,7 +9,9 @@ import torchvision
 from torch import Tensor, nn
 
 
-def unit(inputs: int, outputs: int, kernel: int = 1, stride: int = 1, activation: type = nn.SiLU) -> nn.Module:
+def unit(
+    inputs: int, outputs: int, kernel: int = 1, stride: int = 1, activation: type = nn.SiLU
+) -> nn.Module:
     conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
     return nn.Sequential(conv, nn.BatchNorm2d(outputs), activation())
 
@@ -22,7 +24,9 @@ class SplitBlock(nn.Module):
         half = outputs // 2
         self.residual = residual
         self.first = unit(inputs, outputs)
-        self.stages = nn.ModuleList(nn.Sequential(unit(half, half, 3), unit(half, half, 3)) for _ in range(depth))
+        self.stages = nn.ModuleList(
+            nn.Sequential(unit(half, half, 3), unit(half, half, 3)) for _ in range(depth)
+        )
         self.last = unit((2 + depth) * half, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -41,14 +45,17 @@ class Detector(nn.Module):
         self.stem = unit(3, 16, 3, 2)
         self.backbone = nn.ModuleList(
             nn.Sequential(unit(width // 2, width, 3, 2), SplitBlock(width, width, depth, True))
-            for width, depth in [(32, 1), (64, 2), (128, 2), (256, 1)])
+            for width, depth in [(32, 1), (64, 2), (128, 2), (256, 1)]
+        )
         self.narrow, self.widen = unit(256, 128), unit(512, 256)
         self.up = nn.ModuleList([SplitBlock(384, 128), SplitBlock(192, 64)])
         self.shrink = nn.ModuleList([unit(64, 64, 3, 2), unit(128, 128, 3, 2)])
         self.down = nn.ModuleList([SplitBlock(192, 128), SplitBlock(384, 256)])
         self.heads = nn.ModuleList(
             nn.Sequential(unit(width, size, 3), unit(size, size, 3), nn.Conv2d(size, size, 1))
-            for width in (64, 128, 256) for size in (64, 80))
+            for width in (64, 128, 256)
+            for size in (64, 80)
+        )
         self.expectation = nn.Conv2d(16, 1, 1, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -65,7 +72,10 @@ class Detector(nn.Module):
         levels = [rising.pop()]
         for shrink, block in zip(self.shrink, self.down, strict=True):
             levels.append(block(torch.cat([shrink(levels[-1]), rising.pop()], 1)))
-        found = [torch.cat([self.heads[2 * i](y), self.heads[2 * i + 1](y)], 1).view(1, 144, -1) for i, y in enumerate(levels)]
+        found = [
+            torch.cat([self.heads[2 * i](y), self.heads[2 * i + 1](y)], 1).view(1, 144, -1)
+            for i, y in enumerate(levels)
+        ]
         boxes, scores = torch.cat(found, 2).split([64, 80], 1)
         distances = self.expectation(boxes.view(1, 4, 16, -1).transpose(1, 2).softmax(1))
         return torch.cat([distances.view(1, 4, -1), scores.sigmoid()], 1)
@@ -76,7 +86,9 @@ class UNet(nn.Module):
         super().__init__()
 
         def twice(inputs: int, outputs: int) -> nn.Module:
-            return nn.Sequential(unit(inputs, outputs, 3, 1, nn.ReLU), unit(outputs, outputs, 3, 1, nn.ReLU))
+            return nn.Sequential(
+                unit(inputs, outputs, 3, 1, nn.ReLU), unit(outputs, outputs, 3, 1, nn.ReLU)
+            )
 
         widths = [32, 64, 128, 256]
         self.first, self.last = twice(3, 32), nn.Conv2d(32, 2, 1)
@@ -99,7 +111,9 @@ class SpeechLayer(nn.Module):
         super().__init__()
         self.norm = nn.LayerNorm(384)
         self.projections = nn.ModuleList(nn.Linear(384, 384) for _ in range(4))
-        self.mlp = nn.Sequential(nn.LayerNorm(384), nn.Linear(384, 1536), nn.GELU(), nn.Linear(1536, 384))
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(384), nn.Linear(384, 1536), nn.GELU(), nn.Linear(1536, 384)
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         normed = self.norm(x)
@@ -114,7 +128,9 @@ class SpeechEncoder(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.stem = nn.Sequential(nn.Conv1d(80, 384, 3, 1, 1), nn.GELU(), nn.Conv1d(384, 384, 3, 2, 1), nn.GELU())
+        self.stem = nn.Sequential(
+            nn.Conv1d(80, 384, 3, 1, 1), nn.GELU(), nn.Conv1d(384, 384, 3, 2, 1), nn.GELU()
+        )
         self.positions = nn.Parameter(torch.randn(1500, 384))
         self.layers = nn.Sequential(*(SpeechLayer() for _ in range(4)), nn.LayerNorm(384))
 
@@ -155,7 +171,14 @@ def main() -> None:
     for name, (build, shape) in NETWORKS.items():
         network, x = build(), torch.randn(shape)
         settle(network, x)
-        torch.onnx.export(network, (x,), Path(sys.argv[1]) / f"{name}.onnx", input_names=["x"], opset_version=17, dynamo=False)
+        torch.onnx.export(
+            network,
+            (x,),
+            Path(sys.argv[1]) / f"{name}.onnx",
+            input_names=["x"],
+            opset_version=17,
+            dynamo=False,
+        )
 
 
 if __name__ == "__main__":

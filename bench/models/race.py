@@ -55,7 +55,13 @@ def exported_cases() -> Iterator[Case]:
         if path.stem not in ("vit-b-16", "whisper-tiny"):
             quantised = path.with_suffix(".int8")
             if not quantised.exists():
-                quantization.quantize_static(path, quantised, Calibration(feeds), per_channel=True, activation_type=quantization.QuantType.QUInt8)
+                quantization.quantize_static(
+                    path,
+                    quantised,
+                    Calibration(feeds),
+                    per_channel=True,
+                    activation_type=quantization.QuantType.QUInt8,
+                )
             yield Case(path.stem, "int8", quantised, feeds)
 
 
@@ -64,10 +70,20 @@ def published_cases() -> Iterator[Case]:
         path = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx"))
         for length in (16, 128):
             ids = rng.integers(1000, 20000, (1, length))
-            feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
+            feeds = {
+                "input_ids": ids,
+                "attention_mask": np.ones_like(ids),
+                "token_type_ids": 0 * ids,
+            }
             yield Case(f"minilm-{length}", kind, path, feeds)
-    voice = hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
-    feeds = {"input": rng.integers(1, 60, (1, 60)), "input_lengths": np.array([60]), "scales": np.array([0, 1, 0], np.float32)}
+    voice = hf_hub_download(
+        "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    )
+    feeds = {
+        "input": rng.integers(1, 60, (1, 60)),
+        "input_lengths": np.array([60]),
+        "scales": np.array([0, 1, 0], np.float32),
+    }
     yield Case("piper", "f32", Path(voice), feeds)
 
 
@@ -76,10 +92,19 @@ def peers_for(case: Case) -> list[Callable[[], Any]]:
     options.intra_op_num_threads = THREADS
     options.log_severity_level = 3
     session = ort.InferenceSession(str(case.path), options)
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": THREADS, "PERFORMANCE_HINT": "LATENCY"}
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": THREADS,
+        "PERFORMANCE_HINT": "LATENCY",
+    }
     core = ov.Core()
-    request = core.compile_model(core.read_model(case.path.read_bytes()), "CPU", settings).create_infer_request()
-    return [lambda: session.run(None, case.feeds)[0], lambda: request.infer(case.feeds, share_inputs=True, share_outputs=True)[0]]
+    request = core.compile_model(
+        core.read_model(case.path.read_bytes()), "CPU", settings
+    ).create_infer_request()
+    return [
+        lambda: session.run(None, case.feeds)[0],
+        lambda: request.infer(case.feeds, share_inputs=True, share_outputs=True)[0],
+    ]
 
 
 def milliseconds(peer: Callable[[], Any]) -> float:
@@ -93,14 +118,21 @@ def milliseconds(peer: Callable[[], Any]) -> float:
 
 
 def race(case: Case) -> float:
-    arguments = [str(case.path), f"--threads={THREADS}", *["--winograd"] * (case.kind == "Winograd")]
+    arguments = [
+        str(case.path),
+        f"--threads={THREADS}",
+        *["--winograd"] * (case.kind == "Winograd"),
+    ]
     for i, (name, value) in enumerate(case.feeds.items()):
         np.save(FOLDER / f"input{i}.npy", value)
         arguments.append(f"--input={name}={FOLDER}/input{i}.npy")
     peers = peers_for(case)
     subprocess.run([COMMAND, "run", *arguments, f"--output-dir={FOLDER}"], check=True)
     expected = peers[0]()
-    errors = [np.linalg.norm(y - expected) / np.linalg.norm(expected) for y in (np.load(FOLDER / "0.npy"), peers[1]())]
+    errors = [
+        np.linalg.norm(y - expected) / np.linalg.norm(expected)
+        for y in (np.load(FOLDER / "0.npy"), peers[1]())
+    ]
     if not errors[0] <= max(TOLERANCES[case.kind], 2 * errors[1]):
         sys.exit(f"{case.name}: our result is off by {errors[0]}")
     rounds = []
@@ -109,21 +141,25 @@ def race(case: Case) -> float:
         rounds.append([float(report.split()[-2]), *map(milliseconds, peers)])
     ratio = statistics.median(min(times[1:]) / times[0] for times in rounds)
     medians = " | ".join(f"{statistics.median(times):.2f}" for times in zip(*rounds, strict=True))
-    print(f"| {case.name} | {case.kind} | {medians} | {ratio:.2f} | {errors[0]:.0e} | {errors[1]:.0e} |", flush=True)
+    differences = " | ".join(f"{error:.0e}" for error in errors)
+    print(f"| {case.name} | {case.kind} | {medians} | {ratio:.2f} | {differences} |", flush=True)
     return ratio
 
 
 def main() -> None:
     logging.disable(logging.WARNING)
     ort.disable_telemetry_events()
-    print("| Model | Kind | Ours, ms | ONNX Runtime | OpenVINO | Ratio | Our difference from ONNX Runtime | OpenVINO's |")
+    print("The last two columns are differences from ONNX Runtime's result.")
+    print("| Model | Kind | Ours, ms | ONNX Runtime | OpenVINO | Ratio | Ours | OpenVINO's |")
     print("|---" * 8 + "|")
     ratios = defaultdict(list)
     for case in [*exported_cases(), *published_cases()]:
         if fnmatch.fnmatch(f"{case.name}/{case.kind}", PATTERN):
             ratios[case.kind].append(race(case))
     for kind, found in ratios.items():
-        print(f"{kind}: geometric mean {statistics.geometric_mean(found):.2f}, least {min(found):.2f}")
+        print(
+            f"{kind}: geometric mean {statistics.geometric_mean(found):.2f}, least {min(found):.2f}"
+        )
 
 
 if __name__ == "__main__":

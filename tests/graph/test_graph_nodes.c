@@ -204,6 +204,125 @@ Test(graph, integers_are_exact_where_floats_are_not) {
                 VALUES(-1, 0, 0, 44, 1, 1, 0, 1), 0);
 }
 
+Test(graph, a_long_cumulative_sum_does_not_drift) {
+    const size_t length = full_or_short(1 << 21, 70000);
+    small_graph s = small_graph_new();
+    dnn_tensor *x =
+        dnn_graph_expand(s.g, SHAPE(1, length), small_input(&s, DNN_F32, SHAPE(1, 1), VALUES(0.1)));
+    EXPECT_OK(
+        small_run(&s, dnn_graph_cumsum(s.g, &(dnn_cumsum_desc){.exclusive = true}, 0, x), true));
+    for (size_t i = 0; i < length; i += 97)
+        EXPECT(is_close(array_get(&s.result, i), 0.1 * (double)i, 1e-6 * (double)i));
+    small_graph_free(&s);
+}
+
+/* One query takes the decoding path, and many that of prefill. */
+Test(graph, attention_caps_scores_before_the_mask) {
+    enum { KEYS = 9, MOST_QUERIES = 40 };
+    double q[MOST_QUERIES];
+    double k[KEYS];
+    double mask[KEYS];
+    double expected[MOST_QUERIES];
+    for (size_t j = 0; j < KEYS; j++) {
+        k[j] = (double)j - 3;
+        mask[j] = -2 * (double)(j % 3);
+    }
+    for (size_t i = 0; i < MOST_QUERIES; i++) {
+        double sum = 0;
+        q[i] = 3 - (double)i / 4;
+        expected[i] = 0;
+        for (size_t j = 0; j < KEYS; j++) {
+            const double weight = exp(2.5 * tanh(0.5 * q[i] * k[j] / 2.5) + mask[j]);
+            sum += weight;
+            expected[i] += weight * k[j];
+        }
+        expected[i] /= sum;
+    }
+    for (size_t queries = 1; queries <= MOST_QUERIES; queries += MOST_QUERIES - 1) {
+        small_graph s = small_graph_new();
+        dnn_tensor *x = small_input(&s, DNN_F32, SHAPE(2, queries, 1), q);
+        dnn_tensor *keys = small_input(&s, DNN_F32, SHAPE(2, KEYS, 1), k);
+        dnn_tensor *y =
+            dnn_graph_attention(s.g, &(dnn_attention_desc){.scale = 0.5f, .soft_cap = 2.5f}, x,
+                                keys, keys, small_input(&s, DNN_F32, SHAPE(1, KEYS), mask));
+        small_check(&s, y, true, SHAPE(2, queries, 1), expected, 1e-5);
+    }
+    size_t size;
+    EXPECT_STATUS(
+        dnn_attention_workspace_size(
+            NULL, &(dnn_attention_desc){.heads = 1, .head_size = 1, .soft_cap = -1}, &size),
+        DNN_ERR_SOFT_CAP, "soft_cap");
+}
+
+/* Pools one axis as PyTorch's adaptive pooling does. */
+static void pool_axis(cube *x, size_t axis, size_t out, bool averages) {
+    static cube old;
+    old = *x;
+    x->shape.dims[axis] = out;
+    for (size_t i = 0; i < count_of(&x->shape); i++) {
+        size_t index[3];
+        index_of(&x->shape, i, index);
+        const size_t first = index[axis] * old.shape.dims[axis] / out;
+        const size_t end = ((index[axis] + 1) * old.shape.dims[axis] + out - 1) / out;
+        x->at[i] = averages ? 0 : -1000;
+        for (index[axis] = first; index[axis] < end; index[axis]++) {
+            const double value = old.at[place(&old.shape, index)];
+            x->at[i] = averages ? x->at[i] + value / (double)(end - first) : fmax(x->at[i], value);
+        }
+    }
+}
+
+Test(graph, adaptive_pooling_to_any_size) {
+    static cube x;
+    for (uint32_t seed = 0; seed < full_or_short(200, 24); seed++) {
+        rng r = {seed};
+        const size_t first_axis = seed % 2; /* 1 with channels first */
+        dnn_pool_desc desc = {.kind = (dnn_pool_kind)(seed % 3), .format = (dnn_format)first_axis};
+        x.shape =
+            SHAPE(3, 1 + random_below(&r, 8), 1 + random_below(&r, 8), 1 + random_below(&r, 8));
+        for (size_t i = 0; i < count_of(&x.shape); i++)
+            x.at[i] = random_float(&r);
+        small_graph s = small_graph_new();
+        dnn_tensor *t = small_input(
+            &s, DNN_F32, SHAPE(4, 1, x.shape.dims[0], x.shape.dims[1], x.shape.dims[2]), x.at);
+        for (size_t i = 0; i < 2; i++) {
+            desc.out_size[i] = 1 + random_below(&r, 7);
+            pool_axis(&x, first_axis + i, desc.out_size[i], desc.kind != DNN_POOL_MAX);
+        }
+        small_check(&s, dnn_graph_pool(s.g, &desc, t), true,
+                    SHAPE(4, 1, x.shape.dims[0], x.shape.dims[1], x.shape.dims[2]), x.at, 1e-6);
+    }
+    const float dy[2] = {0};
+    float dx[3];
+    EXPECT_STATUS(dnn_pool_grad_f32(NULL,
+                                    &(dnn_pool_desc){.batch = 1,
+                                                     .channels = 1,
+                                                     .in_size = {3},
+                                                     .kind = DNN_POOL_AVERAGE,
+                                                     .out_size = {2}},
+                                    NULL, dy, dx),
+                  DNN_ERR_ADAPTIVE, "out_size");
+}
+
+/* With a scale of 4/3 the outputs would stand at 0, 0.75, 1.5 and 2.25; with 1.5, at 2/3 apart. */
+Test(graph, resampling_takes_a_scale_and_a_way_of_rounding) {
+    static const double nearest[][4] = {
+        {0, 0, 1, 2}, {0, 1, 1, 2}, {0, 1, 2, 2}, {0, 0, 1, 2}, {0, 1, 2, 2}};
+    for (size_t i = 0; i <= COUNT(nearest); i++) {
+        const bool linear = i == COUNT(nearest);
+        const dnn_resample_desc desc = {.out_size = {4},
+                                        .kind = linear ? DNN_RESAMPLE_LINEAR : DNN_RESAMPLE_NEAREST,
+                                        .alignment = DNN_ALIGN_STARTS,
+                                        .rounding = (dnn_resample_rounding)(i % COUNT(nearest)),
+                                        .scales = {linear ? 1.5f : 0}};
+        small_graph s = small_graph_new();
+        dnn_tensor *y = dnn_graph_resample(
+            s.g, &desc, small_input(&s, DNN_F32, SHAPE(3, 1, 3, 1), VALUES(0, 1, 2)));
+        small_check(&s, y, true, SHAPE(3, 1, 4, 1),
+                    linear ? VALUES(0, 2.0 / 3, 4.0 / 3, 2) : nearest[i], 1e-6);
+    }
+}
+
 Test(graph, rotary_takes_positions_from_an_input) {
     static const float table[] = {1, 0, 0, 1}; /* no turn, and a quarter */
     small_graph s = small_graph_new();

@@ -35,7 +35,9 @@ def check(label: str, passed: bool, detail: object = "") -> None:
 
 
 def dnn(*arguments: object) -> "subprocess.CompletedProcess[str]":
-    return subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=120)
+    return subprocess.run(
+        [COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=120
+    )
 
 
 def run(path: Path, feeds: dict[str, Any], *options: str) -> "subprocess.CompletedProcess[str]":
@@ -102,23 +104,52 @@ def random_quantised_networks(count: int) -> None:
         if seed % 5 == 4:
             quantization.quantize_dynamic(MODEL, quantised, weight_type=types[1])
         else:
-            quantization.quantize_static(MODEL, quantised, Calibration(x), per_channel=seed % 3 > 0,
-                activation_type=types[seed % 2], weight_type=types[seed % 4 == 3])
+            quantization.quantize_static(
+                MODEL,
+                quantised,
+                Calibration(x),
+                per_channel=seed % 3 > 0,
+                activation_type=types[seed % 2],
+                weight_type=types[seed % 4 == 3],
+            )
         agrees(f"quantised network {seed}", quantised, {"x": x}, 1e-2)
         agrees(f"quantised network {seed}, unfused", quantised, {"x": x}, 1e-2, "--no-fusion")
 
 
 def grouped_weights() -> None:
-    for bits, block, k, has_zero_points in [(4, 32, 96, True), (4, 64, 100, False), (8, 128, 256, True)]:
+    for bits, block, k, has_zero_points in [
+        (4, 32, 96, True),
+        (4, 64, 100, False),
+        (8, 128, 256, True),
+    ]:
         net = random_networks.Network(k, 21)
         net.input_shape = [2, 3, k]
         groups = -(-k // block)
-        inputs = [net.constant(net.rng.integers(0, 256, (20, groups, block * bits // 8)), np.uint8), net.random(20 * groups)]
+        inputs = [
+            net.constant(net.rng.integers(0, 256, (20, groups, block * bits // 8)), np.uint8),
+            net.random(20 * groups),
+        ]
         if has_zero_points:
-            inputs.append(net.constant(net.rng.integers(0, 256, 20 * -(-groups * bits // 8)), np.uint8))
-        y = net.op("MatMulNBits", "x", *inputs, domain="com.microsoft", K=k, N=20, bits=bits, block_size=block)
+            inputs.append(
+                net.constant(net.rng.integers(0, 256, 20 * -(-groups * bits // 8)), np.uint8)
+            )
+        y = net.op(
+            "MatMulNBits",
+            "x",
+            *inputs,
+            domain="com.microsoft",
+            K=k,
+            N=20,
+            bits=bits,
+            block_size=block,
+        )
         onnx.save(net.model([net.op("Relu", y)]), MODEL)
-        agrees(f"MatMulNBits of {k}", MODEL, {"x": net.rng.normal(0, 1, (2, 3, k)).astype(np.float32)}, 1e-3)
+        agrees(
+            f"MatMulNBits of {k}",
+            MODEL,
+            {"x": net.rng.normal(0, 1, (2, 3, k)).astype(np.float32)},
+            1e-3,
+        )
 
 
 def fetch(repository: str, name: str) -> Path | None:
@@ -132,10 +163,17 @@ def fetch(repository: str, name: str) -> Path | None:
 
 def published_models() -> None:
     rng = np.random.default_rng(1)
-    exact, quantised = (fetch("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx") for name in ("model", "model_quantized"))
+    exact, quantised = (
+        fetch("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx")
+        for name in ("model", "model_quantized")
+    )
     for lengths in [[8], [256], [40, 9, 23]]:
         mask = (np.arange(max(lengths)) < np.array(lengths)[:, None]).astype(np.int64)
-        feeds = {"input_ids": rng.integers(1000, 20000, mask.shape) * mask, "attention_mask": mask, "token_type_ids": 0 * mask}
+        feeds = {
+            "input_ids": rng.integers(1000, 20000, mask.shape) * mask,
+            "attention_mask": mask,
+            "token_type_ids": 0 * mask,
+        }
         if exact and quantised:
             agrees(f"MiniLM on {lengths}", exact, feeds, 2e-5)
             # Roundings that fall the other way spread, even between ONNX Runtime's own settings.
@@ -145,7 +183,11 @@ def published_models() -> None:
             agrees(f"quantised MiniLM on {lengths}", quantised, feeds, 1.2 * loss)
     path = fetch("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
     for length in [7, 50]:
-        feeds = {"input": rng.integers(1, 60, (1, length)), "input_lengths": np.array([length]), "scales": np.array([0, 1, 0], np.float32)}
+        feeds = {
+            "input": rng.integers(1, 60, (1, length)),
+            "input_lengths": np.array([length]),
+            "scales": np.array([0, 1, 0], np.float32),
+        }
         if path:
             agrees(f"piper on {length} phonemes", path, feeds, 2e-3)
 
@@ -158,7 +200,10 @@ def save_identity(element_type: int) -> None:
 
 def npy_files() -> None:
     values = np.arange(6).reshape(2, 3)
-    for element_type, forms in [(onnx.TensorProto.FLOAT, ["<f8", ">f4", "<f2", "i4"]), (onnx.TensorProto.INT64, ["<i4", ">i8", "u1"])]:
+    for element_type, forms in [
+        (onnx.TensorProto.FLOAT, ["<f8", ">f4", "<f2", "i4"]),
+        (onnx.TensorProto.INT64, ["<i4", ">i8", "u1"]),
+    ]:
         save_identity(element_type)
         for array in [values.astype(form, order=order) for form in forms for order in "CF"]:
             result = run(MODEL, {"a=b": array})
@@ -170,9 +215,18 @@ def npy_files() -> None:
     refuses("another name", run(MODEL, {"c": values}), "name of an input")
     refuses("no input", run(MODEL, {}), "is missing")
     whole = (FOLDER / "in0.npy").read_bytes()
-    for data, cause in [(whole[:-1], "cut short"), (whole[:20], "cut short"), (b"", "empty"), (b"PK\3\4", "npz")]:
+    for data, cause in [
+        (whole[:-1], "cut short"),
+        (whole[:20], "cut short"),
+        (b"", "empty"),
+        (b"PK\3\4", "npz"),
+    ]:
         (FOLDER / "bad.npy").write_bytes(data)
-        refuses("a bad .npy", dnn("run", MODEL, f"--input=a=b={FOLDER}/bad.npy", "--output-dir", FOLDER / "out"), cause)
+        refuses(
+            "a bad .npy",
+            dnn("run", MODEL, f"--input=a=b={FOLDER}/bad.npy", "--output-dir", FOLDER / "out"),
+            cause,
+        )
     check("the last good output stays", np.array_equal(np.load(FOLDER / "out/0.npy"), values))
 
 
@@ -198,7 +252,11 @@ def reports() -> None:
     model.graph.node[-1].name = 'a"b\x1b'
     onnx.save(model, MODEL)
     listing = dnn("inspect", MODEL, "--dot", FOLDER / "graph.dot").stdout
-    check("inspect", "input 0: x f32[" in listing and "conv+" in listing and "\x1b" not in listing, listing)
+    check(
+        "inspect",
+        "input 0: x f32[" in listing and "conv+" in listing and "\x1b" not in listing,
+        listing,
+    )
     check("Graphviz", 'a\\"b' in (FOLDER / "graph.dot").read_text())
     timing = dnn("bench", MODEL, "--seconds=0").stdout.splitlines()[-1].split()
     check("bench", timing[0] == "median:" and float(timing[1]) > 0 and timing[2] == "ms", timing)

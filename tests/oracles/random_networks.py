@@ -16,7 +16,11 @@ class Network:
         self.opset = opset
         self.nodes: list[Any] = []
         self.weights: list[Any] = []
-        self.input_shape = [self.pick(1, 1, 2), self.pick(3, 4, 8, 20), *self.rng.integers(4, 14, 2).tolist()]
+        self.input_shape = [
+            self.pick(1, 1, 2),
+            self.pick(3, 4, 8, 20),
+            *self.rng.integers(4, 14, 2).tolist(),
+        ]
         self.images = ["x"]
 
     def pick(self, *choices: Any) -> Any:
@@ -48,7 +52,9 @@ class Network:
             return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
 
         ports = [port(name, None) for name in outputs]
-        graph = helper.make_graph(self.nodes, "random", [port("x", self.input_shape)], ports, self.weights)
+        graph = helper.make_graph(
+            self.nodes, "random", [port("x", self.input_shape)], ports, self.weights
+        )
         opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=9)
 
@@ -71,7 +77,9 @@ def conv(net: Network, x: str, outputs: int = 0) -> str:
     if net.pick(0, 0, 1):
         x = net.op("Pad", x, net.ints(0, 0, *pads[:2], 0, 0, *pads[2:]))
         pads = [0] * 4
-    return net.op("Conv", x, weights, net.random(outputs), group=groups, pads=pads, strides=[stride] * 2)
+    return net.op(
+        "Conv", x, weights, net.random(outputs), group=groups, pads=pads, strides=[stride] * 2
+    )
 
 
 def deconv(net: Network, x: str) -> str:
@@ -144,7 +152,9 @@ def shuffle(net: Network, x: str) -> str:
     n, c, h, w = net.shape(x)
     if c % 2:
         return net.op("Transpose", x, perm=net.pick([0, 1, 3, 2], [0, 2, 1, 3]))
-    y = net.op("Transpose", net.op("Reshape", x, net.ints(n, 2, c // 2, h, w)), perm=[0, 2, 1, 3, 4])
+    y = net.op(
+        "Transpose", net.op("Reshape", x, net.ints(n, 2, c // 2, h, w)), perm=[0, 2, 1, 3, 4]
+    )
     return net.op("Reshape", y, net.ints(0, -1, h, w))
 
 
@@ -153,19 +163,38 @@ def resize(net: Network, x: str) -> str:
     if net.pick(0, 0, 1):
         mode = net.pick("edge", "reflect") if min(h, w) > 2 else "constant"
         return net.op("Pad", x, net.ints(0, 0, 1, 2, 0, 0, 0, 1), mode=mode)
+    if net.pick(0, 1) and 3 < min(h, w) <= max(h, w) < 12:
+        scales = net.constant([1, 1, net.pick(0.75, 1.25, 2), net.pick(0.625, 1.5)])
+        rounding = net.pick("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
+        return net.op(
+            "Resize", x, "", scales, mode=net.pick("nearest", "linear"), nearest_mode=rounding
+        )
     sizes = net.ints(n, c, net.pick(h, 2 * h) if h < 12 else 8, net.pick(4, 8, 16))
     coordinates = net.pick("half_pixel", "asymmetric", "pytorch_half_pixel")
     mode = net.pick("nearest", "linear", "linear")
-    return net.op("Resize", x, "", "", sizes, mode=mode, coordinate_transformation_mode=coordinates, nearest_mode="floor")
+    return net.op(
+        "Resize",
+        x,
+        "",
+        "",
+        sizes,
+        mode=mode,
+        coordinate_transformation_mode=coordinates,
+        nearest_mode="floor",
+    )
 
 
 def attention(net: Network, x: str) -> str:
     n, c, h, w = net.shape(x)
     tokens = net.op("Transpose", net.op("Reshape", x, net.ints(n, c, -1)), perm=[0, 2, 1])
     qkv = net.op("MatMul", tokens, net.random(c, 48, scale=c**-0.5))
-    qkv = net.op("Transpose", net.op("Reshape", qkv, net.ints(n, -1, 3, 2, 8)), perm=[2, 0, 3, 1, 4])
+    qkv = net.op(
+        "Transpose", net.op("Reshape", qkv, net.ints(n, -1, 3, 2, 8)), perm=[2, 0, 3, 1, 4]
+    )
     q, k, v = (net.op("Gather", qkv, net.constant(i, np.int64)) for i in range(3))
-    scores = net.op("MatMul", net.op("Mul", q, net.constant(0.2)), net.op("Transpose", k, perm=[0, 1, 3, 2]))
+    scores = net.op(
+        "MatMul", net.op("Mul", q, net.constant(0.2)), net.op("Transpose", k, perm=[0, 1, 3, 2])
+    )
     y = net.op("MatMul", net.op("Softmax", scores, axis=-1), v)
     return net.op("Reshape", net.op("Transpose", y, perm=[0, 1, 3, 2]), net.ints(n, 16, h, w))
 
@@ -178,12 +207,33 @@ def recurrent(net: Network, x: str) -> str:
     weights = [net.random(count, gates * 5, *rest, scale=0.3) for rest in ([w], [5])]
     lengths = net.constant(net.rng.integers(1, h + 1, n * c), np.int32)
     options = {"linear_before_reset": net.pick(0, 1)} if kind == "GRU" else {}
-    y = net.op(kind, steps, *weights, net.random(count, gates * 10), lengths, hidden_size=5, direction=direction, **options)
-    return net.op("Reshape", net.op("Transpose", y, perm=[2, 0, 1, 3]), net.ints(n, c, h, 5 * count))
+    y = net.op(
+        kind,
+        steps,
+        *weights,
+        net.random(count, gates * 10),
+        lengths,
+        hidden_size=5,
+        direction=direction,
+        **options,
+    )
+    return net.op(
+        "Reshape", net.op("Transpose", y, perm=[2, 0, 1, 3]), net.ints(n, c, h, 5 * count)
+    )
 
 
 Layer = Callable[[Network, str], str]
-QUANTISABLE: list[Layer] = [conv, conv, conv, activation, residual, squeeze_and_excite, pool, cut_and_join, shuffle]
+QUANTISABLE: list[Layer] = [
+    conv,
+    conv,
+    conv,
+    activation,
+    residual,
+    squeeze_and_excite,
+    pool,
+    cut_and_join,
+    shuffle,
+]
 ALL: list[Layer] = [*QUANTISABLE, activation, deconv, norm, norm, resize, attention, recurrent]
 
 

@@ -107,7 +107,9 @@ static uint64_t bits_at(const npy_file *file, size_t i) {
 
 static int64_t integer_at(const npy_file *file, size_t i) {
     const uint64_t bits = bits_at(file, i);
-    const uint64_t sign = file->kind == 'i' ? UINT64_C(128) << (8 * file->element_size - 8) : 0;
+    uint64_t sign = file->kind == 'i' ? 128 : 0;
+    for (size_t j = 1; j < file->element_size; j++)
+        sign <<= 8;
     if (!sign && bits > INT64_MAX)
         fail("%s: element %zu is too large for the model's input", file->path, i);
     return (int64_t)((bits ^ sign) - sign);

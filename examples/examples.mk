@@ -115,3 +115,11 @@ $(TUTORIAL_OBJECTS): $(TUTORIAL_OUT)/%.o: $(TUTORIAL)/%.c $(TUTORIAL)/ladder.h e
 		$(wildcard dnn*.h) $(SETTINGS)
 	@mkdir -p $(@D)
 	$(TUTORIAL_CC) $(ARCH) $(TUTORIAL_FLAGS) -c $< -o $@
+
+# ---- ONNX models; see docs/models.md -------------------------------------------------------------
+.PHONY: example-onnx
+## For users: Builds build/embed, for MiniLM, and build/speak, for piper.
+example-onnx: $(BUILD)/embed $(BUILD)/speak
+
+$(BUILD)/embed $(BUILD)/speak: $(BUILD)/%: examples/onnx/%.c examples/onnx/read_file.h $(BUILD)/command/library.o
+	$(CC) $(WARNINGS) -I. $(CFLAGS) $(LDFLAGS) $(filter-out %.h,$^) $(LDLIBS) -o $@

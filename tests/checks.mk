@@ -140,7 +140,7 @@ ONNX_NETWORKS ?= 200
 MUSL_COMMAND := $(BUILD)/musl/dnn
 
 $(MUSL_COMMAND): always
-	@$(MAKE) -s BUILD=$(@D) CC=musl-gcc LDFLAGS='-static -s' tools
+	@$(MAKE) -s BUILD=$(@D) CC=musl-gcc LDFLAGS='-static -s' tools example-onnx
 
 $(call logs,onnxruntime): $(MUSL_COMMAND) $(ONNX_PYTHON) always
 	@$(TALLY) run $@ $(ONNX_PYTHON) -B tests/oracles/against_onnxruntime.py $< $(ONNX_NETWORKS)

@@ -4,10 +4,12 @@ It runs so many random networks, published models where they can be fetched, and
 or bad. The last line counts the checks.
 """
 
+import io
 import logging
 import subprocess
 import sys
 import tempfile
+import wave
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -192,6 +194,39 @@ def published_models() -> None:
             agrees(f"piper on {length} phonemes", path, feeds, 2e-3)
 
 
+def examples() -> None:
+    """They lie beside the command."""
+    model = fetch("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    vocabulary = fetch("Xenova/all-MiniLM-L6-v2", "vocab.txt")
+    if model and vocabulary:
+        words = vocabulary.read_text().split("\n")
+        means = []
+        for pieces in ["a dog runs .", "token ##izer ##s don ' t"]:
+            ids = np.array([[words.index(piece) for piece in f"[CLS] {pieces} [SEP]".split()]])
+            feeds = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+            mean = reference(model, feeds)[0][0].mean(0)
+            means.append(mean / np.linalg.norm(mean))
+        (FOLDER / "vocab.txt").write_text("\r\n".join(words), "utf-8-sig")
+        for path in (vocabulary, FOLDER / "vocab.txt"):
+            embed = Path(COMMAND).with_name("embed")
+            lines = subprocess.check_output(
+                [embed, model, path, "A dog runs.", "Tokenizers  don't"]
+            )
+            cosine = float(lines.splitlines()[1].split()[0])
+            check("embed", abs(cosine - means[0] @ means[1]) < 2e-4, lines)
+    voice = fetch("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+    if voice:
+        phonemes = [1, 0, 20, 0, 59, 0, 24, 0, 120, 0, 27, 0, 100, 0, 2]
+        scales = np.array([0, 1, 0], np.float32)
+        feeds = {"input": np.array([phonemes]), "input_lengths": np.array([15]), "scales": scales}
+        sound = subprocess.check_output(
+            [Path(COMMAND).with_name("speak"), voice, *map(str, phonemes)]
+        )
+        with wave.open(io.BytesIO(sound)) as file:
+            samples = np.frombuffer(file.readframes(file.getnframes()), "<i2") / 32767
+        check("speak", np.allclose(samples, reference(voice, feeds)[0].ravel(), atol=1e-3))
+
+
 def save_identity(element_type: int) -> None:
     ports = [[helper.make_tensor_value_info(name, element_type, ["n", 3])] for name in ("a=b", "y")]
     graph = helper.make_graph([helper.make_node("Identity", ["a=b"], ["y"])], "identity", *ports)
@@ -270,7 +305,7 @@ def main() -> int:
     ort.disable_telemetry_events()
     random_float_networks(int(sys.argv[2]))
     random_quantised_networks(int(sys.argv[2]) // 2)
-    for part in (grouped_weights, published_models, npy_files, external_data, reports):
+    for part in (grouped_weights, published_models, examples, npy_files, external_data, reports):
         part()
     print(f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
     return int(counts["failed"] > 0)

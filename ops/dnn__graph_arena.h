@@ -179,24 +179,25 @@ static inline void dnn__arena_give_back(dnn__arena *arena, dnn__arena_block *blo
 }
 
 static inline dnn_status dnn__plan_by_time(dnn_graph *graph, dnn__arena_plan *plan) {
+    const size_t done = graph->steps_done;
     dnn__arena arena;
     memset(&arena, 0, sizeof arena);
     arena.top = (dnn__arena_block *)dnn__graph_new(graph, NULL, plan->count + 1, sizeof *arena.top);
     dnn__arena_buffer **dying = /* a list for each step */
-        (dnn__arena_buffer **)dnn__graph_new(graph, NULL, graph->step_count, sizeof(void *));
+        (dnn__arena_buffer **)dnn__graph_new(graph, NULL, graph->step_count - done, sizeof(void *));
     if (!arena.top || !dying)
         return DNN_ERR_NO_MEMORY;
     arena.fresh = arena.top + 1;
-    size_t step = 0;
+    size_t step = done;
     for (size_t i = 0; i < plan->count; i++) {
         dnn__arena_buffer *buffer = &plan->buffers[i];
         for (; step < buffer->first; step++)
-            for (const dnn__arena_buffer *dead = dying[step]; dead; dead = dead->next)
+            for (const dnn__arena_buffer *dead = dying[step - done]; dead; dead = dead->next)
                 dnn__arena_give_back(&arena, dead->block);
         buffer->block = dnn__arena_take(&arena, buffer->size);
         buffer->offset = buffer->block->offset;
-        buffer->next = dying[buffer->last];
-        dying[buffer->last] = buffer;
+        buffer->next = dying[buffer->last - done];
+        dying[buffer->last - done] = buffer;
         if (!dnn__addressable(dnn__size_add(arena.peak, DNN__LINE_BYTES), 1))
             return dnn__node_fails(graph->steps[step]->node, DNN_ERR_OVERFLOW_TENSOR,
                                    "the arena overflows the address space");
@@ -250,8 +251,8 @@ static inline void dnn__plan_by_size(dnn__arena_plan *plan) {
 static inline dnn_status dnn__plan_arena(dnn_graph *graph) {
     dnn__arena_plan plan = {NULL, 0, 0};
     graph->heap = &graph->passing;
-    plan.buffers = (dnn__arena_buffer *)dnn__graph_new(graph, NULL, 2 * graph->step_count,
-                                                       sizeof *plan.buffers);
+    plan.buffers = (dnn__arena_buffer *)dnn__graph_new(
+        graph, NULL, 2 * (graph->step_count - graph->steps_done), sizeof *plan.buffers);
     if (plan.buffers) {
         dnn__list_buffers(graph, &plan);
         dnn__plan_by_time(graph, &plan);

@@ -71,26 +71,28 @@ static inline dnn_status dnn__sort_from(dnn__compiler *c, dnn_tensor *node) {
     return DNN_OK;
 }
 
-static inline dnn_tensor **dnn__new_order(dnn_graph *graph) {
-    return (dnn_tensor **)dnn__heap_take(graph, &graph->passing,
-                                         graph->node_count * sizeof(void *));
+static inline dnn_status dnn__sort_root(dnn__compiler *c, dnn_tensor *node) {
+    node->visitor = NULL;
+    return node->sorted ? DNN_OK : dnn__sort_from(c, node);
 }
 
-/* Those that a list of outputs needs or, if that is NULL, all that are not yet done. */
+/* Those that a list of outputs needs or, if that is NULL, all that are not yet done. A graph may be
+ * compiled in many stages, so each takes time and memory for its own nodes alone. */
 static inline dnn_status dnn__sort_nodes(dnn__compiler *c, dnn_tensor *outputs) {
     dnn_graph *graph = c->graph;
-    c->order = dnn__new_order(graph);
+    if (graph->order_room <= graph->node_count) {
+        graph->order_room = (outputs ? 2 : 1) * graph->node_count + 1;
+        graph->order = (dnn_tensor **)dnn__heap_take(graph, &graph->passing,
+                                                     graph->order_room * sizeof(void *));
+    }
+    c->order = graph->order;
     if (!c->order)
         return DNN_ERR_NO_MEMORY;
-    const bool in_stages = outputs || graph->steps;
-    for (dnn_tensor *node = graph->first; node; node = node->next) {
-        const bool is_output = node->def.role == DNN__ROLE_OUTPUT && !node->data;
-        const bool wanted = !in_stages || (is_output && node->made == (outputs != NULL));
-        if (wanted && !node->sorted) {
-            node->visitor = NULL;
-            DNN__TRY(dnn__sort_from(c, node));
-        }
-    }
+    for (dnn_tensor *output = outputs; output; output = output->next_port)
+        DNN__TRY(dnn__sort_root(c, output));
+    for (dnn_tensor *node = graph->first; node && !outputs; node = node->next)
+        if (!graph->steps || (node->def.role == DNN__ROLE_OUTPUT && !node->made))
+            DNN__TRY(dnn__sort_root(c, node));
     return DNN_OK;
 }
 
@@ -124,7 +126,9 @@ static inline dnn_tensor *dnn__current(dnn_tensor *x) {
 
 /* Puts the nodes that a pass added, from `made` on, each before the one that it was added for. */
 static inline dnn_status dnn__merge_made_nodes(dnn__compiler *c, dnn_tensor *made) {
-    dnn_tensor **order = dnn__new_order(c->graph);
+    const size_t room = c->count + (made ? c->graph->node_count - made->number : 0);
+    dnn_tensor **order =
+        (dnn_tensor **)dnn__heap_take(c->graph, &c->graph->passing, room * sizeof(void *));
     size_t count = 0;
     if (!order)
         return DNN_ERR_NO_MEMORY;
@@ -267,6 +271,20 @@ static inline bool dnn__place_inputs(const dnn__graph_step *step) {
     return copies;
 }
 
+static inline dnn_status dnn__make_room_for_steps(dnn_graph *graph, size_t more) {
+    if (graph->steps && graph->steps_done + more <= graph->step_room)
+        return DNN_OK;
+    graph->step_room = 2 * graph->steps_done + more;
+    dnn__graph_step **steps =
+        (dnn__graph_step **)dnn__graph_new(graph, NULL, graph->step_room, sizeof(void *));
+    if (!steps)
+        return DNN_ERR_NO_MEMORY;
+    for (size_t i = 0; graph->steps && i < graph->steps_done; i++)
+        steps[i] = graph->steps[i];
+    graph->steps = steps;
+    return DNN_OK;
+}
+
 /* Backwards, so that a consumer is settled before what it reads. */
 static inline dnn_status dnn__schedule_steps(const dnn__compiler *c) {
     dnn_graph *graph = c->graph;
@@ -279,12 +297,9 @@ static inline dnn_status dnn__schedule_steps(const dnn__compiler *c) {
             most++;
         }
     }
-    const size_t done = graph->steps_done;
-    dnn__graph_step **steps =
-        (dnn__graph_step **)dnn__graph_new(graph, NULL, done + most, sizeof(void *));
-    if (!steps)
-        return DNN_ERR_NO_MEMORY;
-    steps += done + most;
+    DNN__TRY(dnn__make_room_for_steps(graph, most));
+    dnn__graph_step **const fresh = graph->steps + graph->steps_done;
+    dnn__graph_step **steps = fresh + most;
     for (size_t n = c->count; n--;) {
         dnn__graph_step *step = dnn__step_ending_at(c->order[n]);
         const dnn__node_role role = step ? step->node->def.role : DNN__ROLE_OTHER;
@@ -295,9 +310,8 @@ static inline dnn_status dnn__schedule_steps(const dnn__compiler *c) {
             graph->step_count++;
         }
     }
-    for (size_t i = done; i--;)
-        *--steps = graph->steps[i];
-    graph->steps = steps;
+    memmove((void *)fresh, (const void *)steps,
+            (graph->step_count - graph->steps_done) * sizeof(void *));
     return DNN_OK;
 }
 
@@ -421,7 +435,13 @@ DNN__API dnn_status dnn_graph_compile(const dnn_ctx *ctx, dnn_graph *graph,
         graph->options = *options;
     dnn__compile_with(graph, ctx);
     dnn__compiler c = {graph, NULL, 0};
-    graph->compiled = dnn__graph_note(graph, NULL, dnn__compile_nodes(&c, NULL)) == DNN_OK;
+    graph->results =
+        (const dnn_tensor **)dnn__graph_new(graph, NULL, graph->output_count, sizeof(void *));
+    for (const dnn_tensor *x = graph->ports; x && graph->results; x = x->next_port)
+        if (x->def.role == DNN__ROLE_OUTPUT)
+            graph->results[x->port] = x;
+    graph->compiled =
+        graph->results && dnn__graph_note(graph, NULL, dnn__compile_nodes(&c, NULL)) == DNN_OK;
     dnn__heap_release(graph, &graph->passing);
     return graph->status;
 }
@@ -451,7 +471,7 @@ static inline dnn_status dnn__run_steps(const dnn_ctx *ctx, const dnn_graph *gra
         DNN__TRY(dnn__step_run(&step_ctx, step, &aligned, y));
         if (aligned.step_times) {
             const uint64_t now = dnn__graph_now(io);
-            aligned.step_times[*next] = now - then;
+            aligned.step_times[*next - graph->steps_done] = now - then;
             then = now;
         }
     }

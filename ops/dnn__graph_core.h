@@ -211,8 +211,12 @@ typedef struct dnn__graph_heap {
 struct dnn_graph {
     dnn__graph_step **steps;
     size_t step_count, arena_size;
-    size_t steps_done; /* by dnn_graph_evaluate and dnn_model_run */
-    dnn_tensor *ports; /* inputs and outputs */
+    size_t step_room;
+    dnn_tensor **order; /* for sorting, with room for so many */
+    size_t order_room;
+    const dnn_tensor **results; /* the outputs by their numbers, once compiled */
+    size_t steps_done;          /* by dnn_graph_evaluate and dnn_model_run */
+    dnn_tensor *ports;          /* inputs and outputs */
     size_t input_count, output_count;
     dnn_tensor *first, *last;
     size_t node_count;

@@ -16,7 +16,9 @@ static inline dnn_status dnn__run_in_place(dnn_graph *graph, dnn_tensor *ports, 
     for (dnn_tensor *x = ports; outputs && x; x = x->next_port)
         if (x->def.role == DNN__ROLE_OUTPUT)
             outputs[x->port] = dnn__heap_take(graph, &graph->lasting, dnn__bytes_of(x));
-    uint64_t *times = (uint64_t *)dnn__graph_new(graph, NULL, graph->step_count, sizeof *times);
+    const size_t first = graph->steps_done;
+    uint64_t *times =
+        (uint64_t *)dnn__graph_new(graph, NULL, graph->step_count - first, sizeof *times);
     if (!outputs || !times || graph->status != DNN_OK)
         return graph->status;
     const void *const no_inputs[] = {NULL}; /* each has its data */
@@ -31,7 +33,7 @@ static inline dnn_status dnn__run_in_place(dnn_graph *graph, dnn_tensor *ports, 
     if (status != DNN_OK)
         return dnn__graph_note(graph, graph->steps[next]->node, status);
     for (; graph->steps_done < graph->step_count; graph->steps_done++)
-        graph->steps[graph->steps_done]->time = times[graph->steps_done];
+        graph->steps[graph->steps_done]->time = times[graph->steps_done - first];
     for (dnn_tensor *x = ports; x; x = x->next_port)
         if (x->def.role == DNN__ROLE_OUTPUT)
             x->data = outputs[x->port];

@@ -18,7 +18,7 @@
 extern "C" {
 #endif
 
-/* More post-ops, beside those of dnn_gemm.h. Each replaces x as shown, and passes NaN on. */
+/* More post-ops, beside those of dnn.h. Each replaces x as shown, and passes NaN on. */
 DNN__API dnn_post_op dnn_post_abs(void);    /* |x| */
 DNN__API dnn_post_op dnn_post_square(void); /* x * x */
 DNN__API dnn_post_op dnn_post_sqrt(void);   /* sqrt(x) */

@@ -596,15 +596,11 @@ DNN__API size_t dnn_type_size(dnn_type type) { return dnn__element_bytes(type ? 
 
 DNN__API dnn_array dnn_graph_result(const dnn_graph *graph, size_t output) {
     dnn_array result = {DNN_TYPE_DEFAULT, {0, {0}}, NULL};
-    if (!graph || !graph->compiled || graph->status != DNN_OK)
+    if (!graph || !graph->compiled || graph->status != DNN_OK || output >= graph->output_count)
         return result;
-    for (const dnn_tensor *x = graph->ports; x; x = x->next_port) {
-        if (x->def.role == DNN__ROLE_OUTPUT && x->port == output) {
-            result.type = x->type;
-            result.shape = x->shape;
-            result.data = graph->given ? x->data : NULL;
-        }
-    }
+    result.type = graph->results[output]->type;
+    result.shape = graph->results[output]->shape;
+    result.data = graph->given ? graph->results[output]->data : NULL;
     return result;
 }
 

@@ -50,7 +50,7 @@ if [ "$(lost_in "$copy")" = "$lost" ]; then pass; else fail "additions count as 
 plant tests/lint.mk 's/^format:/reformat:/'
 if [ "$(lost_in "$copy")" = "$lost" ]; then pass; else fail "a contributors' target is frozen"; fi
 
-plant dnn_gemm.h '/^DNN__API dnn_post_op dnn_post_silu\(void\);/d'
+plant dnn.h '/^DNN__API dnn_post_op dnn_post_silu\(void\);/d'
 plant dnn_gemm.h 's/^    size_t stride_a, stride_b, stride_c;/    size_t stride_b, stride_a, stride_c;/'
 plant dnn_conv.h 's/DNN_CONV_AUTO = 1,/DNN_CONV_AUTO = 9,/'
 plant dnn.h 's/^    X\(DNN_ERR_ARENA,/    X(DNN_ERR_INSERTED, "") &/'

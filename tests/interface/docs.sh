@@ -82,7 +82,7 @@ refuses() {
 rm -rf "$folder"
 mkdir -p "$folder"
 pages="README.md $(find docs -name '*.md' | sort)"
-grep -ohE '\b(dnn|DNN)_[A-Za-z0-9_]*' dnn*.h ops/* tools/* | sort -u >"$folder/names"
+grep -ohE '\b(dnn|DNN)_[A-Za-z0-9_]*' dnn*.h ops/* tools/*.* | sort -u >"$folder/names"
 tests/interface/targets.sh | sed 's/^/make /' >"$folder/targets"
 MAKEFLAGS='' make -s help >"$folder/help"
 

@@ -191,7 +191,7 @@ Test(quant_pack, threads_write_the_same_blob) {
     dnn_ctx ctx = {0};
     backwards_pool pool;
     use_backwards_pool(&ctx, &pool, 3);
-    open_weights(&p, 3, 2 * quant_panel() + 1, 12000 / quant_panel());
+    open_weights(&p, 3, 3 * quant_panel() - 1, 18000 / quant_panel());
     guarded packed = quant_pack(&p, &ctx, NULL);
     EXPECT(pool.most_tasks > 1 && same_bytes(packed.data, p.packed.data, packed.bytes));
     guarded_free(&packed);

@@ -21,13 +21,13 @@
 static inline int64_t dnn__truncated(float x) {
     const int32_t bits = dnn__word(&x);
     const int32_t exponent = (bits >> 23 & 0xFF) - 127;
-    if (exponent < 31)
-        return (int32_t)x;
-    if ((bits & INT32_MAX) > 0x7F800000)
+    if (exponent < 0 || (bits & INT32_MAX) > 0x7F800000)
         return 0;
     if (exponent >= 63)
         return bits < 0 ? INT64_MIN : INT64_MAX;
-    const int64_t size = (int64_t)((bits & 0x7FFFFF) | 0x800000) << (exponent - 23);
+    const int64_t significand = (bits & 0x7FFFFF) | 0x800000;
+    const int64_t size =
+        exponent < 23 ? significand >> (23 - exponent) : significand << (exponent - 23);
     return bits < 0 ? -size : size;
 }
 

@@ -134,6 +134,7 @@ static inline dnn_status dnn__merge_made_nodes(dnn__compiler *c, dnn_tensor *mad
         return DNN_ERR_NO_MEMORY;
     for (size_t n = 0; n < c->count; n++) {
         for (; c->order[n]->made_count; c->order[n]->made_count--) {
+            DNN__ASSUME(made);
             made->position = count;
             order[count++] = made;
             made = made->next;

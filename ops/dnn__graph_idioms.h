@@ -42,10 +42,13 @@ static inline dnn_tensor *dnn__argument_of(const dnn_tensor *x, dnn_post_op func
 static inline dnn_tensor *dnn__with_scalar(const dnn_tensor *x, dnn_binary_op op, float *scalar) {
     if (!x || !dnn__is_binary(x, op))
         return NULL;
-    for (size_t side = 0; side <= (op != DNN_BINARY_DIV); side++)
-        if (dnn__same_dims(&x->inputs[side]->shape, &x->shape) &&
-            x->inputs[side]->type == x->type && dnn__scalar_value(x->inputs[!side], scalar))
-            return x->inputs[side];
+    for (size_t side = 0; side <= (op != DNN_BINARY_DIV); side++) {
+        dnn_tensor *input = x->inputs[side];
+        DNN__ASSUME(input);
+        if (input->type == x->type && dnn__same_dims(&input->shape, &x->shape) &&
+            dnn__scalar_value(x->inputs[!side], scalar))
+            return input;
+    }
     return NULL;
 }
 

@@ -7,6 +7,7 @@
 iso_c='mem(cpy|move|set|cmp)|str(len|cmp|ncmp)|malloc|free|timespec_get|fe[gs]et(env|exceptflag)'
 iso_c="$iso_c|fe(test|clear|raise)except"
 maths='(fabs|fma|fmax|fmin|sqrt|exp|log|pow|floor|ceil|round|l?rint|nearbyint|frexp|ldexp)f?'
+maths="$maths|(fmod|a?(sin|cos|tan)h?)f"
 posix='pthread_(create|join|once|self|equal|sigmask|setcancelstate|(mutex|cond)_[a-z]+)'
 posix="$posix|sched_yield|getpid|sysconf|clock_gettime|sig(fill|del)set"
 compiler='__aeabi_.*|__aarch64_.*|__stack_chk_.*|_GLOBAL_OFFSET_TABLE_'

@@ -4969,9 +4969,11 @@ DNN__INLINE dnn_block dnn__join_block_rows(dnn_block block, size_t ld) {
 #define DNN__UNARY_MAP(name, expression)                                                           \
     DNN__NOINLINE void name(const dnn_post_op *op, const dnn_block *block, const float *from,      \
                             size_t ld) {                                                           \
-        const float p0 = op->params[0], p1 = op->params[1];                                        \
+        const float p0 = op->params[0];                                                            \
+        const float p1 = op->params[1];                                                            \
         const dnn_block at = dnn__join_block_rows(*block, ld);                                     \
-        (void)p0, (void)p1;                                                                        \
+        (void)p0;                                                                                  \
+        (void)p1;                                                                                  \
         for (size_t i = 0; i < at.rows; i++)                                                       \
             DNN__EACH_VECTOR_AS(DNN__PAIRED, j, n, at.cols, {                                      \
                 dnn__vf x = dnn__vf_load_part(from + i * ld + j, n);                               \
@@ -5051,9 +5053,12 @@ DNN__NOINLINE void dnn__combine(dnn__pairs_fn *kernel, const dnn__codec *codec,
     DNN__INLINE void name##_rows(bool y_repeats, dnn__pairs at) {                                  \
         const float p0 = at.params[0];                                                             \
         const float p1 = at.params[1];                                                             \
-        (void)p0, (void)p1;                                                                        \
+        (void)p0;                                                                                  \
+        (void)p1;                                                                                  \
         for (size_t i = 0; i < at.rows; i++) {                                                     \
-            const float *own = at.x + i * at.ld_x, *other = at.y + i * at.ld_y, one = *other;      \
+            const float *own = at.x + i * at.ld_x;                                                 \
+            const float *other = at.y + i * at.ld_y;                                               \
+            const float one = *other;                                                              \
             DNN__EACH_VECTOR(j, n, at.cols, {                                                      \
                 dnn__vf x = dnn__vf_load_part(own + j, n);                                         \
                 dnn__vf y = y_repeats ? dnn__vf_set(one) : dnn__vf_load_part(other + j, n);        \

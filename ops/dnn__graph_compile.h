@@ -96,8 +96,7 @@ static inline dnn_status dnn__sort_nodes(dnn__compiler *c, dnn_tensor *outputs) 
     return DNN_OK;
 }
 
-/* ---- Rewrite and simplify ---------------------------------------------------------------------
- */
+/* ---- Rewrite and simplify -------------------------------------------------------------------- */
 
 /* A node with no uses is dead, and so uses nothing itself. */
 static inline void dnn__count_uses(const dnn__compiler *c) {

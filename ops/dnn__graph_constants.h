@@ -165,7 +165,7 @@ static inline bool dnn__find_fingerprint(dnn_tensor *x) {
     dnn_tensor *path[DNN__MOST_CONVERSIONS] = {x};
     for (size_t depth = 1; depth;) {
         dnn_tensor *node = path[depth - 1];
-        if (dnn__has_fingerprint(node)) {
+        if (dnn__is_shared(node->fingerprint)) {
             depth--;
             continue;
         }
@@ -173,7 +173,7 @@ static inline bool dnn__find_fingerprint(dnn_tensor *x) {
             !dnn__only_converts(node) || depth == DNN__MOST_CONVERSIONS)
             return false;
         size_t i = 0;
-        while (i < node->input_count && dnn__has_fingerprint(node->inputs[i]))
+        while (i < node->input_count && dnn__is_shared(node->inputs[i]->fingerprint))
             i++;
         if (i < node->input_count)
             path[depth++] = node->inputs[i];
@@ -185,7 +185,7 @@ static inline bool dnn__find_fingerprint(dnn_tensor *x) {
 
 /* A key of all 0 stays so: what it names is not shared. */
 static inline void dnn__key_add(dnn__fingerprint *key, const void *facts, size_t bytes) {
-    if (key->halves[0] || key->halves[1])
+    if (dnn__is_shared(*key))
         dnn__fingerprint_add(key, facts, bytes);
 }
 
@@ -261,7 +261,7 @@ static inline bool dnn__make(dnn_graph *graph, dnn__make_fn *make, void *state, 
  * make them, and then the later one drops its own. NULL after an error. */
 static inline const void *dnn__derive(dnn_graph *graph, dnn__fingerprint key, size_t size,
                                       dnn__make_fn *make, void *state) {
-    if (!key.halves[0] && !key.halves[1]) {
+    if (!dnn__is_shared(key)) {
         void *own = dnn__heap_take(graph, graph->heap, size);
         return dnn__make(graph, make, state, own) ? own : NULL;
     }

@@ -13,7 +13,7 @@
  * dnn__node_fails, dnn__node_misfit, dnn__heap_take, dnn__heap_release, dnn__graph_new,
  * dnn__graph_keep, dnn__element_bytes, dnn__bytes_of, dnn__operator_type, dnn__step_init,
  * dnn__read_count, dnn__read_at, dnn__step_rehearse, dnn__result_address, dnn__tensor_address,
- * dnn__step_run, dnn__same_dims, dnn__fingerprint_add, dnn__has_fingerprint, dnn__node_infer,
+ * dnn__step_run, dnn__same_dims, dnn__fingerprint_add, dnn__is_shared, dnn__node_infer,
  * dnn__graph_is_open, dnn__node_connect, dnn__node_begin, dnn__node_finish, dnn__node_copy,
  * dnn__finish_copy.
  *
@@ -521,8 +521,8 @@ static inline void dnn__fingerprint_add(dnn__fingerprint *print, const void *dat
     }
 }
 
-static inline bool dnn__has_fingerprint(const dnn_tensor *x) {
-    return x->fingerprint.halves[0] || x->fingerprint.halves[1];
+static inline bool dnn__is_shared(dnn__fingerprint print) {
+    return print.halves[0] || print.halves[1];
 }
 
 /* Unless its definition says otherwise, a node has the shape and type of its first input. */

@@ -20,8 +20,7 @@ typedef struct dnn__axis_node {
 static inline dnn_status dnn__infer_axis(dnn_tensor *node) {
     DNN__TRY(dnn__fibres_along(&node->shape, node->axis, &((dnn__axis_node *)node->desc)->x));
     node->axis = (int)dnn__axis_within(&node->shape, node->axis);
-    const dnn_type index_type = node->input_count > 1 ? node->inputs[1]->type : DNN_S64;
-    if (index_type != DNN_S32 && index_type != DNN_S64)
+    if (node->input_count > 1 && !dnn__is_index(node->inputs[1]))
         return dnn__node_misfit(node, "indices must be s32 or s64");
     return DNN_OK;
 }
@@ -335,14 +334,10 @@ static inline dnn_status dnn__top_k_node_run(const dnn__node_call *call) {
                     : DNN_OK;
 }
 
-static inline bool dnn__is_16_bits(const dnn_tensor *x) {
-    return x->type == DNN_BF16 || x->type == DNN_F16;
-}
-
 DNN__API dnn_tensor *dnn_graph_top_k(dnn_graph *graph, const dnn_top_k_desc *desc, int axis,
                                      dnn_tensor *x) {
     const dnn__node_def def = dnn__define_node(dnn__top_k_node_infer, dnn__top_k_node_run);
-    if (dnn__is_ready(graph, x) && dnn__is_16_bits(x))
+    if (dnn__is_ready(graph, x) && dnn__type_is_half(x->type))
         x = dnn_graph_cast(graph, DNN_F32, x);
     dnn_tensor *node = dnn__axis_node_begin(graph, &def, "top_k", axis);
     if (node && desc)
@@ -415,7 +410,7 @@ DNN__API dnn_tensor *dnn_graph_cumsum(dnn_graph *graph, const dnn_cumsum_desc *d
     def.in_place = 1;
     if (!dnn__is_ready(graph, x))
         return NULL;
-    dnn_tensor *wide = dnn__is_16_bits(x) ? dnn_graph_cast(graph, DNN_F32, x) : x;
+    dnn_tensor *wide = dnn__type_is_half(x->type) ? dnn_graph_cast(graph, DNN_F32, x) : x;
     dnn_tensor *node = dnn__axis_node_begin(graph, &def, "cumsum", axis);
     if (node && desc)
         ((dnn__axis_node *)node->desc)->cumsum = *desc;

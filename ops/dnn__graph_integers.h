@@ -1,8 +1,8 @@
 /* dnn__graph_integers.h: element-wise nodes and reductions that are exact on integers of any width,
  * and conversions as C does them. It is a private part of dnn_graph.h.
  *
- * Offers: dnn__truncated, dnn__load_integer, dnn__store_integer, dnn__integer_result,
- * dnn__nest_of_inputs, dnn__become_integer_binary, dnn__become_integer_select,
+ * Offers: dnn__truncated, dnn__load_integer, dnn__is_index, dnn__store_integer,
+ * dnn__integer_result, dnn__nest_of_inputs, dnn__become_integer_binary, dnn__become_integer_select,
  * dnn__become_integer_reduce.
  *
  * Runs of elements are widened to s64, worked on, and narrowed again, so each function is written
@@ -39,6 +39,10 @@ DNN__INLINE int64_t dnn__load_integer(dnn_type type, const void *x, size_t at) {
     case DNN_F32: return dnn__truncated(((const float *)x)[at]);
     default: return ((const uint8_t *)x)[at];
     }
+}
+
+static inline bool dnn__is_index(const dnn_tensor *x) {
+    return x->type == DNN_S32 || x->type == DNN_S64;
 }
 
 /* A narrower integer keeps the low bits. */

@@ -28,10 +28,6 @@ static inline const size_t *dnn__as_sizes(const dnn__node_call *call, size_t i, 
     return x->elements ? to : NULL;
 }
 
-static inline bool dnn__is_index(const dnn_tensor *x) {
-    return x->type == DNN_S32 || x->type == DNN_S64;
-}
-
 /* ---- Recurrent layers ------------------------------------------------------------------------ */
 
 /* Its inputs. The two matrices are last, so that a step which packs them can leave them out. */
@@ -168,7 +164,7 @@ static inline dnn_status dnn__rnn_node_prepare(const dnn_ctx *ctx, dnn__graph_st
     const dnn__fingerprint input =
         dnn__key_for(node->inputs[DNN__LAYER_INPUT], facts, sizeof facts);
     dnn__fingerprint key = input;
-    if (input.halves[0] || input.halves[1])
+    if (dnn__is_shared(input))
         key = dnn__key_for(node->inputs[DNN__LAYER_RECURRENT], &input, sizeof input);
     DNN__TRY(dnn_rnn_pack_size_f32(desc, NULL, &step->packed_size));
     step->packed = dnn__derive(node->graph, key, step->packed_size, dnn__make_packed_rnn, step);
@@ -344,8 +340,7 @@ static inline dnn_status dnn__grouped_node_prepare(const dnn_ctx *ctx, dnn__grap
     const dnn_qgemm_desc *desc = (const dnn_qgemm_desc *)node->desc;
     const size_t facts[] = {desc->b_type, desc->group, desc->k};
     dnn__fingerprint key = dnn__key_for(node->inputs[1], facts, sizeof facts);
-    for (size_t i = 2; i < 4 && node->inputs[i]->elements && (key.halves[0] || key.halves[1]);
-         i++) {
+    for (size_t i = 2; i < 4 && node->inputs[i]->elements && dnn__is_shared(key); i++) {
         const dnn__fingerprint so_far = key;
         key = dnn__key_for(node->inputs[i], &so_far, sizeof so_far);
     }

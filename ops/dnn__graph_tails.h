@@ -1,9 +1,9 @@
 /* dnn__graph_tails.h: what the kinds of node share, and how a node joins the step of its input as a
  * post-op. It is a private part of dnn_graph.h.
  *
- * Offers: dnn__is_normal_float, dnn__is_zero_float, dnn__define_node, dnn__node_add,
- * dnn__axis_within, dnn__stretched_strides, dnn__infer_types, dnn__channel_axis, dnn__read_image,
- * dnn__write_image, dnn__count_as_image, dnn__start_on_images, dnn__scalar_value,
+ * Offers: dnn__type_is_half, dnn__is_normal_float, dnn__is_zero_float, dnn__define_node,
+ * dnn__node_add, dnn__axis_within, dnn__stretched_strides, dnn__infer_types, dnn__channel_axis,
+ * dnn__read_image, dnn__write_image, dnn__count_as_image, dnn__start_on_images, dnn__scalar_value,
  * dnn__copy_elements, dnn__open_step, dnn__join_step, dnn__tail_append, dnn__fit_operand,
  * dnn__leading_bias.
  *

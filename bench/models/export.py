@@ -47,7 +47,8 @@ class Detector(nn.Module):
             nn.Sequential(unit(width // 2, width, 3, 2), SplitBlock(width, width, depth, True))
             for width, depth in [(32, 1), (64, 2), (128, 2), (256, 1)]
         )
-        self.narrow, self.widen = unit(256, 128), unit(512, 256)
+        self.narrow = unit(256, 128)
+        self.widen = unit(512, 256)
         self.up = nn.ModuleList([SplitBlock(384, 128), SplitBlock(192, 64)])
         self.shrink = nn.ModuleList([unit(64, 64, 3, 2), unit(128, 128, 3, 2)])
         self.down = nn.ModuleList([SplitBlock(192, 128), SplitBlock(384, 256)])
@@ -91,7 +92,8 @@ class UNet(nn.Module):
             )
 
         widths = [32, 64, 128, 256]
-        self.first, self.last = twice(3, 32), nn.Conv2d(32, 2, 1)
+        self.first = twice(3, 32)
+        self.last = nn.Conv2d(32, 2, 1)
         self.down = nn.ModuleList(nn.Sequential(nn.MaxPool2d(2), twice(w, 2 * w)) for w in widths)
         self.grow = nn.ModuleList(nn.ConvTranspose2d(2 * w, w, 2, 2) for w in widths[::-1])
         self.up = nn.ModuleList(twice(2 * w, w) for w in widths[::-1])
@@ -169,7 +171,8 @@ def main() -> None:
     torch.set_grad_enabled(False)
     torch.backends.mha.set_fastpath_enabled(False)
     for name, (build, shape) in NETWORKS.items():
-        network, x = build(), torch.randn(shape)
+        network = build()
+        x = torch.randn(shape)
         settle(network, x)
         torch.onnx.export(
             network,

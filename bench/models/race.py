@@ -22,9 +22,12 @@ import openvino as ov
 from huggingface_hub import hf_hub_download
 from onnxruntime import quantization
 
-COMMAND, FOLDER, THREADS = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3])
+COMMAND = sys.argv[1]
+FOLDER = Path(sys.argv[2])
+THREADS = int(sys.argv[3])
 PATTERN = sys.argv[4] if len(sys.argv) > 4 else "*"
-ROUNDS, SECONDS = 3, 0.25
+ROUNDS = 3
+SECONDS = 0.25
 TOLERANCES = {"f32": 2e-3, "Winograd": 2e-3, "int8": 0.5}  # rounding to 8 bits is chaotic
 rng = np.random.default_rng(1)
 

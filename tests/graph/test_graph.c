@@ -331,24 +331,6 @@ Test(graph, steps_are_listed_timed_and_drawn) {
 
 /* ---- Memory and threads ---------------------------------------------------------------------- */
 
-/* A graph holds more blocks than a counting_allocator can. */
-typedef struct tally {
-    size_t fail_at, requests, live;
-} tally;
-
-static void *tally_allocate(void *user, size_t bytes) {
-    tally *t = user;
-    if (++t->requests == t->fail_at)
-        return NULL;
-    t->live++;
-    return malloc(bytes);
-}
-
-static void tally_release(void *user, void *block) {
-    ((tally *)user)->live--;
-    free(block);
-}
-
 /* Arrays of this many floats get blocks of their own, so each of them can fail. */
 static void add_wide_layers(model *m) {
     const dims image = {{1, 1, 1, 2}};
@@ -368,7 +350,7 @@ Test(graph, any_allocation_may_fail_and_a_run_makes_none) {
     for (uint32_t seed = short_sweeps; seed < full_or_short(12, 3); seed++) {
         dnn_status status = DNN_ERR_NO_MEMORY;
         for (size_t fail_at = 1; status != DNN_OK; fail_at++) {
-            tally t = {fail_at, 0, 0};
+            heap_tally t = {fail_at, 0, 0};
             const dnn_ctx ctx = {.allocator = {tally_allocate, tally_release, &t}};
             model *m = model_new(&ctx, seed);
             seed ? model_draw(m, 20, false) : add_wide_layers(m);

@@ -4,7 +4,6 @@
 #include "support/graph_arrays.h"
 #include "support/sweep.h"
 #include "support/system.h"
-#include <stdlib.h>
 
 enum { K = 24, N = 20, MOST_ROWS = 12 };
 
@@ -158,28 +157,11 @@ Test(models, shapes_may_depend_on_data) {
     dnn_model_destroy(model);
 }
 
-typedef struct failing_heap {
-    size_t requests, fail_at, live;
-} failing_heap;
-
-static void *allocate(void *user, size_t bytes) {
-    failing_heap *heap = user;
-    if (++heap->requests == heap->fail_at)
-        return NULL;
-    heap->live++;
-    return malloc(bytes);
-}
-
-static void release(void *user, void *block) {
-    ((failing_heap *)user)->live--;
-    free(block);
-}
-
 Test(models, any_allocation_may_fail_and_the_next_run_is_right) {
     bool keeps = true;
     for (size_t fail_at = 1;; fail_at++) {
-        failing_heap heap = {0};
-        const dnn_ctx ctx = {.allocator = {allocate, release, &heap}};
+        heap_tally heap = {0};
+        const dnn_ctx ctx = {.allocator = {tally_allocate, tally_release, &heap}};
         dnn_model *model = new_model(&ctx, build_counted, &keeps);
         dnn_graph *run;
         heap.fail_at = heap.requests + fail_at;

@@ -295,7 +295,8 @@ def reports() -> None:
     check("Graphviz", 'a\\"b' in (FOLDER / "graph.dot").read_text())
     timing = dnn("bench", MODEL, "--seconds=0").stdout.splitlines()[-1].split()
     check("bench", timing[0] == "median:" and float(timing[1]) > 0 and timing[2] == "ms", timing)
-    model.graph.node[0].op_type, model.graph.node[1].op_type = "Det", "Unique"
+    model.graph.node[0].op_type = "Det"
+    model.graph.node[1].op_type = "Unique"
     onnx.save(model, MODEL)
     refuses("missing operators", dnn("inspect", MODEL), "missing: Det, Unique")
 

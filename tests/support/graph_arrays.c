@@ -2,6 +2,7 @@
 #include "support/contexts.h"
 #include "support/elements.h"
 #include "support/expect.h"
+#include <stdlib.h>
 
 size_t count_of(const dnn_shape *shape) {
     size_t count = 1;
@@ -21,6 +22,19 @@ void array_set(dnn_type type, void *data, size_t index, double value) {
         ((int64_t *)data)[index] = (int64_t)value;
     else
         element_set(type == DNN_BOOL ? DNN_U8 : type, data, index, value);
+}
+
+void *tally_allocate(void *user, size_t bytes) {
+    heap_tally *t = user;
+    if (++t->requests == t->fail_at)
+        return NULL;
+    t->live++;
+    return malloc(bytes);
+}
+
+void tally_release(void *user, void *block) {
+    ((heap_tally *)user)->live--;
+    free(block);
 }
 
 small_graph small_graph_new(void) {

@@ -13,6 +13,14 @@ size_t count_of(const dnn_shape *shape);
 double array_get(const dnn_array *array, size_t index);
 void array_set(dnn_type type, void *data, size_t index, double value);
 
+/* An allocator's state. A graph holds more blocks than a counting_allocator can. */
+typedef struct heap_tally {
+    size_t fail_at, requests, live;
+} heap_tally;
+
+void *tally_allocate(void *user, size_t bytes);
+void tally_release(void *user, void *block);
+
 /* A graph, and guarded memory for its inputs and its result. */
 typedef struct small_graph {
     dnn_graph *g;

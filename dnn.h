@@ -1728,6 +1728,8 @@ enum { DNN__INT_A_BYTES = DNN__INT_A == DNN__S16 ? 2 : 1 };
 #define DNN__TUNE_STACK_SUMS ((size_t)(DNN__HAS_LANES ? 2048 : 64))
 /* Floats in an operand of a tiny product, which is a B of 64 x 64. */
 #define DNN__TUNE_TINY_FLOATS ((size_t)(DNN__HAS_LANES ? 4096 : 1024))
+/* Bytes for the packed operands and the stage of a product that runs as one block. */
+#define DNN__TUNE_SMALL_SCRATCH ((size_t)(DNN__HAS_LANES ? 28672 : 512))
 /* Terms of a batch-reduce in one block. */
 #define DNN__TUNE_GEMM_TERMS ((size_t)(DNN__SAVE_FLASH ? 8 : 64))
 /* Bytes that stand in for a malloc that keeps no pages, and the multiply-adds that repay a byte of
@@ -1846,6 +1848,8 @@ enum { DNN__INT_A_BYTES = DNN__INT_A == DNN__S16 ? 2 : 1 };
 #define DNN__TUNE_PAGES_OF_B ((size_t)256)
 /* Multiply-adds for each line of B, up to which a core fetches it in time by itself. */
 #define DNN__TUNE_UNAIDED_USES ((size_t)4)
+/* Bytes by which a low tile of dot products fetches its own panel ahead. */
+#define DNN__TUNE_PANEL_AHEAD ((size_t)4096)
 /* Strips up to which widening a 16-bit B in each beats widening it once. */
 #define DNN__TUNE_WIDENING_STRIPS ((size_t)3)
 /* Terms of a batch-reduce to which the size query promises full speed. */
@@ -1911,6 +1915,8 @@ enum { DNN__INT_A_BYTES = DNN__INT_A == DNN__S16 ? 2 : 1 };
 #define DNN__TUNE_INTERLEAVED_SHARE ((size_t)2)
 /* Taps of a filter for each that meets an input, up to which multiplying its padding is repaid. */
 #define DNN__TUNE_PADDED_TAPS 4.0F
+/* The same where the padding must be spread over several outputs too. */
+#define DNN__TUNE_PADDED_SPREAD_TAPS 1.5F
 /* Rows of the tiles that multiply groups of bytes. */
 #define DNN__TUNE_GROUP_ROWS(vectors) ((size_t)DNN__MR(DNN__ACCUMULATORS, vectors))
 /* The most pixels in a band of stacked lines, whose list is on the stack. */
@@ -1965,6 +1971,8 @@ enum { DNN__INT_A_BYTES = DNN__INT_A == DNN__S16 ? 2 : 1 };
 #define DNN__TUNE_GENERAL_PAIR 1.5F
 #define DNN__TUNE_GENERAL_VECTOR 3.0F
 #define DNN__TUNE_GENERAL_PIXEL 26.0F
+/* A step that must wait for the one before. */
+#define DNN__TUNE_LONE_STEP 6.0F
 /* Few outputs: for each step of a vector, each vector that it stores or adds, and each pixel. */
 #define DNN__TUNE_FEW_OUTPUTS_STEP 1.1F
 #define DNN__TUNE_FEW_OUTPUTS_VECTOR 7.0F
@@ -2026,6 +2034,10 @@ enum { DNN__INT_A_BYTES = DNN__INT_A == DNN__S16 ? 2 : 1 };
 /* Points in a chain of block products. A strip of A takes a line of level 1 for each, and narrow
  * tiles pass over those more often. */
 #define DNN__TUNE_GRAD_CHAIN ((size_t)(DNN__VECTOR_BYTES < 64 ? 128 : 256))
+/* Floats of A and B together up to which such a chain grows longer than that. */
+#define DNN__TUNE_GRAD_CHAIN_FLOATS ((size_t)32768)
+/* Steps that a row loses in a last panel of one vector. */
+#define DNN__TUNE_COST_OF_A_NARROW_PANEL 0.5F
 /* Points that repay adding one more branch of the tree of sums. */
 #define DNN__TUNE_BRANCH_POINTS ((size_t)1024)
 /* Rows under which a block product is too low to repay setting it up, so that taps are joined. */

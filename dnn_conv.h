@@ -2467,16 +2467,22 @@ DNN__INLINE void dnn__interleave_columns(bool is_signed, char *to, const char *c
             dnn__vi_store(to + 4 * v * dnn__lanes(), *words[v], dnn__lanes());
 }
 
-/* The same for a few columns that are no whole number of words, which are copied first. */
+/* The same for a few columns that are no whole number of words, which are widened and joined. */
 DNN__NOINLINE void dnn__interleave_odd_columns(bool is_signed, char *to, const char *const *rows,
                                                size_t cols, int32_t flip) {
-    char copies[DNN__LANE_GROUP][4 * DNN__MOST_LANES];
-    const char *own[DNN__LANE_GROUP];
-    for (size_t g = 0; g < DNN__LANE_GROUP; g++) {
-        memset(copies[g] + cols - cols % 4, 0, 4);
-        own[g] = (const char *)memcpy(copies[g], rows[g], cols);
-    }
-    dnn__interleave_columns(is_signed, to, own, 0, dnn__round_up(cols, 4), flip);
+    const size_t bits = 32 / DNN__LANE_GROUP;
+    const int32_t sign = is_signed && bits > 8 ? 128 : 0;
+    DNN__EACH_VECTOR(j, n, cols, {
+        dnn__vi word = dnn__vi_set(0);
+        DNN__UNROLL
+        for (size_t g = 0; g < DNN__LANE_GROUP; g++) {
+            dnn__vi own = dnn__vi_load_u8(rows[g] + j, n);
+            own = dnn__vi_plus(dnn__vi_xor(own, dnn__vi_set((flip & 128) ^ sign)), -sign);
+            own = dnn__vi_mask(own, (int32_t)(UINT32_MAX >> (32 - bits)));
+            word = dnn__vi_or(word, dnn__vi_left(own, dnn__shift_of(g, DNN__LANE_GROUP, bits)));
+        }
+        dnn__vi_store(to + 4 * j, word, dnn__lanes());
+    });
 }
 
 /* Makes one word for each column of some rows of bytes. If `flip` is not 0, it gives them the other
@@ -2526,22 +2532,6 @@ DNN__NOINLINE void dnn__interleave_line_of(dnn_type type, char *to, const dnn__b
         dnn__interleave_line(to, *line, 0);
     else
         dnn__interleave_line(to, *line, ~0x7F7F7F7F);
-}
-
-/* A dnn__pack_fn for bytes that stay as they are. */
-static inline void dnn__transpose_bytes(char *to, size_t row_bytes, const dnn__view *from) {
-    float words[DNN__CHUNK_COLS * DNN__CHUNK_ROWS];
-    for (size_t j = 0; j < from->cols; j += DNN__CHUNK_ROWS) {
-        for (size_t i = 0; i < from->rows; i += DNN__CHUNK_COLS) {
-            const dnn__view part =
-                dnn__view_part(from, i, j, dnn__min(DNN__CHUNK_COLS, from->rows - i),
-                               dnn__min(DNN__CHUNK_ROWS, from->cols - j));
-            char *corner = to + i * row_bytes + j;
-            const dnn__view own = {from->codec, corner, part.rows, part.cols, row_bytes, 1};
-            dnn__read_view(words, DNN__CHUNK_ROWS, &part);
-            dnn__write_view(&own, words, DNN__CHUNK_ROWS);
-        }
-    }
 }
 
 /* Interleaves every line of a padded box, whose first input along each axis is `low`. */
@@ -2597,7 +2587,7 @@ static inline void dnn__prepare_interleaved(dnn__inputs *inputs, const dnn__conv
     dnn__find_inputs(&x, piece, depth, group);
     if (plan->stage_x)
         dnn__stage_inputs(&x, &c->x, channels, dnn__transpose_bytes,
-                          piece->buffers[DNN__CONV_PATCH], channels);
+                          piece->buffers[DNN__CONV_PATCH], dnn__round_up(channels, 4));
     *inputs = x;
     for (size_t a = 0; a < DNN__AXES; a++) {
         low[a] = dnn__input_at(&c->axes[a], out->first[a], depth->taps.first[a]);
@@ -2608,7 +2598,7 @@ static inline void dnn__prepare_interleaved(dnn__inputs *inputs, const dnn__conv
     inputs->array.data = piece->buffers[DNN__CONV_INPUTS];
     dnn__dense_strides(inputs->array.stride, inputs->box.count, dnn__word_row_bytes(channels));
     DNN__NOTE_COPY(dnn__volume(inputs->box.count) * channels);
-    dnn__interleave_box(inputs, &x, piece, low, channels);
+    dnn__interleave_box(inputs, &x, piece, low, dnn__round_up(channels, plan->stage_x ? 4 : 1));
     if (dnn__spreads(c))
         dnn__spread_inputs(inputs, piece);
 }
@@ -2809,8 +2799,8 @@ static inline void dnn__measure_interleaved(const dnn__conv_plan *plan,
     for (size_t a = 0; a < DNN__W; a++)
         words = dnn__size_mul(words, dnn__padded_lines(c, blocks, a, blocks->side[a], taps[a]));
     if (plan->stage_x)
-        bytes[DNN__CONV_PATCH] =
-            dnn__size_mul(dnn__input_pixels(c, blocks->side, &blocks->prepared), channels);
+        bytes[DNN__CONV_PATCH] = dnn__size_mul(
+            dnn__input_pixels(c, blocks->side, &blocks->prepared), dnn__round_up(channels, 4));
     bytes[DNN__CONV_INPUTS] = dnn__size_mul(words, dnn__word_row_bytes(channels));
     if (dnn__spreads(c))
         bytes[DNN__CONV_SPREAD] = dnn__spread_bytes(words, 1, blocks->nc);
@@ -3238,7 +3228,7 @@ static inline void dnn__prepare_stacked(dnn__inputs *inputs, const dnn__conv_pie
     dnn__find_inputs(inputs, piece, depth, piece->col);
     if (piece->plan->stage_x)
         dnn__stage_inputs(inputs, &piece->plan->conv->x, piece->cols, dnn__transpose_bytes,
-                          piece->buffers[DNN__CONV_INPUTS], piece->cols);
+                          piece->buffers[DNN__CONV_INPUTS], dnn__round_up(piece->cols, 4));
 }
 
 static inline void dnn__measure_stacked(const dnn__conv_plan *plan, const dnn__conv_blocks *blocks,
@@ -3247,7 +3237,8 @@ static inline void dnn__measure_stacked(const dnn__conv_plan *plan, const dnn__c
     const size_t pixels = dnn__input_pixels(plan->conv, blocks->side, &blocks->prepared);
     const size_t rows =
         dnn__size_mul(dnn__volume(stacking.passes), DNN__PASS_TAPS * stacking.phases);
-    bytes[DNN__CONV_INPUTS] = plan->stage_x ? dnn__size_mul(pixels, blocks->nc) : 0;
+    bytes[DNN__CONV_INPUTS] =
+        plan->stage_x ? dnn__size_mul(pixels, dnn__round_up(blocks->nc, 4)) : 0;
     bytes[DNN__CONV_SPREAD] =
         stacking.phases * stacking.lines * stacking.width * dnn__band_row_bytes(blocks->nc);
     bytes[DNN__CONV_WEIGHTS] = dnn__size_mul(rows, dnn__word_row_bytes(blocks->nc));
@@ -4213,6 +4204,18 @@ static inline size_t dnn__count_parts(const dnn__depth_size *whole, const dnn__d
     return parts;
 }
 
+/* A chain of whole taps. Only those that one output meets count towards its length, which in a
+ * deconvolution are few. */
+static inline dnn__depth_size dnn__chain_of_taps(const dnn__conv *c) {
+    dnn__depth_size size = dnn__size_of_whole_depth(c);
+    for (size_t a = 1; a < DNN__AXES; a++)
+        size.taps[a] = dnn__steps_in(size.taps[a], c->axes[a].tap_step);
+    size = dnn__with_fewer_taps(size, DNN__TUNE_CHAIN_OF_TAPS / c->inputs);
+    for (size_t a = 1; a < DNN__AXES; a++)
+        size.taps[a] = dnn__min(size.taps[a] * c->axes[a].tap_step, c->axes[a].taps);
+    return size;
+}
+
 /* The channels of one tap are cut into chains as GEMM cuts K. If they make only one, a chain takes
  * several taps. A path with two passes sums channels in the first, and taps only in the second. */
 static inline void dnn__plan_chains(dnn__conv_plan *plan) {
@@ -4228,9 +4231,10 @@ static inline void dnn__plan_chains(dnn__conv_plan *plan) {
     plan->chain.channels = dnn__min(whole.channels, tree.chain);
     if (plan->path == DNN_CONV_FEW_OUTPUTS)
         plan->chain = dnn__with_fewer_taps(plan->chain, most);
+    else if (!dnn__is_winograd(plan->path) && tree.chains > 1)
+        plan->chain = dnn__with_fewer_taps(plan->chain, 1);
     else if (!dnn__is_winograd(plan->path))
-        plan->chain = dnn__with_fewer_taps(
-            plan->chain, tree.chains > 1 ? 1 : DNN__TUNE_CHAIN_OF_TAPS / whole.channels);
+        plan->chain = dnn__chain_of_taps(plan->conv);
     plan->chains = dnn__count_parts(&whole, &plan->chain);
     plan->chain_group = dnn__max(DNN__TUNE_GROUP, dnn__divide_up(plan->chains, DNN__TUNE_CHAIN));
 }
@@ -4615,7 +4619,7 @@ static inline bool dnn__can_interleave(const dnn__conv *c) {
         if (axis->up > 1)
             return false;
     }
-    return padded <= DNN__TUNE_PADDED_TAPS;
+    return padded <= (dnn__spreads(c) ? DNN__TUNE_PADDED_SPREAD_TAPS : DNN__TUNE_PADDED_TAPS);
 }
 
 /* Stacks need several lines and several taps along them. */
@@ -4912,7 +4916,10 @@ static inline float dnn__path_cost(const dnn__conv *c, dnn_conv_path path, dnn__
     }
     /* Each further chain of a long sum finds them again. */
     const size_t chains = c->taps * c->inputs / DNN__TUNE_CHAIN_OF_TAPS;
-    return groups * (pairs * (steps * (vectors + DNN__TUNE_GENERAL_STEP) + DNN__TUNE_GENERAL_PAIR) +
+    /* A region of a few pixels has too few sums in flight, and waits for each multiply-add. */
+    const float waiting = DNN__TUNE_LONE_STEP * regions / out;
+    const float step = vectors + DNN__TUNE_GENERAL_STEP;
+    return groups * (pairs * (steps * (step > waiting ? step : waiting) + DNN__TUNE_GENERAL_PAIR) +
                      out * (DNN__TUNE_GENERAL_VECTOR * vectors + DNN__TUNE_GENERAL_PIXEL) + each +
                      DNN__TUNE_COST_OF_A_REGION / 4 * regions * (float)chains);
 }

@@ -1721,6 +1721,18 @@ DNN__INLINE uintptr_t dnn__prefetch_stream(const dnn__prefetch *prefetch, uintpt
     return (uintptr_t)dnn__own_register((const char *)ahead, prefetch->gap);
 }
 
+/* Low tiles are those of a few rows, whose B often comes from memory. Where each step takes several
+ * lines of it, the cursor is too slow, but these tiles have loads to spare to ask for them all. */
+DNN__INLINE void dnn__prefetch_own_panel(dnn__variant variant, const char *b) {
+    if (!dnn__variant_prefetches(variant) || variant.kind != DNN__BF16_DOTS ||
+        variant.rows >= DNN__MR(DNN__BF16_ACCUMULATORS, DNN__PANEL_VECTORS) ||
+        variant.vectors * DNN__VECTOR_BYTES <= DNN__LINE_BYTES)
+        return;
+    DNN__UNROLL
+    for (size_t at = 0; at < variant.vectors * DNN__VECTOR_BYTES; at += DNN__LINE_BYTES)
+        DNN__PREFETCH((uintptr_t)b + DNN__TUNE_PANEL_AHEAD + at);
+}
+
 DNN__INLINE dnn__step dnn__step_at(dnn__variant variant, dnn__k_loop loop, const dnn__strip *strip,
                                    size_t offset, size_t word, const char *b, bool in_round) {
     dnn__step step = {strip->a, offset, word, in_round, b, loop.panel_bytes, !in_round, 0, 0};
@@ -1751,6 +1763,7 @@ DNN__INLINE uintptr_t dnn__micro_kernel(dnn__variant variant, dnn__tile tile, dn
             const dnn__step step = dnn__step_at(variant, loop, strip, offset, word, b, true);
             b = dnn__step_and_move_on(variant, tile, loop, step,
                                       copies ? copy + word * copy_bytes : NULL);
+            dnn__prefetch_own_panel(variant, b);
             if (dnn__variant_prefetches(variant) && word < DNN__STREAMS)
                 ahead = dnn__prefetch_stream(prefetch, ahead, word);
         }
@@ -3111,7 +3124,7 @@ static inline void dnn__sink_sums(const dnn__kernel *kernel, const dnn__sink *si
 /* =================================================================================================
  * 7. Packing
  *
- * Offers nothing. The packers are reached through a kernel's descriptor.
+ * Offers: dnn__transpose_bytes. The other packers are reached through a kernel's descriptor.
  *
  * B is rearranged into panels, so that the micro-kernel reads each as one linear stream:
  *
@@ -3555,6 +3568,14 @@ DNN__INLINE void dnn__pack_word_rows(dnn_type to_type, size_t group, char *to, s
     } else {
         dnn__copy_short_rows(to_type, to, row_bytes, from);
     }
+}
+
+/* A dnn__pack_fn for the bytes of a transposed view, which stay as they are. Rows are padded to
+ * whole words. */
+static inline void dnn__transpose_bytes(char *to, size_t row_bytes, const dnn__view *from) {
+    dnn__view bytes = *from;
+    bytes.codec = &dnn__8_bits_codec;
+    dnn__copy_transposed_rows(DNN_U8, to, row_bytes, bytes);
 }
 
 static inline void dnn__pack_bf16_rows(char *to, size_t row_bytes, const dnn__view *a) {
@@ -5417,90 +5438,102 @@ DNN__NOINLINE dnn_status dnn__run_gemm_on_stack(const dnn_ctx *ctx, const dnn__g
 
 /* ---- Small products, which need no plan ---------------------------------------------------------
  *
- * Planning takes as long as a product of 20 x 20 x 20. One that is too small for a second thread,
- * with B ready in level 1, is a single block. The stack holds what little scratch that needs. */
+ * Planning takes as long as a product of 20 x 20 x 20. One that is too small for a second thread is
+ * a single block, if the stack can hold what little scratch that needs. */
 
-static inline size_t dnn__small_row_bytes(const dnn__gemm *g) {
-    const size_t grain = dnn__max(DNN__ROUND_BYTES, g->kernel->k_group); /* a power of two */
-    return ((g->k + grain - 1) & ~(grain - 1)) * g->kernel->a_bytes;
-}
+/* The bytes of each part of that scratch; 0 where an operand is read in place. */
+typedef struct dnn__small_plan {
+    const dnn__gemm *gemm;
+    size_t a_row_bytes, b_panel_bytes;
+    size_t a_bytes, b_bytes, stage_bytes;
+} dnn__small_plan;
 
 static inline size_t dnn__small_work(const dnn__gemm *g) {
     const size_t words = g->k * g->kernel->a_bytes / sizeof(float) + DNN__TUNE_COST_OF_FINISHING;
     return (g->m + DNN__TUNE_COST_OF_READING_B) * dnn__divide_up(g->n, dnn__lanes()) * words;
 }
 
-static inline bool dnn__is_small(const dnn_ctx *ctx, const dnn__gemm *g) {
+/* Returns whether the problem is small. */
+static inline bool dnn__plan_small(dnn__small_plan *plan, const dnn_ctx *ctx, const dnn__gemm *g) {
     const dnn__kernel *kernel = g->kernel;
     const size_t l1_bytes = dnn__l1_bytes(ctx);
-    if (DNN__SAVE_FLASH || kernel->expand_b || g->terms > 1 ||
+    if (DNN__SAVE_FLASH || (kernel->expand_b && g->packed_b.data) || g->terms > 1 ||
         ((g->m - 1) | (g->n - 1) | (g->k - 1)) >= DNN__TUNE_SMALL_SIDE ||
-        dnn__small_work(g) >= 2 * DNN__TUNE_THREAD_WORK)
+        dnn__small_work(g) >= 2 * DNN__TUNE_THREAD_WORK || (kernel->chain && g->k > kernel->chain))
         return false;
-    if ((kernel->chain && g->k > kernel->chain) ||
-        (g->sink.store && g->m * g->n * kernel->sum_bytes > sizeof(dnn__stack_buffer)))
+    if (kernel->pack_a && g->packed_b.data && g->k * g->n * kernel->b_bytes > l1_bytes && g->m > 1)
         return false;
-    if (!kernel->pack_a)
-        return true;
-    if (g->packed_b.data
-            ? g->k * g->n * kernel->b_bytes > l1_bytes && g->m > 1
-            : !dnn__b_is_plain(g) || dnn__size_mul(g->k, g->b.view.row_bytes) > l1_bytes)
-        return false;
-    return dnn__a_is_ready(g, 2 * l1_bytes / sizeof(float)) ||
-           g->m * dnn__small_row_bytes(g) <= DNN__TUNE_STACK_SUMS * sizeof(float);
+    const size_t grain = dnn__max(DNN__ROUND_BYTES, kernel->k_group); /* a power of two */
+    const size_t nr = dnn__kernel_nr(kernel);
+    const bool b_is_ready = !kernel->pack_a || g->packed_b.data ||
+                            (!kernel->expand_b && dnn__b_is_plain(g) &&
+                             dnn__size_mul(g->k, g->b.view.row_bytes) <= l1_bytes);
+    const bool a_is_ready = !kernel->pack_a || dnn__a_is_ready(g, 2 * l1_bytes / sizeof(float));
+    plan->gemm = g;
+    plan->a_row_bytes = ((g->k + grain - 1) & ~(grain - 1)) * kernel->a_bytes;
+    plan->b_panel_bytes =
+        ((g->k + kernel->k_group - 1) & ~(kernel->k_group - 1)) * nr * kernel->b_bytes;
+    plan->a_bytes = a_is_ready ? 0 : g->m * plan->a_row_bytes;
+    plan->b_bytes = b_is_ready ? 0 : dnn__divide_up(g->n, nr) * plan->b_panel_bytes;
+    plan->stage_bytes = g->sink.store ? g->m * g->n * kernel->sum_bytes : 0;
+    return plan->a_bytes + plan->b_bytes + plan->stage_bytes <= DNN__TUNE_SMALL_SCRATCH;
 }
 
-/* Computes `count` products of a batch. They are the same block at other addresses. */
-static inline void dnn__multiply_small(const dnn__gemm *g, size_t first, size_t count) {
+/* Computes one product of a batch. */
+static inline void dnn__multiply_small(const dnn__small_plan *plan, size_t batch) {
+    const dnn__gemm *g = plan->gemm;
     const dnn__kernel *kernel = g->kernel;
-    const bool packs_a = kernel->pack_a && !dnn__a_is_ready(g, SIZE_MAX);
-    dnn__stack_buffer packed_a, stage;
+    char buffer[DNN__TUNE_SMALL_SCRATCH + DNN__LINE_BYTES];
+    char *scratch = buffer + (0 - (uintptr_t)buffer) % DNN__LINE_BYTES;
     int32_t offsets[2 * DNN__TUNE_SMALL_SIDE];
-    dnn__rows a = {(const char *)&packed_a, dnn__small_row_bytes(g), kernel->a_bytes};
-    if (!packs_a) {
-        a.row_bytes = g->a.view.row_bytes;
-        a.k_bytes = g->a.view.col_bytes;
+    const dnn__view a = dnn__view_of_term(&g->a, 0, batch);
+    const dnn__rows in_place = {a.data, a.row_bytes, a.col_bytes};
+    dnn__block block =
+        dnn__block_of(g->m, g->n, g->k, in_place, dnn__whole_of_b(g, 0, batch),
+                      dnn__matrix_of(g->sink.output.data + batch * g->sink.batch_bytes,
+                                     g->sink.output.row_bytes));
+    if (plan->b_bytes) {
+        const dnn__view b = dnn__view_of_term(&g->b, 0, batch);
+        const dnn__panels packed = {scratch, dnn__kernel_nr(kernel) * kernel->b_bytes,
+                                    plan->b_panel_bytes, 0};
+        kernel->pack_b(scratch, packed.panel_bytes, &b);
+        block.b = packed;
     }
-    dnn__block block = dnn__block_of(g->m, g->n, g->k, a, dnn__whole_of_b(g, 0, 0),
-                                     dnn__sink_target(&g->sink, 0, 0));
+    if (plan->a_bytes) {
+        const dnn__rows packed = {scratch + plan->b_bytes, plan->a_row_bytes, kernel->a_bytes};
+        kernel->pack_a(scratch + plan->b_bytes, packed.row_bytes, &a);
+        block.a = packed;
+    }
+    if (plan->stage_bytes)
+        block.to =
+            dnn__matrix_of(scratch + plan->b_bytes + plan->a_bytes, g->n * kernel->sum_bytes);
     dnn__sink shifted;
     block.sink = &g->sink;
-    if (g->sink.store)
-        block.to = dnn__matrix_of(&stage, g->n * kernel->sum_bytes);
+    if (batch && (g->sink.bias || g->sink.addend_count || dnn__works_in_memory(&g->sink))) {
+        dnn__sink_for_batch(&shifted, &g->sink, batch);
+        block.sink = &shifted;
+    }
     if (kernel->add_offsets) {
         const dnn__zero_points zero_points = {g->sink.quant,  g->a.view.codec->type, true, g->k,
                                               g->column_sums, (char *)offsets};
         kernel->add_offsets(&block, &zero_points);
     }
-    for (size_t batch = first; batch < first + count; batch++) {
-        const dnn__view own_a = dnn__view_of_term(&g->a, 0, batch);
-        if (packs_a)
-            kernel->pack_a((char *)&packed_a, a.row_bytes, &own_a);
-        else
-            block.a.data = own_a.data;
-        if (batch)
-            block.b.data = dnn__view_of_term(&g->b, 0, batch).data;
-        if (!g->sink.store)
-            block.to.data = g->sink.output.data + batch * g->sink.batch_bytes;
-        if (batch && (g->sink.bias || g->sink.addend_count || dnn__works_in_memory(&g->sink))) {
-            dnn__sink_for_batch(&shifted, &g->sink, batch);
-            block.sink = &shifted;
-        }
-        dnn__block_product(kernel, &block, NULL);
-    }
+    dnn__block_product(kernel, &block, NULL);
 }
 
 static inline void dnn__small_task(const void *job, const dnn__task *task) {
-    dnn__multiply_small((const dnn__gemm *)job, task->first[0], task->count[0]);
+    for (size_t i = 0; i < task->count[0]; i++)
+        dnn__multiply_small((const dnn__small_plan *)job, task->first[0] + i);
 }
 
-DNN__NOINLINE void dnn__run_small(const dnn_ctx *ctx, const dnn__gemm *g) {
+DNN__NOINLINE void dnn__run_small(const dnn_ctx *ctx, const dnn__small_plan *plan) {
+    const dnn__gemm *g = plan->gemm;
     if (g->batch == 1 && !g->kernel->begin) {
-        dnn__multiply_small(g, 0, 1);
+        dnn__multiply_small(plan, 0);
         return;
     }
     dnn__schedule schedule;
-    dnn__schedule_init(&schedule, g, 1, NULL);
+    dnn__schedule_init(&schedule, plan, 1, NULL);
     schedule.axes[0] = dnn__axis_of(g->batch, 1);
     schedule.work = dnn__size_mul(g->batch, dnn__small_work(g));
     schedule.begin = g->kernel->begin;
@@ -5514,8 +5547,9 @@ DNN__NOINLINE void dnn__run_small(const dnn_ctx *ctx, const dnn__gemm *g) {
 /* Runs a problem whose C is not empty. Where every call pays for fresh pages, it takes only as many
  * as its work can repay. */
 static inline dnn_status dnn__plan_and_run(const dnn_ctx *ctx, const dnn__gemm *g) {
-    if (dnn__is_small(ctx, g)) {
-        dnn__run_small(ctx, g);
+    dnn__small_plan unplanned;
+    if (dnn__plan_small(&unplanned, ctx, g)) {
+        dnn__run_small(ctx, &unplanned);
         return DNN_OK;
     }
     if (!dnn__scratch_is_costly(ctx) || !g->kernel->pack_a)
@@ -6607,7 +6641,8 @@ DNN__INLINE void dnn__tiny_unresolved(const dnn__gemm_type *type, const dnn_gemm
     if (dnn__use_ctx(&ctx) != DNN_OK || dnn__describe_gemm(&g, type, &tiny->desc_, &call) != DNN_OK)
         return;
     /* A small product has buffers of its own, and the stack has no room for both. */
-    if (g.multiplies && dnn__is_small(ctx, &g))
+    dnn__small_plan unplanned;
+    if (g.multiplies && dnn__plan_small(&unplanned, ctx, &g))
         dnn__run_gemm(ctx, &g);
     else
         dnn__run_in_tiny_workspace(&g);

@@ -72,14 +72,28 @@ static inline size_t dnn__product_steps(size_t rows, size_t cols) {
     return rows * dnn__divide_up(cols, dnn__lanes());
 }
 
+/* Their time. A last panel of one vector loads as often as it multiplies. */
+static inline float dnn__product_time(size_t rows, size_t cols) {
+    const bool ends_narrow = dnn__divide_up(cols, dnn__lanes()) % DNN__PANEL_VECTORS == 1;
+    return (float)dnn__product_steps(rows, cols) +
+           (ends_narrow ? DNN__TUNE_COST_OF_A_NARROW_PANEL * (float)rows : 0);
+}
+
+/* The points in a chain of block products. Those of few channels need more, to repay setting them
+ * up. */
+static inline size_t dnn__points_in_chain(const dnn__grad *g) {
+    const size_t fit = DNN__TUNE_GRAD_CHAIN_FLOATS / (g->a.channels + g->b.channels);
+    return dnn__min(dnn__max(fit, DNN__TUNE_GRAD_CHAIN), DNN__TUNE_CHAIN);
+}
+
 /* With one tap and no padding A and B are alike, so the vectors may run along either. A short sum
  * follows dW, since it could not repay transposing that. A long one fills the lanes if it can. */
 static inline bool dnn__should_exchange(const dnn__grad *g) {
     for (size_t a = 1; a < DNN__AXES; a++)
         if (!dnn__is_pointwise_axis(&g->a.axes[a]))
             return false;
-    const float steps = (float)dnn__product_steps(g->a.channels, g->b.channels);
-    const float exchanged = (float)dnn__product_steps(g->b.channels, g->a.channels);
+    const float steps = dnn__product_time(g->a.channels, g->b.channels);
+    const float exchanged = dnn__product_time(g->b.channels, g->a.channels);
     const float points = (float)dnn__grad_points(g);
     const bool follows_dw = g->b.weight_bytes <= g->a.weight_bytes;
     const float transposing = DNN__TUNE_COST_OF_TRANSPOSING_DW;
@@ -113,7 +127,7 @@ static inline bool dnn__suits_lanes(const dnn__grad *g) {
  * slice wastes half of its work, and each chain costs a pass over the sums. */
 static inline float dnn__time_of_folding(const dnn__grad *g, size_t a) {
     const dnn__window *axis = &g->a.axes[a];
-    const size_t slice = dnn__min(dnn__grad_points(g) / axis->out, DNN__TUNE_GRAD_CHAIN / 2);
+    const size_t slice = dnn__min(dnn__grad_points(g) / axis->out, dnn__points_in_chain(g) / 2);
     size_t slices = 0;
     size_t chains = 0;
     for (size_t done = 0; done < axis->out;) {
@@ -151,7 +165,7 @@ static inline bool dnn__should_join_taps(const dnn__grad *g, size_t a, size_t ro
     const dnn__window *axis = &g->a.axes[a];
     const size_t at_each_end = axis->pad > 0 ? dnn__steps_in((size_t)axis->pad, axis->stride) : 0;
     const size_t stretches = dnn__min(axis->out, 2 * dnn__min(at_each_end, axis->taps) + 1);
-    const size_t chain = dnn__max(1, dnn__min(dnn__grad_points(g), DNN__TUNE_GRAD_CHAIN));
+    const size_t chain = dnn__max(1, dnn__min(dnn__grad_points(g), dnn__points_in_chain(g)));
     const float passes = (float)stretches / (float)dnn__max(chain, axis->out);
     const size_t steps = dnn__product_steps(rows, g->cols);
     const size_t filled = dnn__product_steps(dnn__max(rows, g->kernel->mr), g->cols);
@@ -212,8 +226,8 @@ static inline void dnn__order_sums(dnn__grad *g) {
     g->shift = g->fold < DNN__AXES ? dnn__shift_of_fold(&g->a.axes[g->fold]) : 0;
     for (size_t a = 0; a < DNN__AXES; a++)
         grid[a] = g->b.axes[a].out + dnn__shift_along(g, a);
-    dnn__cut_grid(g->side, grid, g->method->has_one_pass ? DNN__TUNE_GRAD_CHAIN : DNN__TUNE_CHAIN,
-                  g->fold);
+    dnn__cut_grid(g->side, grid,
+                  g->method->has_one_pass ? dnn__points_in_chain(g) : DNN__TUNE_CHAIN, g->fold);
     g->boxes = 1;
     for (size_t a = 0; a < DNN__AXES; a++)
         g->boxes *= dnn__boxes_along(g, a);

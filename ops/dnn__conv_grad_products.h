@@ -332,7 +332,8 @@ static inline void dnn__multiply_grad_regions(const dnn__grad_piece *piece,
 
 /* The kernel reads f32 where it lies. The exceptions are a B whose channels are not adjacent, a
  * wide one that enough rows use to repay making panels of it, and an A whose points would crowd a
- * few sets of level 1. B has a quarter of level 2, and so has A. */
+ * few sets of level 1. A group's few channels crowd level 2 as well, in A and in B. B has a quarter
+ * of level 2, and so has A. */
 static inline void dnn__plan_grad_products(dnn__grad_plan *plan, size_t l2_bytes) {
     const dnn__grad *g = plan->grad;
     dnn__axis *axes = plan->schedule.axes;
@@ -340,10 +341,11 @@ static inline void dnn__plan_grad_products(dnn__grad_plan *plan, size_t l2_bytes
     const size_t taps = axes[1].extent * axes[2].extent * axes[3].extent;
     const size_t channels = l2_bytes / 4 / sizeof(float) / axes[DNN__GRAD_POINTS].extent;
     const size_t point_bytes = g->a.axes[DNN__W].stride * g->a.tensor.stride[DNN__W];
-    const bool a_crowds = point_bytes % DNN__TUNE_CROWDING_BYTES == 0 &&
-                          taps * g->cols >= DNN__TUNE_PANELS_TO_REPAY_GRAD_A * nr;
-    plan->stage_a = g->a.tensor.codec->type != DNN_F32 || a_crowds;
-    plan->stage_b = g->b.tensor.codec->type != DNN_F32 ||
+    const bool crowds = point_bytes % DNN__TUNE_CROWDING_BYTES == 0;
+    const bool both_crowd = crowds && g->matrices > 1 && taps > 1;
+    const bool a_crowds = crowds && taps * g->cols >= DNN__TUNE_PANELS_TO_REPAY_GRAD_A * nr;
+    plan->stage_a = g->a.tensor.codec->type != DNN_F32 || a_crowds || both_crowd;
+    plan->stage_b = g->b.tensor.codec->type != DNN_F32 || both_crowd ||
                     !dnn__has_adjacent_channels(&g->b.tensor) ||
                     (g->b.tensor.stride[DNN__W] > nr * sizeof(float) &&
                      taps * axes[DNN__GRAD_ROWS].extent > DNN__TUNE_ROWS_TO_REPAY_GRAD_PANELS);

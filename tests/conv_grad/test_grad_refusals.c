@@ -133,7 +133,13 @@ Test(grad_refusals, context_and_pointers) {
 
 Test(grad_refusals, too_little_memory) {
     for_f32_and_bf16(false, run_short_of_memory);
-    for_f32_and_bf16(true, run_short_of_memory);
+    /* A shorter sum would run as a single block on the stack. */
+    const dnn_gemm_desc long_product = {.m = 515, .n = 10, .k = 6};
+    const grad_spec spec = gemm_grad_spec(long_product, 1);
+    grad_problem p;
+    grad_open(&p, &spec);
+    run_short_of_memory(p);
+    grad_close(&p);
 }
 
 Test(grad_refusals, no_descriptor) {

@@ -41,10 +41,13 @@ Test(memory, each_allocation_of_a_gemm_fails_in_turn) {
     }
 }
 
+/* A depth at which no product runs as a single block on the stack. */
+enum { NEEDS_SCRATCH = 515 };
+
 Test(narrow, each_allocation_fails_in_turn) {
     rng r = {1};
     for (size_t i = 0; i < NARROW_CONTEXT_VARIANTS; i += full_or_short(1, 5)) {
-        gemm_spec spec = narrow_spec(&r, i, 1 + random_below(&r, 40), 19, 21);
+        gemm_spec spec = narrow_spec(&r, i, 1 + random_below(&r, 12), 19, NEEDS_SCRATCH);
         problem p;
         problem_open(&p, &spec);
         EXPECT(fail_each_allocation(&p, 1 + i % 3) > 0 || spec.form == FORM_PACKED);
@@ -139,7 +142,7 @@ Test(narrow, a_small_workspace_works_or_is_refused) {
     rng r = {2};
     size_t refusals = 0;
     for (size_t i = 0; i < NARROW_CONTEXT_VARIANTS; i += full_or_short(1, 13)) {
-        gemm_spec spec = narrow_spec(&r, i, i % 3 ? 3 : full_or_short(35, 9), tile_cols() + 3, 19);
+        gemm_spec spec = narrow_spec(&r, i, i % 3 ? 3 : 9, tile_cols() + 3, NEEDS_SCRATCH);
         spec.trans_a = DNN_TRANS;
         spec.c_type = spec.b_type; /* either may need scratch */
         refusals += count_refusals(&spec, smallest_narrow_workspace(), 127);

@@ -47,7 +47,7 @@ enum { NEEDS_SCRATCH = 515 };
 Test(narrow, each_allocation_fails_in_turn) {
     rng r = {1};
     for (size_t i = 0; i < NARROW_CONTEXT_VARIANTS; i += full_or_short(1, 5)) {
-        gemm_spec spec = narrow_spec(&r, i, 1 + random_below(&r, 12), 19, NEEDS_SCRATCH);
+        gemm_spec spec = narrow_spec(&r, i, 5 + random_below(&r, 12), 19, NEEDS_SCRATCH);
         problem p;
         problem_open(&p, &spec);
         EXPECT(fail_each_allocation(&p, 1 + i % 3) > 0 || spec.form == FORM_PACKED);

@@ -1930,9 +1930,14 @@ enum { DNN__INT_A_BYTES = DNN__INT_A == DNN__S16 ? 2 : 1 };
 #define DNN__TUNE_SLIDING_ROWS (DNN__ACCUMULATORS >= 16 ? 7 : DNN__ACCUMULATORS >= 12 ? 4 : 2)
 #define DNN__TUNE_MIDDLE_SLIDING_ROWS (DNN__ACCUMULATORS >= 16 ? 5 : 2)
 #define DNN__TUNE_LOW_SLIDING_ROWS (DNN__ACCUMULATORS >= 16 ? 4 : 2)
-/* Channels up to which so many strips of a sliding line stay in level 1 together. */
-#define DNN__TUNE_SHORT_PIXEL ((size_t)64)
-#define DNN__TUNE_SHORT_PIXEL_STRIPS ((size_t)4)
+/* Lines that a sliding strip goes down. */
+#define DNN__TUNE_SLIDING_LINES ((size_t)64)
+/* The size of a depthwise layer's x and y, in level 2 caches, up to which they are in level 3 if
+ * that is as many times larger again; and from which they come from memory. */
+#define DNN__TUNE_NEAR_LINES ((size_t)4)
+#define DNN__TUNE_FAR_LINES ((size_t)10)
+/* Pixels that repay setting up a depthwise task, however far its dilation makes it reach. */
+#define DNN__TUNE_LEAST_DEPTHWISE_PIXELS ((size_t)256)
 /* Channels first by the transposed product: the most post-ops, which are copied to the stack; the
  * pixels in a task; and how many times more lanes it may use than the general path. */
 #define DNN__TUNE_PLANAR_POST_OPS ((size_t)8)

@@ -375,6 +375,8 @@ typedef struct dnn__conv_plan {
     size_t most_depth;                       /* of a block, in taps times channels */
     bool stage_x;                            /* the kernels cannot read x where it lies */
     bool prefetch_weights, prefetch_tensors; /* these lie beyond level 2 */
+    bool slides_in_bands;                    /* see "Sliding"; x and y are surely in a cache */
+    bool streams_lines;                      /* they are surely not */
     size_t fold;            /* the pixels that a row of a depthwise product takes together */
     size_t weight_parts;    /* see dnn__parts_of_weights */
     size_t group_words;     /* of a narrow group's inputs, if a kernel permutes them; otherwise 0 */
@@ -872,10 +874,11 @@ struct dnn__operands {
                         const dnn__region *region);
     void (*multiply)(const dnn__operands *operands, const dnn__block *product,
                      dnn__prefetch *prefetch);
-    /* `multiply` goes along all the taps of w by itself, and allows for their padding. It is then
-     * given whole lines of the box, with A at the first of the inputs along w. */
-    bool slides;
-    const void *context; /* for those two functions */
+    /* Unless NULL, this stands in for loop 5 and `multiply`. It goes along all the taps of w by
+     * itself, and allows for their padding. So it is given whole lines of the box, with A at the
+     * first of the inputs along w. */
+    void (*slide)(const dnn__operands *operands, const dnn__block *first, const dnn__walk *walk);
+    void *context; /* for those functions */
 };
 
 static inline void dnn__first_region(dnn__region *region, const dnn__operands *operands);
@@ -990,7 +993,7 @@ static inline void dnn__multiply_region(const dnn__operands *operands, const dnn
         walk.to[a] = axis->up * target->row_stride[a];
         row += (region->along[a].out - piece->outputs.first[a]) * target->row_stride[a];
     }
-    if (!operands->slides)
+    if (!operands->slide)
         dnn__join_axes(&walk);
 
     dnn__term terms[DNN__TUNE_CONV_TERMS];
@@ -1003,8 +1006,10 @@ static inline void dnn__multiply_region(const dnn__operands *operands, const dnn
         operands->add_offsets(&product, operands, region);
 
     const size_t short_line = piece->plan->fold > 1 ? 2 : DNN__TUNE_SHORT_LINE;
-    if (!DNN__SAVE_FLASH && !operands->slides && product.rows < short_line &&
-        product.rows < dnn__volume(walk.count))
+    if (!DNN__SAVE_FLASH && operands->slide)
+        operands->slide(operands, &product, &walk);
+    else if (!DNN__SAVE_FLASH && product.rows < short_line &&
+             product.rows < dnn__volume(walk.count))
         dnn__multiply_by_table(operands, &product, &walk, prefetch);
     else
         dnn__multiply_lines(operands, &product, &walk, prefetch);
@@ -1109,7 +1114,7 @@ static inline bool dnn__enter_stretch(dnn__region *region, const dnn__operands *
         return false;
     const dnn__stretch whole_line = {first, count, taps->first[a], 1,
                                      operands->inputs->box.first[a]};
-    if (a == DNN__W && operands->slides)
+    if (a == DNN__W && operands->slide)
         region->along[a] = whole_line;
     else
         region->along[a] =
@@ -1433,7 +1438,7 @@ static inline void dnn__measure_general(const dnn__conv_plan *plan, const dnn__c
 /* =================================================================================================
  * 6. Lane by lane
  *
- * Offers nothing.
+ * Offers: dnn__prefetch_pixels.
  *
  * Where a channel meets only its own weights, nothing is broadcast: each lane is a channel. These
  * kernels take a block as the block product does, and finish their tiles in the same way, but both
@@ -1458,6 +1463,9 @@ typedef struct dnn__lane_options {
     ptrdiff_t start;
     size_t inputs, taps, stride, dilation;
     size_t pixel_bytes, tap_bytes;
+    /* A product is the first of so many lines, each so many bytes of A and rows after the last. */
+    size_t lines, line_bytes, line_rows;
+    size_t fetched_terms; /* of a tile's terms, the last so many fetch their next line of x */
     /* For permuting. A vector of columns has so many words of A, of which each lane first takes the
      * one in `places`. That moves on by `place_step` with each p. */
     size_t words;
@@ -1636,7 +1644,12 @@ static inline void dnn__multiply_lanes(const dnn__operands *operands, const dnn_
  *
  * Neighbours along w share most of their inputs. So here the weights of two or three taps wait in
  * registers, and each input is loaded once for all the outputs that it reaches through them. A term
- * is a row of the filter. Inputs that would be padding are passed over. */
+ * is a row of the filter. Inputs that would be padding are passed over.
+ *
+ * Neighbours along h share inputs too, but whole lines of x may not fit level 1. So a strip of a
+ * few pixels goes down a band of lines before the next strip starts. Memory is several times slower
+ * in that order, so larger tensors go a line at a time. In the largest, each line fetches the next.
+ */
 
 /* Some taps of one row of the filter, and the inputs under them. */
 typedef struct dnn__slide {
@@ -1727,12 +1740,41 @@ DNN__INLINE void dnn__slide_terms(dnn_type type, dnn__tile tile, size_t stride,
     }
 }
 
-/* Three taps are the usual case, and have the least work to hide anything else in. So this does a
- * strip of those that is `inside`, for a sink with no addends. It works on copies, which the
- * compiler knows that no store can change. */
+/* Asks for a literal number of bytes in each of some pixels. */
+DNN__INLINE void dnn__prefetch_pixels(uintptr_t first, size_t stride, size_t count, size_t bytes) {
+    DNN__ROLLED
+    for (; count; count--) {
+        DNN__UNROLL
+        for (size_t at = 0; at < bytes; at += DNN__LINE_BYTES)
+            DNN__PREFETCH(first + at);
+        first += stride;
+    }
+}
+
+/* Asks for what the tile under this one will be the first to read, and for its results. This one
+ * starts at `x`, and at `y` in the product's output. */
+DNN__INLINE void dnn__prefetch_tile_below(dnn_type type, dnn__tile tile, const dnn__block *product,
+                                          const dnn__lane_options *options, uintptr_t x,
+                                          uintptr_t y) {
+    const size_t bytes = tile.vectors * dnn__lanes() * dnn__type_bytes(type);
+    if (DNN__LIKELY(!options->fetched_terms))
+        return;
+    DNN__ROLLED
+    for (size_t t = dnn__min(options->fetched_terms, product->term_count); t; t--) {
+        const uintptr_t line = x + (uintptr_t)product->terms[product->term_count - t].a;
+        dnn__prefetch_pixels(line + options->line_bytes, options->pixel_bytes,
+                             tile.rows * options->stride, bytes);
+    }
+    dnn__prefetch_pixels(y + options->line_rows * product->to.row_bytes,
+                         product->row_step * product->to.row_bytes, tile.rows, bytes);
+}
+
+/* Three taps are the usual case, and have the least work to hide anything else in. So this takes a
+ * strip of those that is `inside` down its lines, for a sink with no addends. It works on copies,
+ * which the compiler knows that no store can change. */
 DNN__INLINE void dnn__slide_three_taps(dnn_type type, dnn__variant variant, dnn__tile tile,
                                        size_t stride, const dnn__block *product, dnn__span strip,
-                                       dnn__slide first) {
+                                       const dnn__lane_options *options, dnn__slide first) {
     const size_t width = tile.vectors * dnn__lanes();
     const dnn__term *const terms = product->terms;
     const dnn__term *const end = terms + product->term_count;
@@ -1750,19 +1792,61 @@ DNN__INLINE void dnn__slide_three_taps(dnn_type type, dnn__variant variant, dnn_
     sink.type = product->sink ? product->sink->type : DNN_F32;
     own.sink = &sink;
     DNN__ROLLED
-    for (size_t next = strip.col; next < strip.col + strip.cols; next += width) {
-        static const size_t rows[] = {0, 1, 2, 3, 4, 5, 6, 7};
-        const size_t j = dnn__min(next, strip.col + strip.cols - width);
-        const dnn__tile_place place = {0, j, rows};
-        dnn__tile_zero(tile);
+    for (size_t line = 0; line < options->lines; line++) {
+        own.to.data = to.data + line * options->line_rows * to.row_bytes;
         DNN__ROLLED
-        for (const dnn__term *term = terms; term != end; term++) {
-            dnn__slide at = first;
-            at.x += (uintptr_t)term->a + j * dnn__type_bytes(type);
-            at.weights += term->b + (ptrdiff_t)(4 * j);
-            dnn__slide_taps(type, tile, 3, stride, 1, true, at);
+        for (size_t next = strip.col; next < strip.col + strip.cols; next += width) {
+            static const size_t rows[] = {0, 1, 2, 3, 4, 5, 6, 7};
+            const size_t j = dnn__min(next, strip.col + strip.cols - width);
+            const dnn__tile_place place = {0, j, rows};
+            dnn__prefetch_tile_below(type, tile, product, options,
+                                     first.x + j * dnn__type_bytes(type),
+                                     (uintptr_t)own.to.data + j * dnn__type_bytes(type));
+            dnn__tile_zero(tile);
+            DNN__ROLLED
+            for (const dnn__term *term = terms; term != end; term++) {
+                dnn__slide at = first;
+                at.x += (uintptr_t)term->a + j * dnn__type_bytes(type);
+                at.weights += term->b + (ptrdiff_t)(4 * j);
+                dnn__slide_taps(type, tile, 3, stride, 1, true, at);
+            }
+            dnn__finish_tile(variant, tile, &own, place);
         }
-        dnn__finish_tile(variant, tile, &own, place);
+        first.x += options->line_bytes;
+    }
+}
+
+/* The same for any strip. */
+DNN__INLINE void dnn__slide_any_taps(dnn_type type, dnn__variant variant, dnn__tile tile,
+                                     size_t stride, const dnn__block *product, dnn__span strip,
+                                     const dnn__lane_options *options, dnn__slide first) {
+    const size_t width = tile.vectors * dnn__lanes();
+    DNN__ROLLED
+    for (size_t line = 0; line < options->lines; line++) {
+        size_t rows[DNN__TALLEST_TILE];
+        DNN__UNROLL
+        for (size_t r = 0; r < tile.rows; r++)
+            rows[r] = (strip.row + r) * product->row_step + line * options->line_rows;
+        DNN__ROLLED
+        for (size_t next = strip.col; next < strip.col + strip.cols; next += width) {
+            const size_t j = dnn__min(next, strip.col + strip.cols - width);
+            const dnn__tile_place place = {strip.row, j, rows};
+            dnn__slide at = first;
+            at.x += j * dnn__type_bytes(type);
+            at.weights += 4 * j;
+            dnn__prefetch_tile_below(type, tile, product, options, at.x,
+                                     (uintptr_t)product->to.data + rows[0] * product->to.row_bytes +
+                                         j * dnn__type_bytes(type));
+            dnn__tile_zero(tile);
+            if (stride == 1)
+                dnn__slide_terms(type, tile, 1, product, options, at);
+            else if (stride == 2)
+                dnn__slide_terms(type, tile, 2, product, options, at);
+            else
+                dnn__slide_terms(type, tile, 0, product, options, at);
+            dnn__finish_lane_tile(variant, tile, product, place, options);
+        }
+        first.x += options->line_bytes;
     }
 }
 
@@ -1774,7 +1858,6 @@ DNN__INLINE void dnn__run_sliding_tiles(dnn_type type, size_t rows, size_t vecto
     DNN__24_VECTORS(dnn__vf, sums);
     const dnn__variant variant = dnn__lane_variant(type, rows, vectors);
     const dnn__tile tile = dnn__tile_of(rows, vectors, dnn__lanes(), sums);
-    const size_t width = vectors * dnn__lanes();
     const size_t stride = options->dilation == 1 && options->taps > 1 ? options->stride : 0;
     const bool is_usual = options->taps == 3 && (stride == 1 || stride == 2) &&
                           !(type == DNN_F32 && options->has_narrow_sink) &&
@@ -1789,35 +1872,15 @@ DNN__INLINE void dnn__run_sliding_tiles(dnn_type type, size_t rows, size_t vecto
                                   options->pixel_bytes,
                                   product->b.data,
                                   options->tap_bytes};
-        if (is_usual && input + 1 < strip.inputs &&
-            input + (rows - 1) * stride + 1 < strip.inputs) {
-            const dnn__span own = {i, rows, span.col, span.cols};
-            if (stride == 1)
-                dnn__slide_three_taps(type, variant, tile, 1, product, own, strip);
-            else
-                dnn__slide_three_taps(type, variant, tile, 2, product, own, strip);
-            continue;
-        }
-        size_t own_rows[DNN__TALLEST_TILE];
-        DNN__UNROLL
-        for (size_t r = 0; r < rows; r++)
-            own_rows[r] = (i + r) * product->row_step;
-        DNN__ROLLED
-        for (size_t next = span.col; next < span.col + span.cols; next += width) {
-            const size_t j = dnn__min(next, span.col + span.cols - width);
-            const dnn__tile_place place = {i, j, own_rows};
-            dnn__slide first = strip;
-            first.x += j * dnn__type_bytes(type);
-            first.weights += 4 * j;
-            dnn__tile_zero(tile);
-            if (stride == 1)
-                dnn__slide_terms(type, tile, 1, product, options, first);
-            else if (stride == 2)
-                dnn__slide_terms(type, tile, 2, product, options, first);
-            else
-                dnn__slide_terms(type, tile, 0, product, options, first);
-            dnn__finish_lane_tile(variant, tile, product, place, options);
-        }
+        const dnn__span own = {i, rows, span.col, span.cols};
+        const bool is_inside =
+            input + 1 < strip.inputs && input + (rows - 1) * stride + 1 < strip.inputs;
+        if (!is_usual || !is_inside)
+            dnn__slide_any_taps(type, variant, tile, stride, product, own, options, strip);
+        else if (stride == 1)
+            dnn__slide_three_taps(type, variant, tile, 1, product, own, options, strip);
+        else
+            dnn__slide_three_taps(type, variant, tile, 2, product, own, options, strip);
     }
 }
 
@@ -1835,22 +1898,25 @@ static inline size_t dnn__next_sliding_height(const size_t heights[DNN__SLIDING_
     return DNN__SLIDING_HEIGHTS - 1;
 }
 
-/* One line, which fills at least a low tile of one vector. Tiles overlap at its end, so its sums
- * must start from nothing. */
-static inline void dnn__slide_line(const dnn__block *product, const dnn__lane_options *options) {
+/* A band of lines, which fill at least a low tile of one vector. Tiles overlap at its end, so its
+ * sums must start from nothing. */
+static inline void dnn__slide_band(const dnn__block *product, const dnn__lane_options *options) {
     static const size_t heights[DNN__SLIDING_HEIGHTS] = {
         DNN__TUNE_LOW_SLIDING_ROWS, DNN__TUNE_MIDDLE_SLIDING_ROWS, DNN__TUNE_SLIDING_ROWS};
     const size_t edge = product->cols % (2 * dnn__lanes());
     const bool ends_narrow = edge && (edge <= dnn__lanes() || edge == product->cols);
     const size_t wide_cols = ends_narrow ? product->cols - edge : product->cols;
     const size_t narrow_col = dnn__min(wide_cols, product->cols - dnn__lanes());
+    /* A second width should find its inputs in level 1. */
+    const size_t strip_bytes = (options->lines + product->term_count) * DNN__TUNE_SLIDING_ROWS *
+                               product->cols * sizeof(float);
+    const size_t near_strips = ends_narrow ? dnn__max(1, DNN__TUNE_BAND_BYTES / strip_bytes) : 1;
     for (size_t done = 0; done < product->rows;) {
         const size_t left = product->rows - done;
         const size_t h = dnn__next_sliding_height(heights, done, left);
         size_t strips = left > 3 * heights[h] ? left / DNN__TUNE_SLIDING_ROWS - 1 : 1;
-        if (wide_cols && ends_narrow) /* the second width should find its lines in level 1 */
-            strips = dnn__min(
-                strips, product->cols <= DNN__TUNE_SHORT_PIXEL ? DNN__TUNE_SHORT_PIXEL_STRIPS : 1);
+        if (wide_cols && ends_narrow)
+            strips = dnn__min(strips, near_strips);
         const size_t rows = strips * heights[h];
         const size_t row = dnn__min(done, product->rows - rows);
         const dnn__span wide = {row, rows, 0, wide_cols};
@@ -1863,15 +1929,12 @@ static inline void dnn__slide_line(const dnn__block *product, const dnn__lane_op
     }
 }
 
-/* The `multiply` of operands that slide. With a stride of 1, the outputs that lie a dilation apart
+/* The same for any dilation. With a stride of 1, the outputs that lie a dilation apart
  * make a line of their own, whose taps are neighbours among the inputs that it reads. */
-static inline void dnn__multiply_sliding(const dnn__operands *operands, const dnn__block *product,
-                                         dnn__prefetch *prefetch) {
-    const dnn__lane_options *options = (const dnn__lane_options *)operands->context;
+static inline void dnn__slide_phases(const dnn__block *product, const dnn__lane_options *options) {
     const size_t apart = options->dilation;
-    (void)prefetch;
     if (apart == 1 || options->stride > 1 || product->rows / apart < DNN__TUNE_LOW_SLIDING_ROWS) {
-        dnn__slide_line(product, options);
+        dnn__slide_band(product, options);
         return;
     }
     dnn__block line = *product;
@@ -1887,8 +1950,28 @@ static inline void dnn__multiply_sliding(const dnn__operands *operands, const dn
         own.inputs = first < options->inputs ? dnn__divide_up(options->inputs - first, apart) : 0;
         line.rows = dnn__divide_up(product->rows - phase, apart);
         dnn__move_block(&line, product, own.inputs ? first * options->pixel_bytes : 0, phase);
-        dnn__slide_line(&line, &own);
+        dnn__slide_band(&line, &own);
     }
+}
+
+/* The `slide` of operands whose context is a dnn__lane_options. */
+static inline void dnn__slide_region(const dnn__operands *operands, const dnn__block *first,
+                                     const dnn__walk *walk) {
+    const dnn__conv_plan *plan = operands->block->piece->plan;
+    const size_t most = plan->slides_in_bands ? DNN__TUNE_SLIDING_LINES : 1;
+    dnn__lane_options *options = (dnn__lane_options *)operands->context;
+    dnn__block band = *first;
+    size_t at[DNN__AXES] = {0};
+    options->line_bytes = walk->from[2];
+    options->line_rows = walk->to[2];
+    options->fetched_terms = plan->streams_lines ? plan->conv->axes[2].stride : 0;
+    do {
+        for (at[2] = 0; at[2] < walk->count[2]; at[2] += options->lines) {
+            options->lines = dnn__min(most, walk->count[2] - at[2]);
+            dnn__move_block(&band, first, dnn__offset(at, walk->from), dnn__offset(at, walk->to));
+            dnn__slide_phases(&band, options);
+        }
+    } while (dnn__advance(at, walk->count, 2));
 }
 
 /* ---- The kernels for each type --------------------------------------------------------------- */
@@ -2287,7 +2370,7 @@ static inline size_t dnn__fold_of(const dnn__conv *c) {
 
 /* ---- Choosing among the kernels -------------------------------------------------------------- */
 
-/* See dnn__slide_line for what it needs. */
+/* See dnn__slide_band for what it needs. */
 static inline bool dnn__can_slide(const dnn__conv_block *block, const dnn__lane_kernels *kernels) {
     const dnn__conv *c = block->piece->plan->conv;
     return !DNN__SAVE_FLASH && kernels->sliding[0][0] && block->piece->plan->fold == 1 &&
@@ -2322,8 +2405,8 @@ static inline void dnn__multiply_depthwise(const dnn__conv_block *block,
                               .b_tap_bytes = c->inputs * weights.k_bytes,
                               .depth = c->inputs,
                               .add_offsets = dnn__sums_ints(plan) ? dnn__add_int_bias : NULL,
-                              .multiply = slides ? dnn__multiply_sliding : dnn__multiply_lanes,
-                              .slides = slides,
+                              .multiply = dnn__multiply_lanes,
+                              .slide = slides ? dnn__slide_region : NULL,
                               .context = &options};
     if (dnn__permutes(plan)) {
         options.words = dnn__list_places(options.places, plan->group_words, c->outputs);
@@ -3341,7 +3424,7 @@ static inline void dnn__multiply_few_outputs(const dnn__conv_block *block,
     dnn__inputs sums = *inputs;
     second.place.opens = block->first_taps; /* the blocks of its earlier channels added nothing */
     dnn__dense_strides(sums.array.stride, sums.box.count, tap_sums.row_bytes);
-    const dnn__lane_options options = dnn__lane_options_of(plan, c->type->lanes_of_words);
+    dnn__lane_options options = dnn__lane_options_of(plan, c->type->lanes_of_words);
     const dnn__operands operands = {.block = &second,
                                     .inputs = &sums,
                                     .a = tap_sums.data + skipped * sizeof(float),
@@ -4520,16 +4603,20 @@ static inline void dnn__plan_depthwise(dnn__conv_plan *plan, size_t l2_bytes) {
                     (dnn__spreads(c) && c->x.codec->widen) ||
                     (plan->fold > 1 && c->x.stride[DNN__W] != c->groups * c->x.codec->bytes);
     const bool staged = plan->stage_x || dnn__spreads(c) || c->sink.store;
+    plan->slides_in_bands = plan->slides_in_bands || (plan->stage_x && c->sink.store);
+    plan->streams_lines = plan->streams_lines && !staged;
     const size_t run = DNN__TUNE_STREAMED_BYTES / c->x.codec->bytes;
     size_t most = c->groups > 2 * run ? run : 2 * run;
     if (staged)
         most = DNN__TUNE_STAGED_CHANNELS;
     if (transposes)
         most = DNN__TUNE_TRANSPOSED_CHANNELS;
-    if (c->axes[DNN__W].taps >
-        DNN__TUNE_STREAMED_TAPS) { /* the lines under the filter, and its weights */
-        const size_t lines = c->taps / c->axes[DNN__W].taps;
-        const size_t pixels = dnn__size_mul(lines, c->axes[DNN__W].in + c->axes[DNN__W].taps);
+    const dnn__window *w = &c->axes[DNN__W];
+    if (w->taps > DNN__TUNE_STREAMED_TAPS) { /* the pixels under a strip, and its weights */
+        const size_t lines = c->taps / w->taps;
+        const size_t width =
+            lines > 1 ? dnn__min(w->in, DNN__TUNE_SLIDING_ROWS * w->stride) : w->in;
+        const size_t pixels = dnn__size_mul(lines, width + w->taps);
         DNN__ASSUME(pixels);
         most = dnn__min(
             most, dnn__max(DNN__TUNE_LEAST_STREAMED_BYTES, 2 * DNN__TUNE_BAND_BYTES / pixels) /
@@ -4543,7 +4630,8 @@ static inline void dnn__plan_depthwise(dnn__conv_plan *plan, size_t l2_bytes) {
     else if (staged)
         dnn__fit_box(plan, input_bytes, l2_bytes / 8, 0);
     else
-        dnn__fit_box(plan, input_bytes, c->sink.post_op_count ? l2_bytes / 2 : l2_bytes / 2 * 3, 0);
+        dnn__fit_box(plan, input_bytes, c->sink.post_op_count ? l2_bytes / 2 : l2_bytes / 2 * 3,
+                     DNN__TUNE_LEAST_DEPTHWISE_PIXELS);
 }
 
 /* The stage is written once and read a few times, so it should be near. */
@@ -4718,6 +4806,19 @@ static inline const dnn__kernel *dnn__conv_kernel(const dnn__conv *c, const dnn_
 
 static inline size_t dnn__conv_work(const dnn__conv_plan *plan);
 
+/* Guesses from their size how far away x and y lie. */
+static inline void dnn__locate_tensors(dnn__conv_plan *plan, const dnn_ctx *ctx) {
+    const dnn__conv *c = plan->conv;
+    const size_t mean_bytes = c->axes[0].out * (c->x.stride[0] / 2 + c->y.stride[0] / 2);
+    const size_t l2_bytes = dnn__l2_bytes(ctx);
+    const size_t near_bytes =
+        dnn__min(DNN__TUNE_NEAR_LINES * l2_bytes,
+                 dnn__max(l2_bytes, ctx->hardware.l3_bytes / DNN__TUNE_NEAR_LINES));
+    plan->prefetch_tensors = !DNN__SAVE_FLASH && mean_bytes > l2_bytes / 2;
+    plan->slides_in_bands = !DNN__SAVE_FLASH && mean_bytes <= near_bytes / 2;
+    plan->streams_lines = !DNN__SAVE_FLASH && mean_bytes > DNN__TUNE_FAR_LINES * (l2_bytes / 2);
+}
+
 /* Completes a plan that has its problem, blob, path and method. */
 static inline void dnn__plan_by_method(dnn__conv_plan *plan, const dnn_ctx *ctx, size_t limit) {
     const dnn__conv *c = plan->conv;
@@ -4729,9 +4830,7 @@ static inline void dnn__plan_by_method(dnn__conv_plan *plan, const dnn_ctx *ctx,
     plan->group_words = 0;
     plan->stage_x = !dnn__x_is_ready(plan);
     plan->prefetch_weights = false;
-    plan->prefetch_tensors =
-        !DNN__SAVE_FLASH &&
-        c->axes[0].out * (c->x.stride[0] / 2 + c->y.stride[0] / 2) > l2_bytes / 2;
+    dnn__locate_tensors(plan, ctx);
     plan->in_registers = c->sink;
     plan->in_registers.post_op_count = 0;
     plan->in_registers.store = NULL;

@@ -39,6 +39,8 @@ typedef struct dnn__grad_line {
     dnn_type b_type;
     size_t b_bytes;
     dnn__grad_sums sums; /* from the first of those taps on; the bias may be NULL */
+    /* Unless 0, the factors come from memory, and their next lines lie so many bytes on. */
+    size_t next_a, next_b;
 } dnn__grad_line;
 
 /* Some taps of one row of the kernel, and the pixels under them. */
@@ -170,6 +172,19 @@ DNN__INLINE void dnn__add_points_to_bias(dnn__tile b, float *bias) {
     dnn__tile_store(row, bias, 0);
 }
 
+/* Asks for what the tile on the next line will be the first to read. This one starts at `a` and
+ * `b`. */
+DNN__INLINE void dnn__prefetch_next_points(dnn_type type, dnn__tile tile,
+                                           const dnn__grad_line *line, uintptr_t a, uintptr_t b) {
+    const size_t bytes = tile.vectors * dnn__lanes() * dnn__type_bytes(type);
+    if (DNN__LIKELY(!line->next_b))
+        return;
+    dnn__prefetch_pixels(b + line->next_b, line->b_bytes, tile.rows, bytes);
+    for (size_t left = dnn__min(line->stride, line->taps[2]); left; left--)
+        dnn__prefetch_pixels(a + line->next_a + (line->taps[2] - left) * line->a_stride[2],
+                             line->a_stride[DNN__W], tile.rows * line->stride, bytes);
+}
+
 /* Covers a span, whose rows are points, with tiles of one size. Only a span of a single vector may
  * have unused lanes, which are zeros in both factors. */
 DNN__INLINE void dnn__run_grad_lanes(dnn_type type, size_t rows, size_t vectors,
@@ -189,6 +204,10 @@ DNN__INLINE void dnn__run_grad_lanes(dnn_type type, size_t rows, size_t vectors,
                                            line->a_stride[DNN__W],
                                            line->sums.data + j * sizeof(float),
                                            line->sums.stride[DNN__W]};
+            if (vectors > 1)
+                dnn__prefetch_next_points(type, b, line, first.a,
+                                          (uintptr_t)line->b + i * line->b_bytes +
+                                              j * dnn__type_bytes(line->b_type));
             if (line->b_type == DNN_F32)
                 dnn__load_points(DNN_F32, b, line, i, j);
             else
@@ -384,7 +403,9 @@ static inline void dnn__multiply_grad_lines(const dnn__grad_piece *piece, const 
         .a_stride = {0, dnn__tap_bytes(a, 1), dnn__tap_bytes(a, 2), a->tensor.stride[DNN__W]},
         .b_type = b->tensor.codec->type,
         .b_bytes = dnn__point_bytes(b, DNN__W),
-        .sums = *sums};
+        .sums = *sums,
+        .next_a = dnn__point_bytes(a, 2),
+        .next_b = piece->plan->streams_lines ? dnn__point_bytes(b, 2) : 0};
     const bool is_one_channel = DNN__TUNE_GRAD_ALONG_PIXELS && g->cols == 1 &&
                                 image.dilation == 1 && image.taps[DNN__W] > 1 &&
                                 a->tensor.stride[DNN__W] == a->tensor.codec->bytes;
@@ -517,9 +538,13 @@ static inline void dnn__plan_grad_lanes(dnn__grad_plan *plan, size_t l2_bytes) {
     const size_t taps = axes[1].extent * axes[2].extent * axes[3].extent;
     const size_t grain = dnn__round_up(DNN__LINE_BYTES / sizeof(float), 2 * dnn__lanes());
     size_t cols = DNN__TUNE_GRAD_LANE_SUMS / taps;
-    (void)l2_bytes;
     plan->stage_a = g->dw && dnn__lanes_need_stage(g, &g->a);
     plan->stage_b = dnn__lanes_need_stage(g, &g->b);
+    const size_t half_bytes =
+        g->b.axes[0].out * (g->a.tensor.stride[0] / 2 + g->b.tensor.stride[0] / 2);
+    plan->streams_lines = !plan->stage_a && !plan->stage_b &&
+                          dnn__factor_of_cols(g)->channels == 1 &&
+                          half_bytes > DNN__TUNE_FAR_LINES * (l2_bytes / 2);
     if (dnn__factor_of_cols(g)->channels > 1)
         cols = dnn__min(cols, DNN__TUNE_GROUPED_CHANNELS);
     if (g->rows > 1) {

@@ -112,6 +112,7 @@ typedef struct dnn__grad_plan {
     const dnn__grad *grad;
     bool stage_a, stage_b; /* the kernels do not read them where they lie */
     bool shares_branches;  /* they are tasks of their own, and leave their sums in shared scratch */
+    bool streams_lines;    /* lane by lane: the factors come from memory */
     dnn__grad_blocks blocks;
     dnn__schedule schedule;
 } dnn__grad_plan;

@@ -2376,22 +2376,48 @@ DNN__INLINE bool dnn__only_scales(const dnn__block *block) {
            (!sink->addend_count && (sink->to_bytes ? !sink->may_be_huge : !sink->bounds));
 }
 
-/* The next function for such a block. Each column's two factors stay in registers. The tile has
- * rows enough to fill a vector of bytes, and at the end those repeat the last. */
-DNN__INLINE void dnn__scale_rows(dnn__tile tile, const dnn__block *block, dnn__tile_place place,
-                                 size_t rows, const float *from) {
+/* What becomes of such sums. As a literal, it leaves the loop below no branches to take. */
+typedef struct dnn__rescaling {
+    dnn__int_scaling scaling;
+    dnn__ties ties;
+    bool to_floats;
+} dnn__rescaling;
+
+/* Each column has a factor, and a shift or a bias. */
+DNN__INLINE void dnn__rescale_tile(dnn__rescaling how, dnn__tile tile, dnn__vi *const *factors,
+                                   dnn__vi *const *others) {
+    if (how.scaling == DNN__BY_MULTIPLIERS) {
+        dnn__multiply_ints_as(how.ties, tile, factors, others);
+        return;
+    }
+    DNN__UNROLL
+    for (size_t at = 0; at < tile.rows * tile.vectors; at++) {
+        const dnn__vf sum = dnn__vf_from_int(*tile.ints[at]);
+        const dnn__vf factor = dnn__vf_from_bits(*factors[at % tile.vectors]);
+        if (how.scaling == DNN__BY_SCALES_ALONE)
+            *tile.sums[at] = dnn__vf_mul(sum, factor);
+        else
+            *tile.sums[at] =
+                dnn__vf_fma(sum, factor, dnn__vf_from_bits(*others[at % tile.vectors]));
+        if (!how.to_floats)
+            *tile.ints[at] = dnn__vi_from_float(*tile.sums[at]);
+    }
+}
+
+/* dnn__finish_rows for such a block. Each column's two factors stay in registers. The tile has rows
+ * enough to fill a vector of bytes, and at the end those repeat the last. */
+DNN__INLINE void dnn__scale_rows_as(dnn__rescaling how, dnn__tile tile, const dnn__block *block,
+                                    dnn__tile_place place, size_t rows, const float *from) {
     DNN__8_VECTORS(dnn__vi, factors);
-    DNN__8_VECTORS(dnn__vi, others); /* the shifts, or the bias */
+    DNN__8_VECTORS(dnn__vi, others);
     const dnn__sink *sink = block->sink;
     const dnn_quant *quant = sink->quant;
     const size_t col = block->col + place.j;
-    const bool by_multipliers = sink->scaling == DNN__BY_MULTIPLIERS;
-    const bool to_floats = sink->type == DNN_F32;
-    const dnn__ties ties = by_multipliers ? sink->ties : DNN__ONCE;
-    const dnn__byte_range range = to_floats ? dnn__byte_range_of(DNN_U8, 0, 0, 0) : sink->range;
-    const dnn__matrix to = dnn__matrix_at(block->to, 0, place.j * (to_floats ? sizeof(float) : 1));
+    const dnn__byte_range range = how.to_floats ? dnn__byte_range_of(DNN_U8, 0, 0, 0) : sink->range;
+    const dnn__matrix to =
+        dnn__matrix_at(block->to, 0, place.j * (how.to_floats ? sizeof(float) : 1));
     const float no_bias = -0.0F;
-    if (by_multipliers) {
+    if (how.scaling == DNN__BY_MULTIPLIERS) {
         dnn__load_quant(factors, tile, quant->per_column, quant->multipliers, col);
         dnn__load_quant(others, tile, quant->per_column, quant->shifts, col);
     } else {
@@ -2409,28 +2435,39 @@ DNN__INLINE void dnn__scale_rows(dnn__tile tile, const dnn__block *block, dnn__t
             *tile.ints[at] = dnn__vi_load(
                 from + (i * tile.vectors + at % tile.vectors) * dnn__lanes(), dnn__lanes());
         }
-        if (by_multipliers) {
-            dnn__multiply_ints_by(ties, tile, factors, others);
+        dnn__rescale_tile(how, tile, factors, others);
+        if (!how.to_floats) {
             dnn__tile_store_bytes(tile, targets, &range);
             continue;
         }
         DNN__UNROLL
         for (size_t at = 0; at < tile.rows * tile.vectors; at++)
-            *tile.sums[at] = dnn__vf_fma(dnn__vf_from_int(*tile.ints[at]),
-                                         dnn__vf_from_bits(*factors[at % tile.vectors]),
-                                         dnn__vf_from_bits(*others[at % tile.vectors]));
-        if (to_floats) {
-            DNN__UNROLL
-            for (size_t at = 0; at < tile.rows * tile.vectors; at++)
-                dnn__vf_store_as(DNN_F32, dnn__tile_element(tile, targets, at, sizeof(float)),
-                                 *tile.sums[at], dnn__lanes_at(tile, at));
-            continue;
-        }
-        DNN__UNROLL
-        for (size_t at = 0; at < tile.rows * tile.vectors; at++)
-            *tile.ints[at] = dnn__vi_from_float(*tile.sums[at]);
-        dnn__tile_store_bytes(tile, targets, &range);
+            dnn__vf_store_as(DNN_F32, dnn__tile_element(tile, targets, at, sizeof(float)),
+                             *tile.sums[at], dnn__lanes_at(tile, at));
     }
+}
+
+DNN__INLINE void dnn__scale_rows(dnn__tile tile, const dnn__block *block, dnn__tile_place place,
+                                 size_t rows, const float *from) {
+    const dnn__rescaling to_floats = {DNN__BY_SCALES, DNN__ONCE, true};
+    const dnn__rescaling with_bias = {DNN__BY_SCALES, DNN__ONCE, false};
+    const dnn__rescaling alone = {DNN__BY_SCALES_ALONE, DNN__ONCE, false};
+    const dnn__rescaling once = {DNN__BY_MULTIPLIERS, DNN__ONCE, false};
+    const dnn__rescaling twice = {DNN__BY_MULTIPLIERS, DNN__TWICE, false};
+    const dnn__rescaling upwards = {DNN__BY_MULTIPLIERS, DNN__TWICE_UPWARDS, false};
+    const dnn__sink *sink = block->sink;
+    if (sink->type == DNN_F32)
+        dnn__scale_rows_as(to_floats, tile, block, place, rows, from);
+    else if (sink->scaling == DNN__BY_SCALES)
+        dnn__scale_rows_as(with_bias, tile, block, place, rows, from);
+    else if (sink->scaling == DNN__BY_SCALES_ALONE)
+        dnn__scale_rows_as(alone, tile, block, place, rows, from);
+    else if (sink->ties == DNN__ONCE)
+        dnn__scale_rows_as(once, tile, block, place, rows, from);
+    else if (sink->ties == DNN__TWICE)
+        dnn__scale_rows_as(twice, tile, block, place, rows, from);
+    else
+        dnn__scale_rows_as(upwards, tile, block, place, rows, from);
 }
 
 /* A dnn__finish_fn, for a variant of one row. */

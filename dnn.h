@@ -1994,6 +1994,8 @@ enum { DNN__INT_A_BYTES = DNN__INT_A == DNN__S16 ? 2 : 1 };
 /* The same where it permutes: for each step of a vector, and each vector of y. */
 #define DNN__TUNE_PERMUTED_STEP(lanes) ((lanes) > 8 ? 3.2F : 1.8F)
 #define DNN__TUNE_PERMUTED_OUTPUT 10.0F
+/* Such a step where a load broadcasts the word instead. */
+#define DNN__TUNE_BROADCAST_STEP 1.6F
 /* Winograd: for a vector at one position on the way in and on the way out, and for each patch. */
 #define DNN__TUNE_COST_OF_MAPPING_INPUTS 8.0F
 #define DNN__TUNE_COST_OF_MAPPING_PRODUCTS 18.0F

@@ -1470,6 +1470,7 @@ typedef struct dnn__lane_options {
      * one in `places`. That moves on by `place_step` with each p. */
     size_t words;
     int32_t places[DNN__MOST_LANES], place_step;
+    bool broadcasts; /* all lanes take the same word */
 } dnn__lane_options;
 
 /* Covers a span with tiles of one size, as dnn__run_tiles does. */
@@ -1509,15 +1510,21 @@ DNN__INLINE size_t dnn__lane_bytes(dnn_type type) {
     return dnn__lanes_are_ints(type) ? sizeof(int32_t) : dnn__type_bytes(type);
 }
 
-/* A row of a tile += its row of A * the weights. `places` is NULL unless A is to be permuted, and
- * then each vector has so many words of it. */
-DNN__INLINE void dnn__lane_row(dnn_type type, dnn__tile tile, size_t i, const char *a,
-                               dnn__vi *const *weights, const dnn__vi *places, size_t words) {
+/* How the lanes of a vector get their values of A. */
+typedef enum dnn__lane_load { DNN__OWN_LANES, DNN__PERMUTED, DNN__BROADCAST } dnn__lane_load;
+
+/* A row of a tile += its row of A * the weights. Unless its lanes are its own, each vector has so
+ * many words of A. */
+DNN__INLINE void dnn__lane_row(dnn_type type, dnn__lane_load load, dnn__tile tile, size_t i,
+                               const char *a, dnn__vi *const *weights, const dnn__vi *places,
+                               size_t words) {
     DNN__8_VECTORS(dnn__vi, x);
     DNN__UNROLL
     for (size_t v = 0; v < tile.vectors; v++) {
         const char *own = a + dnn__tile_col(tile, v) * dnn__lane_bytes(type);
-        if (places)
+        if (load == DNN__BROADCAST)
+            *x[v] = dnn__vi_set(dnn__word(a + 4 * v * words));
+        else if (load == DNN__PERMUTED)
             *x[v] = dnn__vi_permute(
                 dnn__vi_load(a + 4 * v * words, DNN__MASKS ? words : dnn__lanes()), *places);
         else if (dnn__lanes_are_ints(type))
@@ -1542,8 +1549,9 @@ DNN__INLINE void dnn__lane_row(dnn_type type, dnn__tile tile, size_t i, const ch
  */
 DNN__INLINE void dnn__lane_term(dnn_type type, dnn__tile tile, const dnn__block *product,
                                 const char *const *rows, size_t offset, const char *b,
-                                bool permutes, const dnn__lane_options *options) {
+                                dnn__lane_load load, const dnn__lane_options *options) {
     DNN__8_VECTORS(dnn__vi, weights);
+    const bool permutes = load != DNN__OWN_LANES;
     dnn__vi places = permutes ? dnn__vi_load(options->places, dnn__lanes()) : dnn__vi_set(0);
     const size_t words = permutes ? options->words : 0;
     DNN__ROLLED
@@ -1553,9 +1561,9 @@ DNN__INLINE void dnn__lane_term(dnn_type type, dnn__tile tile, const dnn__block 
             *weights[v] = dnn__vi_load(b + 4 * dnn__tile_col(tile, v), dnn__tile_lanes(tile, v));
         DNN__UNROLL
         for (size_t i = 0; i < tile.rows; i++)
-            dnn__lane_row(type, tile, i, dnn__indexed(rows[i], offset), weights,
-                          permutes ? &places : NULL, words);
-        offset += product->a.k_bytes;
+            dnn__lane_row(type, load, tile, i, dnn__indexed(rows[i], offset), weights, &places,
+                          words);
+        offset += load == DNN__BROADCAST ? sizeof(int32_t) : product->a.k_bytes;
         b = dnn__own_register(b + product->b.k_bytes, product->b.k_bytes);
         if (permutes)
             places = dnn__vi_plus(places, options->place_step);
@@ -1597,9 +1605,14 @@ DNN__INLINE void dnn__run_lanes(dnn_type type, bool permutes, size_t rows, size_
             DNN__ROLLED
             for (size_t t = 0; t < product->term_count; t++) {
                 const dnn__term term = product->terms[t];
-                dnn__lane_term(type, tile, product, a, (size_t)term.a + offset,
-                               dnn__indexed(product->b.data + 4 * j, (size_t)term.b), permutes,
-                               options);
+                const size_t own = (size_t)term.a + offset;
+                const char *b = dnn__indexed(product->b.data + 4 * j, (size_t)term.b);
+                if (!permutes)
+                    dnn__lane_term(type, tile, product, a, own, b, DNN__OWN_LANES, options);
+                else if (type == DNN_S8 && options->broadcasts)
+                    dnn__lane_term(type, tile, product, a, own, b, DNN__BROADCAST, options);
+                else
+                    dnn__lane_term(type, tile, product, a, own, b, DNN__PERMUTED, options);
             }
             dnn__finish_lane_tile(variant, tile, product, place, options);
         }
@@ -2102,6 +2115,12 @@ static inline bool dnn__permutes_bytes(const dnn__conv_plan *plan) {
     return dnn__permutes(plan) && plan->group_words < plan->conv->inputs;
 }
 
+/* Where a group of bytes fills a whole vector, each lane takes the same word, which a load can
+ * broadcast with no permutation. Floats are better off on the general path then. */
+static inline bool dnn__broadcasts(const dnn__conv *c, size_t lanes, size_t group_words) {
+    return c->outputs == lanes && group_words > 1 && group_words < c->inputs;
+}
+
 /* The bytes of so many words, in whole vectors. */
 static inline size_t dnn__plane_bytes(size_t cols) {
     return dnn__round_up(cols, dnn__lanes()) * sizeof(float);
@@ -2411,6 +2430,7 @@ static inline void dnn__multiply_depthwise(const dnn__conv_block *block,
     if (dnn__permutes(plan)) {
         options.words = dnn__list_places(options.places, plan->group_words, c->outputs);
         options.place_step = plan->group_words > 1; /* or p goes along the taps */
+        options.broadcasts = dnn__broadcasts(c, dnn__lanes(), plan->group_words);
         operands.a_k_bytes = 0;
         operands.b_tap_bytes = plan->group_words * weights.k_bytes;
         operands.depth = plan->group_words;
@@ -4995,9 +5015,11 @@ static inline float dnn__path_cost(const dnn__conv *c, dnn_conv_path path, dnn__
             return all * (DNN__TUNE_DEPTHWISE_PAIR * pairs + DNN__TUNE_DEPTHWISE_OUTPUT * out);
         const size_t words =
             machine.permuted ? dnn__words_to_permute(c, machine.lanes, machine.permuted) : 0;
+        const float step = dnn__broadcasts(c, machine.lanes, words)
+                               ? DNN__TUNE_BROADCAST_STEP
+                               : DNN__TUNE_PERMUTED_STEP(machine.lanes);
         if (words)
-            return all * (DNN__TUNE_PERMUTED_STEP(machine.lanes) * pairs * (float)words +
-                          DNN__TUNE_PERMUTED_OUTPUT * out);
+            return all * (step * pairs * (float)words + DNN__TUNE_PERMUTED_OUTPUT * out);
         return all * (DNN__TUNE_SPREAD_PAIR * pairs * (float)c->inputs +
                       DNN__TUNE_SPREAD_OUTPUT * out) +
                DNN__TUNE_SPREAD_INPUT * in * groups * (float)c->inputs * vectors;

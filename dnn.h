@@ -2266,6 +2266,13 @@ enum { DNN__INT_A_BYTES = DNN__INT_A == DNN__S16 ? 2 : 1 };
 /* Results of a long activation that wait to be rounded to 16 bits. */
 #define DNN__TUNE_UNROUNDED_RUN (DNN__RUN / 4)
 
+/* -- The graph -- */
+
+/* The part of level 2 for the lines within a chain of convolutions. A smaller tensor needs none. */
+#define DNN__TUNE_CHAIN_SHARE ((size_t)2)
+/* And the part for the weights of each, which pass again for every band. */
+#define DNN__TUNE_LINK_SHARE ((size_t)8)
+
 /* =================================================================================================
  * 4. Views and sums
  *

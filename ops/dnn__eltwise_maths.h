@@ -4,7 +4,7 @@
  * Offers: dnn__vf_nan, dnn__vf_exp, dnn__vf_log, dnn__vf_round_to_even, dnn__vf_elu,
  * dnn__vf_softplus, dnn__vf_swish, dnn__vf_mish, dnn__vf_linear, dnn__vf_hardsigmoid,
  * dnn__vf_hardswish, dnn__parity, dnn__parity_of, dnn__vf_pow, dnn__vf_floor, dnn__vf_negated,
- * dnn__vf_sign, dnn__vf_erf.
+ * dnn__vf_sign, dnn__vf_erf, DNN__LONGEST_ANGLE, dnn__vf_sine.
  *
  * MIT licence; see LICENSE. */
 #include <stddef.h>
@@ -161,6 +161,30 @@ DNN__INLINE dnn__vf dnn__vf_pow(dnn__vf x, float exponent, dnn__parity parity) {
                                dnn__vf_if_less(x, dnn__vf_set(-FLT_MAX), y, dnn__vf_nan()), y);
     dnn__vi sign = dnn__vi_mask(dnn__vi_bits(x), parity == DNN__ODD ? INT32_MIN : 0);
     return dnn__vf_from_bits(dnn__vi_xor(dnn__vi_bits(y), sign));
+}
+
+/* The bits of 8192. Up to there, the multiples of the first two parts of pi / 2 below are exact. */
+#define DNN__LONGEST_ANGLE 0x46000000
+
+/* The sine of such an x, or its cosine. x is n quarter turns and a rest of at most an eighth. */
+DNN__INLINE dnn__vf dnn__vf_sine(dnn__vf x, bool cosine) {
+    static const float odd[] = {-1.9515295891e-4F, 8.3321608736e-3F, -1.6666654611e-1F};
+    static const float even[] = {2.443315711809948e-5F, -1.388731625493765e-3F,
+                                 4.166664568298827e-2F, -0.5F, 1};
+    const dnn__vf size = dnn__vf_abs(x);
+    const dnn__vf n = dnn__vf_floor(dnn__vf_fma_n(0.636619772F, size, dnn__vf_set(0.5F)));
+    dnn__vf rest = dnn__vf_fma_n(-1.5703125F, n, size);
+    rest = dnn__vf_fma_n(-4.837512969970703125e-4F, n, rest);
+    rest = dnn__vf_fma_n(-7.54978995489188216e-8F, n, rest);
+    const dnn__vf square = dnn__vf_mul(rest, rest);
+    const dnn__vf of_sine =
+        dnn__vf_fma(dnn__vf_mul(rest, square), dnn__vf_polynomial(square, odd, 3), rest);
+    const dnn__vi turns = dnn__vi_plus(dnn__vi_from_float(n), cosine);
+    const dnn__vi y = dnn__vi_if_less(dnn__vi_mask(turns, 1), dnn__vi_set(1), dnn__vi_bits(of_sine),
+                                      dnn__vi_bits(dnn__vf_polynomial(square, even, 5)));
+    const dnn__vi sign =
+        dnn__vi_xor(dnn__vi_left(turns, 30), dnn__vi_mask(dnn__vi_bits(x), cosine ? 0 : -1));
+    return dnn__vf_from_bits(dnn__vi_xor(y, dnn__vi_mask(sign, INT32_MIN)));
 }
 
 #endif /* DNN_IMPLEMENTATION */

@@ -2,7 +2,7 @@
  * the other. It is a private part of dnn_graph.h.
  *
  * MIT licence; see LICENSE. */
-#include "dnn__graph_products.h"
+#include "dnn__graph_projections.h"
 #include "dnn__graph_tensors.h"
 
 #if defined(DNN__GRAPH_IMPLEMENTED) && !defined(DNN__GRAPH_ATTENTION_IMPLEMENTED)
@@ -15,12 +15,24 @@ typedef struct dnn__heads_view {
     dnn_tensor *source;
     size_t offset;
     size_t dims[4], strides[4];
+    float factor; /* by which the source has yet to be multiplied */
 } dnn__heads_view;
 
-/* x is of rank 2 to 4. Optionally reads past transposes and slices, and swaps the last two axes. */
-static inline dnn__heads_view dnn__view_heads(dnn_tensor *x, bool past, bool swap) {
-    const dnn__strided strided = past ? dnn__strided_source(x) : dnn__dense_source(x);
-    dnn__heads_view view = {strided.source, strided.offset, {1, 1, 1, 1}, {0}};
+/* What a view reads past. */
+typedef enum dnn__view_reach {
+    DNN__PAST_NOTHING,
+    DNN__PAST_MOVES,
+    DNN__PAST_FACTORS
+} dnn__view_reach;
+
+/* x is of rank 2 to 4. Optionally swaps the last two axes. */
+static inline dnn__heads_view dnn__view_heads(dnn_tensor *x, dnn__view_reach reach, bool swap) {
+    float factor = 1;
+    const dnn__strided strided =
+        reach == DNN__PAST_NOTHING
+            ? dnn__dense_source(x)
+            : dnn__strided_source(x, reach == DNN__PAST_FACTORS ? &factor : NULL);
+    dnn__heads_view view = {strided.source, strided.offset, {1, 1, 1, 1}, {0}, factor};
     const size_t rank = x->shape.rank;
     for (size_t i = 0; i < rank; i++) {
         const size_t axis = swap && i + 2 >= rank ? 2 * rank - 3 - i : i;
@@ -35,10 +47,13 @@ static inline bool dnn__has_dense_rows(const dnn__heads_view *view) {
     return (view->dims[3] <= 1 || view->strides[3] == 1) && !repeats_a_row;
 }
 
-/* Past transposes and slices, if that leaves the rows dense. */
-static inline dnn__heads_view dnn__best_view(dnn_tensor *x, bool swap) {
-    const dnn__heads_view view = dnn__view_heads(x, true, swap);
-    return dnn__has_dense_rows(&view) ? view : dnn__view_heads(x, false, swap);
+/* From as far up as leaves the rows dense. Only a factor that shrinks q or k by a little may wait
+ * for the scores, which might otherwise overflow or vanish. */
+static inline dnn__heads_view dnn__best_view(dnn_tensor *x, dnn__view_reach reach, bool swap) {
+    dnn__heads_view view = dnn__view_heads(x, reach, swap);
+    if (!dnn__has_dense_rows(&view) || !(view.factor >= 1.0F / 32 && view.factor <= 1))
+        view = dnn__view_heads(x, DNN__PAST_MOVES, swap);
+    return dnn__has_dense_rows(&view) ? view : dnn__view_heads(x, DNN__PAST_NOTHING, swap);
 }
 
 /* Never all 0, which would mean dense. */
@@ -94,7 +109,7 @@ static inline dnn_status dnn__attention_node_infer(dnn_tensor *node) {
     for (size_t i = 0; i < 3; i++) {
         if (node->inputs[i]->shape.rank < 2 || node->inputs[i]->shape.rank > 4)
             return dnn__node_misfit(node, "q, k and v need two to four axes");
-        views[i] = dnn__view_heads(node->inputs[i], false, false);
+        views[i] = dnn__view_heads(node->inputs[i], DNN__PAST_NOTHING, false);
     }
     if (!dnn__fit_heads(desc, views))
         return dnn__node_misfit(node, "q, k and v do not suit one another");
@@ -118,7 +133,7 @@ static inline void dnn__read_views(dnn_tensor *node, const dnn__heads_view views
 static inline void dnn__attention_node_rewrite(dnn_tensor *node) {
     dnn__heads_view views[3];
     for (size_t i = 0; i < 3; i++)
-        views[i] = dnn__best_view(node->inputs[i], false);
+        views[i] = dnn__best_view(node->inputs[i], DNN__PAST_MOVES, false);
     dnn__read_views(node, views);
     dnn__fit_heads((dnn_attention_desc *)node->desc, views);
 }
@@ -131,7 +146,7 @@ static inline bool dnn__attention_writes_transposed(dnn_tensor *consumer) {
     if (consumer->def.role != DNN__ROLE_TRANSPOSE || attention->uses != 1 || attention->constant ||
         desc->out_strides.row || dnn__order_of(consumer)[rank - 1] != rank - 1)
         return false;
-    dnn__heads_view out = {consumer, 0, {1, 1, 1, desc->v_size}, {0}};
+    dnn__heads_view out = {consumer, 0, {1, 1, 1, desc->v_size}, {0}, 1};
     for (size_t i = 0; i < rank; i++)
         out.strides[4 - rank + dnn__order_of(consumer)[i]] =
             dnn__dims_product(consumer->shape.dims, i + 1, rank);
@@ -168,8 +183,11 @@ static inline dnn_status dnn__attention_node_run(const dnn__node_call *call) {
         call->y);
 }
 
-static inline dnn__node_def dnn__attention_node_def(void) {
+static inline dnn__node_def dnn__attention_node_def(dnn_graph *graph) {
+    if (dnn__graph_is_open(graph))
+        graph->merge_products = dnn__merge_projections;
     dnn__node_def def = dnn__define_node(dnn__attention_node_infer, dnn__attention_node_run);
+    def.role = DNN__ROLE_ATTENTION;
     def.rewrite_consumer = dnn__attention_writes_transposed;
     def.rewrite = dnn__attention_node_rewrite;
     def.prepare = dnn__attention_node_prepare;
@@ -180,7 +198,7 @@ DNN__API dnn_tensor *dnn_graph_attention(dnn_graph *graph, const dnn_attention_d
                                          dnn_tensor *q, dnn_tensor *k, dnn_tensor *v,
                                          dnn_tensor *mask) {
     dnn_tensor *const inputs[] = {q, k, v, mask};
-    const dnn__node_def def = dnn__attention_node_def();
+    const dnn__node_def def = dnn__attention_node_def(graph);
     dnn_tensor *node = dnn__node_begin(graph, &def, "attention", sizeof *desc);
     if (node && desc)
         *(dnn_attention_desc *)node->desc = *desc;
@@ -221,25 +239,9 @@ static inline bool dnn__climb_mask(dnn__score_path *path, size_t side) {
 
 static inline bool dnn__climb_scale(dnn__score_path *path) {
     const dnn_tensor *x = path->at;
-    float factor = 1;
-    size_t side = 0;
-    if (x->def.role == DNN__ROLE_ELTWISE) {
-        const dnn_post_op *function = (const dnn_post_op *)x->desc;
-        if (function->def != dnn_post_scale(1).def)
-            return false;
-        factor = function->params[0];
-    } else if (x->def.role == DNN__ROLE_BINARY) {
-        const bool divides = dnn__is_binary(x, DNN_BINARY_DIV);
-        side = !divides && x->inputs[0]->constant;
-        if (!(divides || dnn__is_binary(x, DNN_BINARY_MUL)) ||
-            !dnn__scalar_value(x->inputs[!side], &factor))
-            return false;
-        factor = divides ? 1 / factor : factor;
-    } else {
-        return true;
-    }
-    path->scale *= factor;
-    return dnn__is_normal_float(path->scale) && dnn__climb(path, side);
+    const dnn_tensor *scores = dnn__unscaled(x, &path->scale);
+    return !scores ||
+           (dnn__is_normal_float(path->scale) && dnn__climb(path, scores != x->inputs[0]));
 }
 
 /* With bf16 dot products, attention from bf16 to bf16 rounds the probabilities to bf16 too. That
@@ -263,19 +265,21 @@ static inline bool dnn__become_attention(dnn_tensor *node, const dnn__score_path
     const dnn_gemm_desc *second = dnn__plain_matmul(node);
     if (!first || !second || second->trans_a)
         return false;
-    const dnn__heads_view views[] = {dnn__best_view(path->at->inputs[0], first->trans_a),
-                                     dnn__best_view(path->at->inputs[1], !first->trans_b),
-                                     dnn__best_view(node->inputs[1], second->trans_b)};
+    const dnn__heads_view views[] = {
+        dnn__best_view(path->at->inputs[0], DNN__PAST_FACTORS, first->trans_a),
+        dnn__best_view(path->at->inputs[1], DNN__PAST_FACTORS, !first->trans_b),
+        dnn__best_view(node->inputs[1], DNN__PAST_MOVES, second->trans_b)};
     dnn_attention_desc desc;
     memset(&desc, 0, sizeof desc);
-    desc.scale = path->scale;
+    desc.scale = path->scale * views[0].factor * views[1].factor;
     desc.out_type = node->type;
-    if (!dnn__fit_heads(&desc, views) || (path->mask && !dnn__fit_mask(&desc, path->mask)) ||
-        !dnn__has_dense_rows(&views[0]) || !dnn__has_dense_rows(&views[1]) ||
-        !dnn__has_dense_rows(&views[2]) || dnn__would_narrow_probabilities(&desc, node->inputs[0]))
+    if (!dnn__is_normal_float(desc.scale) || !dnn__fit_heads(&desc, views) ||
+        (path->mask && !dnn__fit_mask(&desc, path->mask)) || !dnn__has_dense_rows(&views[0]) ||
+        !dnn__has_dense_rows(&views[1]) || !dnn__has_dense_rows(&views[2]) ||
+        dnn__would_narrow_probabilities(&desc, node->inputs[0]))
         return false;
     dnn_tensor attention = *node;
-    attention.def = dnn__attention_node_def();
+    attention.def = dnn__attention_node_def(node->graph);
     attention.desc = &desc;
     dnn__graph_step step;
     dnn__step_init(&step, &attention);
@@ -285,7 +289,7 @@ static inline bool dnn__become_attention(dnn_tensor *node, const dnn__score_path
     if (!kept)
         return false;
     node->desc = memcpy(kept, &desc, sizeof desc);
-    node->def = dnn__attention_node_def();
+    node->def = attention.def;
     node->op = "attention";
     dnn__read_views(node, views);
     node->inputs[3] = path->mask;

@@ -1,12 +1,12 @@
-/* dnn__graph_bytes.h: keeps a quantised network in 8 bits between its products, and quantises by a
- * tensor's own range. It is a private part of dnn_graph.h.
+/* dnn__graph_bytes.h: keeps a quantised network in 8 bits between its products. It is a private
+ * part of dnn_graph.h.
  *
  * Dequantising sinks through the nodes that only move elements, until it meets a product or a
  * quantising. What lies between it and the latter becomes one step from bytes to bytes.
  *
  * MIT licence; see LICENSE. */
 #include "dnn__graph_idioms.h"
-#include "dnn__graph_integers.h"
+#include "dnn__graph_weights.h"
 
 #if defined(DNN__GRAPH_IMPLEMENTED) && !defined(DNN__GRAPH_BYTES_IMPLEMENTED)
 #define DNN__GRAPH_BYTES_IMPLEMENTED
@@ -113,12 +113,6 @@ typedef struct dnn__byte_binary_node {
     dnn_type type;
 } dnn__byte_binary_node;
 
-typedef struct dnn__byte_binary_job {
-    const dnn__node_call *call;
-    dnn__nest nest;
-    bool converts_to_nearest;
-} dnn__byte_binary_job;
-
 static inline dnn_status dnn__byte_binary_infer(dnn_tensor *node) {
     node->type = ((const dnn__byte_binary_node *)node->desc)->type;
     return dnn_broadcast(&node->inputs[0]->shape, &node->inputs[1]->shape, &node->shape);
@@ -138,10 +132,9 @@ DNN__INLINE dnn__vf dnn__load_dequantized(const dnn__byte_run *x, size_t at, siz
     return dnn__vf_scale(dnn__vf_from_int(bytes), x->scale);
 }
 
-static inline void dnn__combine_bytes(const dnn__byte_binary_job *job, dnn__byte_run a,
+static inline void dnn__combine_bytes(const dnn__nest_job *job, bool nearest, dnn__byte_run a,
                                       dnn__byte_run b, uint8_t *y, size_t count) {
     const dnn__byte_binary_node desc = *(const dnn__byte_binary_node *)job->call->step->node->desc;
-    const bool nearest = job->converts_to_nearest;
     const float inverse = 1 / desc.y.scale;
     DNN__EACH_VECTOR(j, n, count, {
         dnn__vf left = dnn__load_dequantized(&a, j, n);
@@ -155,9 +148,10 @@ static inline void dnn__combine_bytes(const dnn__byte_binary_job *job, dnn__byte
 }
 
 static inline void dnn__byte_binary_task(const void *state, const dnn__task *task) {
-    const dnn__byte_binary_job *job = (const dnn__byte_binary_job *)state;
+    const dnn__nest_job *job = (const dnn__nest_job *)state;
     const dnn_tensor *node = job->call->step->node;
     const dnn__byte_binary_node *desc = (const dnn__byte_binary_node *)node->desc;
+    const bool nearest = dnn__converts_to_nearest();
     dnn__byte_run x[2];
     for (size_t t = 0; t < 2; t++) {
         const dnn_scaling *scaling = t ? &desc->b : &desc->a;
@@ -172,24 +166,14 @@ static inline void dnn__byte_binary_task(const void *state, const dnn__task *tas
             for (size_t t = 0; t < 2; t++)
                 x[t].data = (const uint8_t *)job->call->x[t] + patch.offsets[t] +
                             row * job->nest.levels[1].steps[t];
-            dnn__combine_bytes(job, x[0], x[1], (uint8_t *)job->call->y + at, patch.cols);
+            dnn__combine_bytes(job, nearest, x[0], x[1], (uint8_t *)job->call->y + at, patch.cols);
             at += patch.cols;
         }
     }
 }
 
 static inline dnn_status dnn__byte_binary_run(const dnn__node_call *call) {
-    const size_t elements = call->step->node->elements;
-    dnn__byte_binary_job job;
-    if (!call->io)
-        return DNN_OK;
-    job.call = call;
-    job.converts_to_nearest = dnn__converts_to_nearest();
-    dnn__nest_of_inputs(&job.nest, call->step->node);
-    const dnn__tensor_pass pass = {
-        dnn__byte_binary_task, &job, elements, 1, dnn__pass_work(dnn__size_mul(elements, 2)), NULL};
-    dnn__run_tensor_pass(call->ctx, pass);
-    return DNN_OK;
+    return dnn__run_on_nest(call, dnn__byte_binary_task, 2);
 }
 
 static inline dnn_scaling dnn__with_its_scale(const dnn_scaling *scaling) {
@@ -228,6 +212,150 @@ static inline dnn_tensor *dnn__add_byte_binary(const dnn_tensor *quantize, const
     return dnn__node_finish(node, inputs, 2);
 }
 
+/* ---- Averages of an 8-bit tensor --------------------------------------------------------------
+ */
+
+/* x is [outer][count][inner], and the result, in f32, has the mean over the middle axis. */
+typedef struct dnn__byte_mean_node {
+    dnn_shape shape;
+    size_t count, inner;
+    float scale;
+    int32_t zero_point;
+} dnn__byte_mean_node;
+
+static inline dnn_status dnn__byte_mean_infer(dnn_tensor *node) {
+    node->shape = ((const dnn__byte_mean_node *)node->desc)->shape;
+    node->type = DNN_F32;
+    return DNN_OK;
+}
+
+/* sums += the rows from `first` on, of which there are a literal number. */
+DNN__INLINE void dnn__add_byte_rows(int32_t *sums, const uint8_t *first, size_t rows, size_t ld,
+                                    size_t cols, int32_t flip) {
+    DNN__EACH_VECTOR(j, n, cols, {
+        dnn__vi sum = dnn__vi_load(sums + j, dnn__lanes());
+        DNN__UNROLL
+        for (size_t i = 0; i < rows; i++)
+            sum = dnn__vi_add(
+                sum, dnn__vi_xor(dnn__vi_load_u8(first + i * ld + j, n), dnn__vi_set(flip)));
+        dnn__vi_store(sums + j, sum, dnn__lanes());
+    });
+}
+
+static inline void dnn__byte_mean_task(const void *state, const dnn__task *task) {
+    const dnn__node_call *call = (const dnn__node_call *)state;
+    const dnn_tensor *node = call->step->node;
+    const dnn__byte_mean_node mean = *(const dnn__byte_mean_node *)node->desc;
+    const int32_t flip = node->inputs[0]->type == DNN_S8 ? 0x80 : 0;
+    const int32_t zeros = (mean.zero_point + flip) * (int32_t)mean.count;
+    for (size_t at = task->first[0]; at < dnn__task_end(task);) {
+        const size_t col = at % mean.inner;
+        const size_t cols =
+            dnn__min(DNN__RUN, dnn__min(dnn__task_end(task) - at, mean.inner - col));
+        const uint8_t *x = (const uint8_t *)call->x[0] + (at - col) * mean.count + col;
+        int32_t sums[DNN__RUN + DNN__MOST_LANES];
+        size_t i = 0;
+        memset(sums, 0, dnn__round_up(cols, dnn__lanes()) * sizeof *sums);
+        for (; i + 8 <= mean.count; i += 8)
+            dnn__add_byte_rows(sums, x + i * mean.inner, 8, mean.inner, cols, flip);
+        for (; i < mean.count; i++)
+            dnn__add_byte_rows(sums, x + i * mean.inner, 1, mean.inner, cols, flip);
+        DNN__EACH_VECTOR(j, n, cols, {
+            const dnn__vf sum = dnn__vf_from_int(dnn__vi_plus(dnn__vi_load(sums + j, n), -zeros));
+            const dnn__vf code = dnn__vf_div(sum, dnn__vf_set((float)mean.count));
+            dnn__vf_store_first((float *)call->y + at + j, dnn__vf_scale(code, mean.scale), n);
+        });
+        at += cols;
+    }
+}
+
+static inline dnn_status dnn__byte_mean_run(const dnn__node_call *call) {
+    const dnn_tensor *node = call->step->node;
+    const dnn__tensor_pass pass = {dnn__byte_mean_task,
+                                   call,
+                                   node->elements,
+                                   1,
+                                   dnn__pass_work(node->inputs[0]->elements / 4),
+                                   NULL};
+    if (call->io)
+        dnn__run_tensor_pass(call->ctx, pass);
+    return DNN_OK;
+}
+
+/* For a node that takes the mean over each axis that it shortens to 1. Those must be neighbours,
+ * with some elements after them for the vectors to run along. */
+static inline dnn_tensor *dnn__add_byte_mean(const dnn_tensor *node) {
+    const dnn_tensor *x = node->inputs[0];
+    const dnn_scaling *scaling = dnn__one_scaling(x);
+    dnn__byte_mean_node mean = {node->shape, 1, 1, dnn__scale_at(scaling, 0), scaling->zero_point};
+    size_t axis = x->shape.rank;
+    while (axis && node->shape.dims[axis - 1] == x->shape.dims[axis - 1])
+        mean.inner *= x->shape.dims[--axis];
+    while (axis && node->shape.dims[axis - 1] == 1)
+        mean.count *= x->shape.dims[--axis];
+    if (mean.inner == 1 || !x->elements || node->elements * mean.count != x->elements ||
+        mean.count > INT32_MAX / 255)
+        return NULL;
+    const dnn__node_def def = dnn__define_node(dnn__byte_mean_infer, dnn__byte_mean_run);
+    dnn_tensor *own =
+        dnn__node_add(x->graph, &def, node->kind, &mean, sizeof mean, 0, x->inputs[0]);
+    if (own)
+        own->kernel_type = DNN_S8;
+    return own;
+}
+
+/* An average over small windows is a depthwise convolution with weights of 1, which the s8 kernel
+ * takes from bytes to bytes. */
+static inline dnn_tensor *dnn__average_by_conv(const dnn_tensor *node, size_t taps) {
+    const dnn_pool_desc *pool = (const dnn_pool_desc *)node->desc;
+    const dnn_scaling each = {1 / (float)taps, 0, NULL, NULL, 0};
+    dnn_graph *graph = node->graph;
+    dnn_shape shape = {node->shape.rank, {pool->channels, 1}};
+    dnn_conv_desc desc;
+    memset(&desc, 0, sizeof desc);
+    desc.groups = pool->channels;
+    desc.x_format = pool->format;
+    desc.y_format = pool->format;
+    for (size_t i = 0; i + 2 < shape.rank; i++) {
+        shape.dims[i + 2] = pool->kernel[i];
+        desc.stride[i] = dnn__or_default(pool->stride[i], pool->kernel[i]);
+        desc.dilation[i] = pool->dilation[i];
+        desc.pad_begin[i] = pool->pad_begin[i];
+        desc.pad_end[i] = pool->pad_end[i];
+    }
+    void *ones = dnn__heap_take(graph, &graph->passing, pool->channels * taps);
+    dnn_tensor *codes = dnn_graph_literal(graph, DNN_S8, shape,
+                                          ones ? memset(ones, 1, pool->channels * taps) : NULL);
+    return dnn_graph_conv(graph, &desc, node->inputs[0], dnn__add_dequantize(graph, &each, codes),
+                          NULL);
+}
+
+/* What replaces an average pool or a mean of a dequantised tensor, or NULL. */
+static inline dnn_tensor *dnn__average_bytes(const dnn_tensor *node) {
+    const dnn_pool_desc *pool = (const dnn_pool_desc *)node->desc;
+    if (!dnn__one_scaling(node->inputs[0]) || node->type != DNN_F32)
+        return NULL;
+    if (node->def.role == DNN__ROLE_REDUCE) {
+        const bool is_mean = ((const dnn_reduce_desc *)node->desc)->op == DNN_REDUCE_MEAN;
+        return is_mean ? dnn__add_byte_mean(node) : NULL;
+    }
+    size_t taps = 1;
+    bool is_padded = false;
+    bool is_global = true;
+    for (size_t i = 0; i + 2 < node->shape.rank; i++) {
+        taps = dnn__size_mul(taps, pool->kernel[i]);
+        is_padded = is_padded || pool->pad_begin[i] || pool->pad_end[i];
+        is_global =
+            is_global && pool->out_size[i] <= 1 &&
+            (!pool->kernel[i] || (pool->kernel[i] == pool->in_size[i] && pool->dilation[i] <= 1));
+    }
+    if (is_global && !is_padded)
+        return dnn__add_byte_mean(node);
+    const bool counts_taps = !pool->ceil_mode && (!is_padded || pool->kind == DNN_POOL_AVERAGE);
+    return counts_taps && taps && taps <= DNN__TUNE_POOL_TAPS ? dnn__average_by_conv(node, taps)
+                                                              : NULL;
+}
+
 /* ---- The rewrite ----------------------------------------------------------------------------- */
 
 /* The quantising of a concat is a concat of quantised tensors, if those are tables. */
@@ -259,7 +387,7 @@ static inline dnn_tensor *dnn__quantize_from_bytes(dnn_tensor *node) {
     return dnn__add_byte_binary(node, scaling);
 }
 
-/* Whether each element of the result is one of x, chosen without regard to a scale. */
+/* Whether each element of a move or a maximum is one of x, chosen without regard to a scale. */
 static inline bool dnn__only_picks(const dnn_tensor *node) {
     const dnn_pool_desc *pool = (const dnn_pool_desc *)node->desc;
     if (node->def.role != DNN__ROLE_POOL)
@@ -269,7 +397,7 @@ static inline bool dnn__only_picks(const dnn_tensor *node) {
         if (pool->pad_begin[i] >= reach || pool->pad_end[i] >= reach)
             return false;
     }
-    return pool->kind == DNN_POOL_MAX && !pool->y_type;
+    return !pool->y_type;
 }
 
 static inline dnn_tensor *dnn__sink_dequantize(dnn_tensor *node) {
@@ -288,8 +416,7 @@ static inline dnn_tensor *dnn__with_signed_weights(dnn_tensor *node) {
     dnn_graph *graph = node->graph;
     const dnn_tensor *w = node->inputs[1];
     const dnn_scaling less_128 = {1, -128, NULL, NULL, 0};
-    if (!dnn__one_scaling(node->inputs[0]) || !w->constant || !dnn__byte_scaling(w) ||
-        w->inputs[0]->type != DNN_U8)
+    if (!w->constant || !dnn__byte_scaling(w) || w->inputs[0]->type != DNN_U8)
         return NULL;
     dnn_scaling scaling = *dnn__byte_scaling(w);
     scaling.zero_point -= scaling.zero_points ? 0 : 128;
@@ -321,11 +448,19 @@ static inline dnn_tensor *dnn__keep_in_bytes(dnn_tensor *node) {
     case DNN__ROLE_QUANTIZE: return dnn__quantize_from_bytes(node);
     case DNN__ROLE_RESHAPE:
     case DNN__ROLE_TRANSPOSE:
-    case DNN__ROLE_VIEW:
+    case DNN__ROLE_VIEW: return dnn__sink_dequantize(node);
+    case DNN__ROLE_POOL:
+        return ((const dnn_pool_desc *)node->desc)->kind == DNN_POOL_MAX
+                   ? dnn__sink_dequantize(node)
+                   : dnn__average_bytes(node);
+    case DNN__ROLE_REDUCE: return dnn__average_bytes(node);
     case DNN__ROLE_GATHER:
-    case DNN__ROLE_POOL: return dnn__sink_dequantize(node);
+        return dnn__one_scaling(node->inputs[0]) ? dnn__sink_dequantize(node)
+                                                 : dnn__gather_codes(node);
     case DNN__ROLE_CONV:
-    case DNN__ROLE_MATMUL: return dnn__with_signed_weights(node);
+    case DNN__ROLE_MATMUL:
+        return dnn__one_scaling(node->inputs[0]) ? dnn__with_signed_weights(node)
+                                                 : dnn__product_by_codes(node);
     default: return NULL;
     }
 }
@@ -335,69 +470,6 @@ DNN__API dnn_tensor *dnn_graph_dequantize(dnn_graph *graph, const dnn_scaling *s
     if (dnn__graph_is_open(graph))
         graph->keep_in_bytes = dnn__keep_in_bytes;
     return dnn__add_dequantize(graph, scaling, x);
-}
-
-/* ---- Quantising by a tensor's own range ------------------------------------------------------ */
-
-/* The result is a line for the scale and the zero point, and then the bytes. */
-static inline dnn_status dnn__dynamic_quantize_infer(dnn_tensor *node) {
-    const dnn_shape bytes = {1, {DNN__LINE_BYTES + node->inputs[0]->elements}};
-    if (node->type != DNN_F32)
-        return dnn__node_misfit(node, "x must be f32");
-    node->shape = bytes;
-    node->type = DNN_U8;
-    return DNN_OK;
-}
-
-/* Of x and 0 together. */
-static inline dnn_status dnn__find_range(const dnn__node_call *call, float *least,
-                                         float *greatest) {
-    dnn_reduce_desc desc;
-    memset(&desc, 0, sizeof desc);
-    desc.shape = call->step->node->inputs[0]->shape;
-    desc.op = DNN_REDUCE_MIN;
-    DNN__TRY(dnn_reduce_f32(call->ctx, &desc, (const float *)call->x[0], least));
-    desc.op = DNN_REDUCE_MAX;
-    DNN__TRY(dnn_reduce_f32(call->ctx, &desc, (const float *)call->x[0], greatest));
-    *least = *least > 0 ? 0 : *least;
-    *greatest = *greatest < 0 ? 0 : *greatest;
-    return DNN_OK;
-}
-
-static inline dnn_status dnn__dynamic_quantize_run(const dnn__node_call *call) {
-    float least = 0;
-    float greatest = 0;
-    if (!call->io)
-        return DNN_OK;
-    DNN__TRY(dnn__find_range(call, &least, &greatest));
-    float scale = (greatest - least) / 255;
-    scale = dnn__is_zero_float(scale) ? 1 : scale;
-    dnn_reorder_desc desc;
-    memset(&desc, 0, sizeof desc);
-    desc.y_type = DNN_U8;
-    const float zero = dnn__is_finite(scale) ? -least / scale : 0;
-    char *y = (char *)call->y;
-    memcpy(y, &scale, sizeof scale);
-    DNN__TRY(dnn_reorder(NULL, &desc, &zero, y + sizeof scale));
-    desc.shape = call->step->node->inputs[0]->shape;
-    desc.y_scaling.scale = dnn__is_finite(scale) ? scale : 1;
-    desc.y_scaling.zero_point = (uint8_t)y[sizeof scale];
-    return dnn_reorder(call->ctx, &desc, call->x[0], y + DNN__LINE_BYTES);
-}
-
-DNN__API dnn_tensor *dnn_graph_quantize_dynamic(dnn_graph *graph, dnn_tensor *x, dnn_tensor **scale,
-                                                dnn_tensor **zero_point) {
-    const dnn_shape scalar = {0, {0}};
-    const dnn__node_def def =
-        dnn__define_node(dnn__dynamic_quantize_infer, dnn__dynamic_quantize_run);
-    dnn_tensor *all = dnn__is_ready(graph, x)
-                          ? dnn__node_add(graph, &def, "quantize_dynamic", NULL, 0, 0, x)
-                          : NULL;
-    if (scale)
-        *scale = dnn__add_part(graph, DNN_F32, scalar, 0, all);
-    if (zero_point)
-        *zero_point = dnn__add_part(graph, DNN_U8, scalar, sizeof(float), all);
-    return all ? dnn__add_part(graph, DNN_U8, x->shape, DNN__LINE_BYTES, all) : NULL;
 }
 
 #endif

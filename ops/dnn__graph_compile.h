@@ -5,8 +5,8 @@
  *     sort        inputs before consumers; finds cycles, and infers what building could not
  *     rewrite     three times over, nodes are replaced by new ones: for idioms, for channels last,
  *                 and to stay in 8 bits
- *     simplify    patterns read from further up
- *     fuse        each node joins the step of an input, or starts one
+ *     simplify    patterns read from further up, and then the products before attention merge
+ *     fuse        each node joins the step of an input, or starts one; then steps form chains
  *     schedule    the steps that an output needs, each where its last node stood
  *     place       producers write straight into concats and outputs
  *     prepare     constants are folded, and packed or copied
@@ -104,17 +104,23 @@ static inline void dnn__count_uses(const dnn__compiler *c) {
         c->order[n]->uses = c->order[n]->def.role == DNN__ROLE_OUTPUT;
     for (size_t n = c->count; n--;) {
         const dnn_tensor *node = c->order[n];
-        const bool cares =
-            node->def.role == DNN__ROLE_CONV || node->def.role == DNN__ROLE_TRANSPOSE;
-        for (size_t i = 0; node->uses && !node->constant && i < node->input_count; i++) {
+        for (size_t i = 0; node->uses && !node->constant && i < node->input_count; i++)
             node->inputs[i]->uses++;
-            node->inputs[i]->layout_matters |= cares || node->layout_matters;
-        }
     }
 }
 
 static inline bool dnn__needs_computing(const dnn_tensor *node) {
     return node->uses && node->input_count && !node->constant;
+}
+
+static inline void dnn__mark_where_layout_matters(const dnn__compiler *c) {
+    for (size_t n = c->count; n--;) {
+        const dnn_tensor *node = c->order[n];
+        const bool cares = node->def.role == DNN__ROLE_CONV ||
+                           node->def.role == DNN__ROLE_TRANSPOSE || node->layout_matters;
+        for (size_t i = 0; cares && dnn__needs_computing(node) && i < node->input_count; i++)
+            node->inputs[i]->layout_matters = true;
+    }
 }
 
 static inline dnn_tensor *dnn__current(dnn_tensor *x) {
@@ -152,6 +158,7 @@ static inline dnn_status dnn__rewrite_nodes(dnn__compiler *c,
                                             dnn_tensor *(*rewrite)(dnn_tensor *)) {
     dnn_graph *graph = c->graph;
     const dnn_tensor *last = graph->last;
+    bool changed = false;
     graph->rewriting = true;
     for (size_t n = 0; n < c->count && graph->status == DNN_OK; n++) {
         dnn_tensor *node = c->order[n];
@@ -162,6 +169,7 @@ static inline dnn_status dnn__rewrite_nodes(dnn__compiler *c,
             node->inputs[i] = dnn__current(node->inputs[i]);
         node->replacement = rewrite(node);
         node->made_count = graph->node_count - before;
+        changed = changed || node->replacement || node->made_count;
         if (node->replacement && !node->worker)
             node->worker = node->replacement;
         if (node->replacement && node->replacement->number >= before)
@@ -169,7 +177,7 @@ static inline dnn_status dnn__rewrite_nodes(dnn__compiler *c,
     }
     graph->rewriting = false;
     DNN__TRY(graph->status);
-    return last ? dnn__merge_made_nodes(c, last->next) : DNN_OK;
+    return changed ? dnn__merge_made_nodes(c, last->next) : DNN_OK;
 }
 
 static inline dnn_tensor *dnn__recognise(dnn_tensor *node) {
@@ -190,6 +198,7 @@ static inline dnn_status dnn__simplify_nodes(dnn__compiler *c) {
     if (graph->options.no_fusion)
         return DNN_OK;
     DNN__TRY(dnn__rewrite_nodes(c, dnn__recognise));
+    dnn__mark_where_layout_matters(c);
     DNN__TRY(dnn__rewrite_nodes(c, dnn__choose_layout));
     if (graph->keep_in_bytes)
         DNN__TRY(dnn__rewrite_nodes(c, graph->keep_in_bytes));
@@ -199,7 +208,7 @@ static inline dnn_status dnn__simplify_nodes(dnn__compiler *c) {
             dnn__find_pattern(c->order[n]);
     graph->heap = &graph->lasting;
     dnn__count_uses(c);
-    return graph->status;
+    return graph->merge_products ? dnn__rewrite_nodes(c, graph->merge_products) : graph->status;
 }
 
 /* ---- Fuse ------------------------------------------------------------------------------------ */
@@ -216,7 +225,12 @@ static inline dnn_status dnn__fuse_nodes(const dnn__compiler *c) {
     for (size_t n = 0; n < c->count; n++)
         if (dnn__needs_computing(c->order[n]))
             DNN__TRY(dnn__graph_note(c->graph, c->order[n], dnn__fuse_node(c->order[n])));
-    return DNN_OK;
+    for (size_t n = 0; n < c->count && !c->graph->options.no_fusion; n++) {
+        const dnn_tensor *node = c->order[n];
+        if (dnn__needs_computing(node) && node->def.chain)
+            node->def.chain(node->step);
+    }
+    return c->graph->status;
 }
 
 /* ---- Schedule and place ---------------------------------------------------------------------- */

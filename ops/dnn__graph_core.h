@@ -7,15 +7,15 @@
  * DNN__ROLE_GATHER, DNN__ROLE_CAST, DNN__ROLE_QUANTIZE, DNN__ROLE_DEQUANTIZE, DNN__ROLE_LOOKUP,
  * DNN__ROLE_ELTWISE, DNN__ROLE_BINARY, DNN__ROLE_SELECT, DNN__ROLE_REDUCE, DNN__ROLE_SOFTMAX,
  * DNN__ROLE_NORM, DNN__ROLE_LRN, DNN__ROLE_POOL, DNN__ROLE_RESAMPLE, DNN__ROLE_CONV,
- * DNN__ROLE_MATMUL, DNN__TAIL_OF_ITS_TYPE, DNN__TAIL_OF_ANY_TYPE, dnn__node_def, dnn__tensor_home,
- * dnn__fingerprint, dnn__step_tail, dnn__step_quant, dnn__step_norm, dnn__graph_heap, dnn__writer,
- * dnn__write_text, dnn__write_number, dnn__write_shape, dnn__graph_explain, dnn__graph_note,
- * dnn__node_fails, dnn__node_misfit, dnn__heap_take, dnn__heap_release, dnn__graph_new,
- * dnn__graph_keep, dnn__element_bytes, dnn__bytes_of, dnn__operator_type, dnn__step_init,
- * dnn__read_count, dnn__read_at, dnn__step_rehearse, dnn__result_address, dnn__tensor_address,
- * dnn__step_run, dnn__same_dims, dnn__fingerprint_add, dnn__is_shared, dnn__node_infer,
- * dnn__graph_is_open, dnn__node_connect, dnn__node_begin, dnn__node_finish, dnn__node_copy,
- * dnn__finish_copy.
+ * DNN__ROLE_MATMUL, DNN__ROLE_ATTENTION, DNN__TAIL_OF_ITS_TYPE, DNN__TAIL_OF_ANY_TYPE,
+ * dnn__node_def, dnn__tensor_home, dnn__fingerprint, dnn__step_tail, dnn__step_quant,
+ * dnn__step_norm, dnn__graph_heap, dnn__writer, dnn__write_text, dnn__write_number,
+ * dnn__write_shape, dnn__graph_explain, dnn__graph_note, dnn__node_fails, dnn__node_misfit,
+ * dnn__heap_take, dnn__heap_release, dnn__graph_new, dnn__graph_keep, dnn__element_bytes,
+ * dnn__bytes_of, dnn__operator_type, dnn__step_init, dnn__read_count, dnn__read_at,
+ * dnn__step_rehearse, dnn__result_address, dnn__tensor_address, dnn__step_run, dnn__same_dims,
+ * dnn__fingerprint_add, dnn__is_shared, dnn__node_infer, dnn__graph_is_open, dnn__node_connect,
+ * dnn__node_begin, dnn__node_finish, dnn__node_copy, dnn__finish_copy.
  *
  * MIT licence; see LICENSE. */
 #include "dnn_tensor.h"
@@ -56,7 +56,8 @@ typedef enum dnn__node_role {
     DNN__ROLE_POOL,
     DNN__ROLE_RESAMPLE,
     DNN__ROLE_CONV,
-    DNN__ROLE_MATMUL
+    DNN__ROLE_MATMUL,
+    DNN__ROLE_ATTENTION
 } dnn__node_role;
 
 typedef enum dnn__tail_rule {
@@ -78,6 +79,8 @@ typedef struct dnn__node_def {
     void (*rewrite)(dnn_tensor *node);
     bool (*join)(dnn_tensor *node); /* the step of an input, in place of starting its own */
     dnn_status (*start)(dnn__graph_step *step);
+    void (*chain)(
+        dnn__graph_step *step); /* may take in the step of its input, once both are whole */
     dnn_status (*prepare)(const dnn_ctx *ctx, dnn__graph_step *step); /* packs, sizes workspace */
     dnn_status (*run)(const dnn__node_call *call);
 } dnn__node_def;
@@ -225,6 +228,8 @@ struct dnn_graph {
     /* Idioms whose first node has been added. A program without that node links neither. */
     dnn_tensor *(*find_norm)(dnn_tensor *node);
     dnn_tensor *(*keep_in_bytes)(dnn_tensor *node);
+    dnn_tensor *(*merge_products)(dnn_tensor *node);
+    void (*quantize_within)(dnn__graph_step *step);
 
     dnn_model *model;       /* of a plan */
     const dnn_array *given; /* its inputs, while dnn_model_run builds it */

@@ -2,8 +2,8 @@
  * and conversions as C does them. It is a private part of dnn_graph.h.
  *
  * Offers: dnn__truncated, dnn__load_integer, dnn__is_index, dnn__store_integer,
- * dnn__integer_result, dnn__nest_of_inputs, dnn__become_integer_binary, dnn__become_integer_select,
- * dnn__become_integer_reduce.
+ * dnn__integer_result, dnn__nest_job, dnn__run_on_nest, dnn__become_integer_binary,
+ * dnn__become_integer_select, dnn__become_integer_reduce.
  *
  * Runs of elements are widened to s64, worked on, and narrowed again, so each function is written
  * once for all types.
@@ -141,10 +141,25 @@ static inline void dnn__nest_of_inputs(dnn__nest *nest, const dnn_tensor *node) 
     }
 }
 
-typedef struct dnn__integer_job {
+typedef struct dnn__nest_job {
     const dnn__node_call *call;
     dnn__nest nest;
-} dnn__integer_job;
+} dnn__nest_job;
+
+/* Shares out the elements of a call's result, each of which costs as much as so many of a copy. */
+static inline dnn_status dnn__run_on_nest(const dnn__node_call *call, dnn__run_fn *task,
+                                          size_t cost) {
+    const size_t elements = call->step->node->elements;
+    dnn__nest_job job;
+    if (!call->io)
+        return DNN_OK;
+    job.call = call;
+    dnn__nest_of_inputs(&job.nest, call->step->node);
+    const dnn__tensor_pass pass = {
+        task, &job, elements, 1, dnn__pass_work(dnn__size_mul(elements, cost)), NULL};
+    dnn__run_tensor_pass(call->ctx, pass);
+    return DNN_OK;
+}
 
 /* Each case has a literal type, so that no loop asks for it. */
 static inline void dnn__widen_integers(int64_t *to, dnn_type type, const void *x, size_t at,
@@ -164,7 +179,7 @@ static inline void dnn__widen_integers(int64_t *to, dnn_type type, const void *x
 }
 
 /* `count` results from element `at` on, which lie in one turn of the innermost loop. */
-static inline void dnn__integer_run(const dnn__integer_job *job, const size_t *offsets, size_t at,
+static inline void dnn__integer_run(const dnn__nest_job *job, const size_t *offsets, size_t at,
                                     size_t count) {
     const dnn__node_call *call = job->call;
     const dnn_tensor *node = call->step->node;
@@ -192,7 +207,7 @@ static inline void dnn__integer_run(const dnn__integer_job *job, const size_t *o
 }
 
 static inline void dnn__integer_task_run(const void *state, const dnn__task *task) {
-    const dnn__integer_job *job = (const dnn__integer_job *)state;
+    const dnn__nest_job *job = (const dnn__nest_job *)state;
     for (size_t at = task->first[0]; at < dnn__task_end(task);) {
         const size_t most = dnn__min(dnn__task_end(task) - at, DNN__INTEGER_RUN);
         const dnn__nest_patch patch = dnn__patch_at(&job->nest, at, most);
@@ -202,20 +217,7 @@ static inline void dnn__integer_task_run(const void *state, const dnn__task *tas
 }
 
 static inline dnn_status dnn__integer_node_run(const dnn__node_call *call) {
-    const size_t elements = call->step->node->elements;
-    dnn__integer_job job;
-    if (!call->io)
-        return DNN_OK;
-    job.call = call;
-    dnn__nest_of_inputs(&job.nest, call->step->node);
-    const dnn__tensor_pass pass = {dnn__integer_task_run,
-                                   &job,
-                                   elements,
-                                   1,
-                                   dnn__pass_work(dnn__size_mul(elements, dnn__lanes())),
-                                   NULL};
-    dnn__run_tensor_pass(call->ctx, pass);
-    return DNN_OK;
+    return dnn__run_on_nest(call, dnn__integer_task_run, dnn__lanes());
 }
 
 static inline dnn_status dnn__integer_node_infer(dnn_tensor *node) {

@@ -1,7 +1,8 @@
 /* dnn__graph_products.h: the nodes of convolution and matmul. It is a private part of dnn_graph.h.
  *
- * Offers: dnn__product_node, dnn__all_weights_pass, dnn__key_add_norm, dnn__conv_node,
- * dnn__matmul_node.
+ * Offers: dnn__product_node, dnn__all_weights_pass, dnn__key_add_norm, dnn__product_finish,
+ * dnn__conv_node, dnn__conv_node_prepare, dnn__conv_step_call, dnn__conv_node_run,
+ * dnn__chain_in_bands, dnn__matmul_node, dnn__matmul_untranspose.
  *
  * MIT licence; see LICENSE. */
 #include "dnn__graph_integers.h"
@@ -21,7 +22,14 @@ typedef struct dnn__product_node {
     /* It was given integers. Its inputs 2 and 3 are then their zero points, and input 4, if a
      * pattern adds one, scales the sums. */
     bool of_integers;
+    /* Unless NULL, it quantises x itself, and then runs as this. */
+    const dnn__node_def *on_bytes;
 } dnn__product_node;
+
+/* The type in which its operator reads x. */
+static inline dnn_type dnn__product_x_type(const dnn_tensor *node) {
+    return ((const dnn__product_node *)node->desc)->on_bytes ? DNN_U8 : node->inputs[0]->type;
+}
 
 /* Looks at `count` weights from element `first` on, which all serve one column of y. */
 typedef bool dnn__weights_test(void *state, size_t column, size_t first, size_t count);
@@ -427,7 +435,7 @@ static inline dnn_status dnn__conv_node_prepare(const dnn_ctx *ctx, dnn__graph_s
     desc->y_format = step->channels_first ? DNN_CHANNELS_FIRST : DNN_CHANNELS_LAST;
     desc->post_ops = step->tail ? step->tail->ops : NULL;
     desc->post_op_count = step->tail_length;
-    desc->x_type = step->node->inputs[0]->type;
+    desc->x_type = dnn__product_x_type(step->node);
     desc->y_type = step->result->type;
     if (!step->packs)
         return dnn__conv_step_unpacked_size(ctx, desc, step);
@@ -439,15 +447,10 @@ static inline dnn_status dnn__conv_node_prepare(const dnn_ctx *ctx, dnn__graph_s
     return dnn__product_pack(step, &packing, path);
 }
 
-static inline dnn_status dnn__conv_node_run(const dnn__node_call *call) {
+/* Runs a step as this convolution, which may be a part of its own. */
+static inline dnn_status dnn__conv_step_call(const dnn__node_call *call,
+                                             const dnn_conv_desc *desc) {
     const dnn__graph_step *step = call->step;
-    const dnn_conv_desc *desc = &((const dnn__conv_node *)step->node->desc)->desc;
-    dnn_conv_desc with_operands; /* whose addresses belong to this run */
-    if (step->has_operands) {
-        with_operands = *desc;
-        with_operands.post_ops = call->post_ops;
-        desc = &with_operands;
-    }
     const void *x = call->x[0];
     const void *w = step->packed ? step->packed : call->x[1];
     const size_t size = step->packed_size;
@@ -468,6 +471,17 @@ static inline dnn_status dnn__conv_node_run(const dnn__node_call *call) {
                                                                    (const uint16_t *)w, call->y);
 }
 
+static inline dnn_status dnn__conv_node_run(const dnn__node_call *call) {
+    const dnn_conv_desc *desc = &((const dnn__conv_node *)call->step->node->desc)->desc;
+    if (!call->step->has_operands)
+        return dnn__conv_step_call(call, desc);
+    dnn_conv_desc with_operands = *desc; /* whose addresses belong to this run */
+    with_operands.post_ops = call->post_ops;
+    return dnn__conv_step_call(call, &with_operands);
+}
+
+static inline void dnn__chain_in_bands(dnn__graph_step *step);
+
 static inline dnn_tensor *dnn__conv_node_begin(dnn_graph *graph, const dnn_conv_desc *desc) {
     dnn__node_def def = dnn__define_node(dnn__conv_node_infer, dnn__conv_node_run);
     def.role = DNN__ROLE_CONV;
@@ -475,6 +489,7 @@ static inline dnn_tensor *dnn__conv_node_begin(dnn_graph *graph, const dnn_conv_
     def.recognise = dnn__conv_node_recognise;
     def.rewrite = dnn__conv_node_rewrite;
     def.start = dnn__conv_node_start;
+    def.chain = dnn__chain_in_bands;
     def.prepare = dnn__conv_node_prepare;
     const char *kind = desc && desc->transposed ? "deconv" : "conv";
     dnn_tensor *node = dnn__node_begin(graph, &def, kind, sizeof(dnn__conv_node));
@@ -598,7 +613,7 @@ static inline dnn_gemm_desc dnn__matmul_step_desc(const dnn__graph_step *step,
     desc.ldc = dnn__or_default(step->ldy, desc.n);
     desc.post_ops = post_ops;
     desc.post_op_count = step->tail_length;
-    desc.a_type = step->node->inputs[0]->type;
+    desc.a_type = dnn__product_x_type(step->node);
     desc.c_type = step->result->type;
     return desc;
 }

@@ -1,18 +1,11 @@
-/* dnn__graph_sequences.h: the nodes of language and speech models: recurrent layers, rotary
- * embedding, and products with weights that are quantised in groups. It is a private part of
- * dnn_graph.h.
+/* dnn__graph_sequences.h: the nodes of language and speech models: recurrent layers and rotary
+ * embedding. It is a private part of dnn_graph.h.
  *
  * MIT licence; see LICENSE. */
 #include "dnn__graph_integers.h"
 
 #if defined(DNN__GRAPH_IMPLEMENTED) && !defined(DNN__GRAPH_SEQUENCES_IMPLEMENTED)
 #define DNN__GRAPH_SEQUENCES_IMPLEMENTED
-
-/* An optional input that is left out is an empty tensor. */
-static inline dnn_tensor *dnn__or_empty(dnn_graph *graph, dnn_type type, dnn_tensor *x) {
-    const dnn_shape empty = {1, {0}};
-    return x ? x : dnn_graph_constant(graph, type, empty, NULL);
-}
 
 static inline const void *dnn__optional_input(const dnn__node_call *call, size_t i) {
     return call->step->node->inputs[i]->elements ? call->x[i] : NULL;
@@ -285,93 +278,6 @@ DNN__API dnn_tensor *dnn_graph_rotary(dnn_graph *graph, const dnn_rotary_desc *d
     if (node && desc)
         *(dnn_rotary_desc *)node->desc = *desc;
     return dnn__node_finish(node, inputs, 3);
-}
-
-/* ---- Weights that are quantised in groups: inputs a, codes, scales and zero points ----------- */
-
-static inline dnn_status dnn__grouped_node_infer(dnn_tensor *node) {
-    dnn_qgemm_desc *desc = (dnn_qgemm_desc *)node->desc;
-    dnn_tensor *const *x = node->inputs;
-    if (!node->shape.rank || node->type != DNN_F32 || x[1]->shape.rank != 2)
-        return dnn__node_misfit(node, "a must be f32 with an axis, and the codes a matrix");
-    desc->k = node->shape.dims[node->shape.rank - 1];
-    desc->n = x[1]->shape.dims[0];
-    desc->m = dnn__dims_product(node->shape.dims, 0, node->shape.rank - 1);
-    desc->lda = desc->ldb = desc->ldc = 0;
-    desc->zero_points = x[3]->elements != 0;
-    size_t size;
-    DNN__TRY(dnn_qgemm_pack_size(desc, NULL, &size));
-    const size_t groups = desc->n * dnn__divide_up(desc->k, dnn__or_default(desc->group, 32));
-    const size_t row_bytes = desc->b_type == DNN_U8 ? desc->k : dnn__divide_up(desc->k, 2);
-    if (x[1]->type != DNN_U8 || x[1]->shape.dims[1] != row_bytes || x[2]->type != DNN_F16 ||
-        x[2]->elements != groups || x[3]->type != DNN_U8 ||
-        (desc->zero_points && x[3]->elements != groups))
-        return dnn__node_misfit(node,
-                                "the codes, scales or zero points have the wrong size or type");
-    if (!x[1]->constant || !x[2]->constant || !x[3]->constant)
-        return dnn__node_misfit(node, "the weights must be constants");
-    node->shape.dims[node->shape.rank - 1] = desc->n;
-    node->kernel_type = DNN_F32;
-    return desc->post_op_count ? DNN_ERR_NO_POST_OPS : DNN_OK;
-}
-
-static inline dnn_status dnn__grouped_node_start(dnn__graph_step *step) {
-    step->input_count = 1;
-    step->rows *= step->batch;
-    step->batch = 1;
-    return DNN_OK;
-}
-
-static inline dnn_status dnn__make_packed_groups(void *state, void *to) {
-    const dnn__graph_step *step = (const dnn__graph_step *)state;
-    const dnn_tensor *node = step->node;
-    const dnn_qgemm_desc *desc = (const dnn_qgemm_desc *)node->desc;
-    const uint8_t *codes = (const uint8_t *)dnn__borrow(node->inputs[1]);
-    const dnn_f16 *scales = (const dnn_f16 *)dnn__borrow(node->inputs[2]);
-    const uint8_t *zero_points =
-        desc->zero_points ? (const uint8_t *)dnn__borrow(node->inputs[3]) : NULL;
-    DNN__TRY(node->graph->status);
-    return dnn_qgemm_pack_codes(&node->graph->ctx, desc, NULL, codes, scales, zero_points, to,
-                                step->packed_size);
-}
-
-static inline dnn_status dnn__grouped_node_prepare(const dnn_ctx *ctx, dnn__graph_step *step) {
-    const dnn_tensor *node = step->node;
-    const dnn_qgemm_desc *desc = (const dnn_qgemm_desc *)node->desc;
-    const size_t facts[] = {desc->b_type, desc->group, desc->k};
-    dnn__fingerprint key = dnn__key_for(node->inputs[1], facts, sizeof facts);
-    for (size_t i = 2; i < 4 && node->inputs[i]->elements && dnn__is_shared(key); i++) {
-        const dnn__fingerprint so_far = key;
-        key = dnn__key_for(node->inputs[i], &so_far, sizeof so_far);
-    }
-    DNN__TRY(dnn_qgemm_pack_size(desc, NULL, &step->packed_size));
-    step->packed = dnn__derive(node->graph, key, step->packed_size, dnn__make_packed_groups, step);
-    return dnn_qgemm_workspace_size_f32(ctx, desc, &step->workspace_size);
-}
-
-static inline dnn_status dnn__grouped_node_run(const dnn__node_call *call) {
-    const dnn__graph_step *step = call->step;
-    dnn_qgemm_desc desc = *(const dnn_qgemm_desc *)step->node->desc;
-    if (!call->io)
-        return DNN_OK;
-    desc.post_ops = call->post_ops;
-    desc.post_op_count = step->tail_length;
-    return dnn_qgemm_packed_f32(call->ctx, &desc, 1, (const float *)call->x[0], step->packed,
-                                step->packed_size, 0, (float *)call->y);
-}
-
-DNN__API dnn_tensor *dnn_graph_qmatmul(dnn_graph *graph, const dnn_qgemm_desc *desc, dnn_tensor *a,
-                                       dnn_tensor *codes, dnn_tensor *scales,
-                                       dnn_tensor *zero_points) {
-    dnn__node_def def = dnn__define_node(dnn__grouped_node_infer, dnn__grouped_node_run);
-    def.tail = DNN__TAIL_OF_ITS_TYPE;
-    def.start = dnn__grouped_node_start;
-    def.prepare = dnn__grouped_node_prepare;
-    dnn_tensor *const inputs[] = {a, codes, scales, dnn__or_empty(graph, DNN_U8, zero_points)};
-    dnn_tensor *node = dnn__node_begin(graph, &def, "qmatmul", sizeof *desc);
-    if (node && desc)
-        *(dnn_qgemm_desc *)node->desc = *desc;
-    return dnn__node_finish(node, inputs, 4);
 }
 
 #endif

@@ -114,6 +114,8 @@ static inline bool dnn__operator_takes(dnn__graph_step *step, dnn_binary_op op,
         op != DNN_BINARY_MUL || step->input_count > 4)
         return false;
     node->inputs[step->input_count++] = operand;
+    if (node->graph->quantize_within)
+        node->graph->quantize_within(step);
     return true;
 }
 

@@ -1,8 +1,9 @@
 /* dnn__graph_views.h: the nodes that slice, repeat and pad a tensor, and how a consumer reads past
  * them by strides. It is a private part of dnn_graph.h.
  *
- * Offers: dnn__is_ready, dnn__strided, dnn__view_node, dnn__dense_source, dnn__reshape_strides,
- * dnn__strided_source, dnn__read_past_channel_slice, dnn__add_part, dnn__add_padding.
+ * Offers: dnn__is_ready, dnn__or_empty, dnn__strided, dnn__view_node, dnn__dense_source,
+ * dnn__reshape_strides, dnn__unscaled, dnn__strided_source, dnn__read_past_channel_slice,
+ * dnn__add_part, dnn__add_padding.
  *
  * MIT licence; see LICENSE. */
 #include "dnn__graph_moves.h"
@@ -17,6 +18,12 @@ static inline bool dnn__is_ready(dnn_graph *graph, const dnn_tensor *x) {
     if (!x || x->graph != graph || !x->inferred)
         dnn__graph_note(graph, NULL, DNN_ERR_GRAPH_TENSOR);
     return x && graph->status == DNN_OK;
+}
+
+/* An optional input that is left out is an empty tensor. */
+static inline dnn_tensor *dnn__or_empty(dnn_graph *graph, dnn_type type, dnn_tensor *x) {
+    const dnn_shape empty = {1, {0}};
+    return x ? x : dnn_graph_constant(graph, type, empty, NULL);
 }
 
 /* Adds a node of such a builder's, only to bear the error. */
@@ -77,31 +84,63 @@ static inline bool dnn__reshape_strides(const dnn_shape *from, const dnn_shape *
     return true;
 }
 
-#define DNN__MOST_VIEWS 6 /* that are read past together */
+/* If x is a tensor of its shape times a constant, returns that and multiplies *factor by the
+ * constant. Otherwise NULL. */
+static inline dnn_tensor *dnn__unscaled(const dnn_tensor *x, float *factor) {
+    const dnn_post_op *function = (const dnn_post_op *)x->desc;
+    if (x->def.role == DNN__ROLE_ELTWISE && function->def == dnn_post_scale(1).def) {
+        *factor *= function->params[0];
+        return x->inputs[0];
+    }
+    if (x->def.role != DNN__ROLE_BINARY)
+        return NULL;
+    const dnn_binary_op op = ((const dnn_binary_desc *)x->desc)->op;
+    const size_t side = op == DNN_BINARY_MUL && x->inputs[0]->constant;
+    float value = 1;
+    if ((op != DNN_BINARY_MUL && op != DNN_BINARY_DIV) ||
+        !dnn__same_dims(&x->inputs[side]->shape, &x->shape) ||
+        !dnn__scalar_value(x->inputs[!side], &value))
+        return NULL;
+    *factor *= op == DNN_BINARY_DIV ? 1 / value : value;
+    return x->inputs[side];
+}
 
-/* x, from as far up through transposes, reshapes and a view as strides can reach. */
-static inline dnn__strided dnn__strided_source(dnn_tensor *x) {
+#define DNN__MOST_VIEWS 8 /* that are read past together */
+
+/* x, from as far up through transposes, reshapes and a view as strides can reach. Unless `factor`
+ * is NULL, it also reads past the constants that f32 is multiplied by, and gives their product. */
+static inline dnn__strided dnn__strided_source(dnn_tensor *x, float *factor) {
     dnn_tensor *chain[DNN__MOST_VIEWS];
     size_t length = 0;
-    while (length < DNN__MOST_VIEWS && x->elements && !x->constant &&
-           (x->def.role == DNN__ROLE_TRANSPOSE || x->def.role == DNN__ROLE_RESHAPE)) {
+    float product = 1;
+    while (length < DNN__MOST_VIEWS && x->elements && !x->constant) {
+        const bool moves = x->def.role == DNN__ROLE_TRANSPOSE || x->def.role == DNN__ROLE_RESHAPE;
+        dnn_tensor *from = moves ? x->inputs[0] : (factor ? dnn__unscaled(x, &product) : NULL);
+        if (!from || (!moves && from->type != DNN_F32))
+            break;
         chain[length++] = x;
-        x = x->inputs[0];
+        x = from;
     }
     const bool is_view = x->def.role == DNN__ROLE_VIEW && !x->constant;
     dnn__strided found =
         is_view ? ((const dnn__view_node *)x->desc)->strided : dnn__dense_source(x);
+    product = 1;
     while (length--) {
         dnn_tensor *node = chain[length];
         const dnn__strided before = found;
         if (node->def.role == DNN__ROLE_TRANSPOSE) {
             for (size_t i = 0; i < node->shape.rank; i++)
                 found.strides[i] = before.strides[dnn__order_of(node)[i]];
+        } else if (node->def.role != DNN__ROLE_RESHAPE) {
+            dnn__unscaled(node, &product);
         } else if (found.source == node->inputs[0] ||
                    !dnn__reshape_strides(&node->inputs[0]->shape, &node->shape, found.strides)) {
             found = dnn__dense_source(node);
+            product = 1;
         }
     }
+    if (factor)
+        *factor = product;
     return found;
 }
 
@@ -142,7 +181,7 @@ static inline dnn_status dnn__view_node_infer(dnn_tensor *node) {
 }
 
 static inline void dnn__view_node_rewrite(dnn_tensor *node) {
-    const dnn__strided x = dnn__strided_source(node->inputs[0]);
+    const dnn__strided x = dnn__strided_source(node->inputs[0], NULL);
     dnn__view_over(node, node->inputs[0]->shape.rank, &x);
     node->inputs[0] = x.source;
 }

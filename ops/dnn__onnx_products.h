@@ -268,10 +268,11 @@ static inline dnn_tensor *dnn__onnx_matmul_n_bits(dnn__onnx_call *c) {
     memset(&desc, 0, sizeof desc);
     desc.group = dnn__onnx_size(c, dnn__onnx_int(c, "block_size", 0));
     desc.b_type = bits == 4 ? DNN_U4 : DNN_U8;
-    if ((bits != 4 && bits != 8) || (desc.group != 32 && desc.group != 64 && desc.group != 128) ||
-        dnn__onnx_in(c, 4) || (zero_points && dnn__onnx_type_of(c, zero_points) != DNN_U8))
+    if ((bits != 4 && bits != 8) || !desc.group ||
+        (desc.group != 32 && desc.group != 64 && desc.group % 128) || dnn__onnx_in(c, 4) ||
+        (zero_points && dnn__onnx_type_of(c, zero_points) != DNN_U8))
         return dnn__onnx_unsupported(
-            c, "it takes 4 or 8 bits, blocks of 32, 64 or 128, integer zero points and no g_idx");
+            c, "it takes 4 or 8 bits, blocks of 32 or more, integer zero points and no g_idx");
     const dnn_shape rows = {2, {n, DNN_GRAPH_INFER}};
     dnn_tensor *codes = dnn_graph_reshape(c->graph, rows, dnn__onnx_in(c, 1));
     if (k % desc.group)
@@ -279,9 +280,10 @@ static inline dnn_tensor *dnn__onnx_matmul_n_bits(dnn__onnx_call *c) {
     if (zero_points && bits == 4)
         zero_points = dnn__onnx_unpacked_nibbles(c, zero_points, n, dnn__divide_up(k, desc.group));
     dnn_tensor *a = dnn_graph_convert(c->graph, DNN_F32, dnn__onnx_in(c, 0));
-    dnn_tensor *y =
-        dnn_graph_qmatmul(c->graph, &desc, a, codes,
-                          dnn_graph_convert(c->graph, DNN_F16, dnn__onnx_in(c, 2)), zero_points);
+    dnn_tensor *scales = dnn__onnx_in(c, 2);
+    if (dnn__onnx_type_of(c, scales) != DNN_F16)
+        scales = dnn_graph_convert(c->graph, DNN_F32, scales);
+    dnn_tensor *y = dnn_graph_qmatmul(c->graph, &desc, a, codes, scales, zero_points);
     y = dnn__onnx_in(c, 5) ? dnn__onnx_op(c, DNN_BINARY_ADD, y, dnn__onnx_in(c, 5)) : y;
     return dnn_graph_convert(c->graph, dnn__onnx_type_of(c, dnn__onnx_in(c, 0)), y);
 }

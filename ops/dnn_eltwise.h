@@ -40,7 +40,8 @@ DNN__API dnn_post_op dnn_post_mish(void);           /* x * tanh(log(1 + exp(x)))
 DNN__API dnn_post_op dnn_post_hardsigmoid(float slope, float shift);
 DNN__API dnn_post_op dnn_post_hardswish(float slope, float shift);
 
-/* These call the C library for each element, and are as exact and as slow as it is. */
+/* Sine and cosine use vectors up to an angle of 8192, and are within 2e-7. The rest call the C
+ * library for each element, and are as exact and as slow as it is. */
 typedef enum dnn_trigonometry {
     DNN_SIN = 0,
     DNN_COS = 1,
@@ -151,14 +152,29 @@ DNN__UNARY_POST_DEF(dnn__ceil_def, dnn__vf_negated(dnn__vf_floor(dnn__vf_negated
 DNN__UNARY_POST_DEF(dnn__sign_def, dnn__vf_sign(x));
 DNN__UNARY_POST_DEF(dnn__erf_def, dnn__vf_erf(x));
 
+DNN__UNARY_MAP(dnn__sine, dnn__vf_sine(x, p0 != 0))
+
 static inline void dnn__trigonometry_def_from(const dnn_post_op *op, const dnn_block *block,
                                               const float *from, size_t ld) {
     static float (*const functions[])(float) = {sinf,  cosf,  tanf,   asinf,  acosf, atanf,
                                                 sinhf, coshf, asinhf, acoshf, atanhf};
     float (*const function)(float) = functions[(size_t)op->params[0]];
-    for (size_t i = 0; i < block->rows; i++)
-        for (size_t j = 0; j < block->cols; j++)
-            block->data[i * block->ld + j] = function(from[i * ld + j]);
+    const bool has_vectors = op->params[0] <= DNN_COS;
+    for (size_t i = 0; i < block->rows; i++) {
+        const float *x = from + i * ld;
+        const bool is_usual =
+            has_vectors && dnn__all_within(x, block->cols, INT32_MAX, 0, DNN__LONGEST_ANGLE);
+        dnn_block part = *block;
+        part.rows = 1;
+        part.cols = is_usual ? block->cols : 1;
+        for (size_t j = 0; j < block->cols; j += part.cols) {
+            part.data = block->data + i * block->ld + j;
+            if (has_vectors && (dnn__word(x + j) & INT32_MAX) <= DNN__LONGEST_ANGLE)
+                dnn__sine(op, &part, x + j, ld);
+            else
+                *part.data = function(x[j]);
+        }
+    }
 }
 
 DNN__POST_DEF(dnn__trigonometry_def, false);

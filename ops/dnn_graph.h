@@ -108,7 +108,9 @@ DNN__API dnn_tensor *dnn_graph_integer_matmul(dnn_graph *graph, const dnn_gemm_d
                                               dnn_tensor *b, dnn_tensor *b_zero_points);
 
 /* a times weights that are quantised in groups: constants, as dnn_qgemm_pack_codes takes them. The
- * codes are a u8 matrix and the scales f16, and zero_points may be NULL. */
+ * codes are a u8 matrix, and zero_points may be NULL. desc.group may also be any multiple of 128.
+ * The scales are f16 or f32; the latter are rounded to 11 bits, relative to the greatest of a row.
+ */
 DNN__API dnn_tensor *dnn_graph_qmatmul(dnn_graph *graph, const dnn_qgemm_desc *desc, dnn_tensor *a,
                                        dnn_tensor *codes, dnn_tensor *scales,
                                        dnn_tensor *zero_points);
@@ -467,8 +469,10 @@ DNN__API dnn_status dnn_graph_write_dot(const dnn_graph *graph, dnn_write_fn *wr
 #include "dnn_softmax.h"
 
 #include "dnn__graph_attention.h"
+#include "dnn__graph_bands.h"
 #include "dnn__graph_bytes.h"
 #include "dnn__graph_custom.h"
+#include "dnn__graph_dynamic.h"
 #include "dnn__graph_index.h"
 #include "dnn__graph_model.h"
 #include "dnn__graph_norms.h"

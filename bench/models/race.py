@@ -1,11 +1,14 @@
 """race.py COMMAND FOLDER THREADS [PATTERN]: whole models, against ONNX Runtime and OpenVINO.
 
 FOLDER holds what export.py wrote. Each ratio is the time of the faster peer over ours, and is the
-median of rounds in which the three take turns.
+median of rounds in which the three take turns. To the first result, our time is that of a whole
+process, and a peer's is from opening the file, with its library loaded already. Memory is our peak
+over the file, the packed weights and the arena, plus 10% and 8 MB.
 """
 
 import fnmatch
 import logging
+import re
 import statistics
 import subprocess
 import sys
@@ -13,7 +16,9 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -29,6 +34,7 @@ PATTERN = sys.argv[4] if len(sys.argv) > 4 else "*"
 ROUNDS = 3
 SECONDS = 0.25
 TOLERANCES = {"f32": 2e-3, "Winograd": 2e-3, "int8": 0.5}  # rounding to 8 bits is chaotic
+CORE = ov.Core()
 rng = np.random.default_rng(1)
 
 
@@ -38,14 +44,6 @@ class Case:
     kind: str
     path: Path
     feeds: dict[str, Any]
-
-
-class Calibration:
-    def __init__(self, feeds: dict[str, Any]) -> None:
-        self.feeds: Iterator[dict[str, Any]] = iter([feeds])
-
-    def get_next(self) -> dict[str, Any] | None:
-        return next(self.feeds, None)
 
 
 def exported_cases() -> Iterator[Case]:
@@ -61,7 +59,7 @@ def exported_cases() -> Iterator[Case]:
                 quantization.quantize_static(
                     path,
                     quantised,
-                    Calibration(feeds),
+                    SimpleNamespace(get_next=partial(next, iter([feeds]), None)),
                     per_channel=True,
                     activation_type=quantization.QuantType.QUInt8,
                 )
@@ -90,32 +88,51 @@ def published_cases() -> Iterator[Case]:
     yield Case("piper", "f32", Path(voice), feeds)
 
 
-def peers_for(case: Case) -> list[Callable[[], Any]]:
+def open_onnxruntime(case: Case) -> Callable[[], Any]:
     options = ort.SessionOptions()
     options.intra_op_num_threads = THREADS
     options.log_severity_level = 3
     session = ort.InferenceSession(str(case.path), options)
+    return lambda: session.run(None, case.feeds)[0]
+
+
+def open_openvino(case: Case) -> Callable[[], Any]:
     settings = {
         "INFERENCE_PRECISION_HINT": "f32",
         "INFERENCE_NUM_THREADS": THREADS,
         "PERFORMANCE_HINT": "LATENCY",
     }
-    core = ov.Core()
-    request = core.compile_model(
-        core.read_model(case.path.read_bytes()), "CPU", settings
-    ).create_infer_request()
-    return [
-        lambda: session.run(None, case.feeds)[0],
-        lambda: request.infer(case.feeds, share_inputs=True, share_outputs=True)[0],
-    ]
+    model = CORE.read_model(case.path if case.path.suffix == ".onnx" else case.path.read_bytes())
+    request = CORE.compile_model(model, "CPU", settings).create_infer_request()
+    return lambda: request.infer(case.feeds, share_inputs=True, share_outputs=True)[0]
+
+
+def seconds_of(action: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def first_result_ratio(case: Case, run: list[str]) -> float:
+    def once() -> float:
+        ours = seconds_of(lambda: subprocess.run(run, check=True))
+        of_onnxruntime = seconds_of(lambda: open_onnxruntime(case)())
+        return min(of_onnxruntime, seconds_of(lambda: open_openvino(case)())) / ours
+
+    return statistics.median(once() for _ in range(ROUNDS))
+
+
+def share_of_memory_bound(case: Case, arguments: list[str], run: list[str]) -> float:
+    report = subprocess.check_output([COMMAND, "inspect", *arguments], text=True)
+    held = sum(map(int, re.findall(r"\d+", report.splitlines()[-1])))
+    peak = subprocess.run(["time", "-f", "%M", *run], check=True, capture_output=True).stderr
+    return int(peak) * 1024 / (1.1 * (case.path.stat().st_size + held) + 8e6)
 
 
 def milliseconds(peer: Callable[[], Any]) -> float:
     times: list[float] = []
     while len(times) < 3 or sum(times) < SECONDS:
-        start = time.perf_counter()
-        peer()
-        times.append(time.perf_counter() - start)
+        times.append(seconds_of(peer))
     time.sleep(0.1 * (THREADS > 1))  # until its threads stop spinning
     return statistics.median(times) * 1e3
 
@@ -129,8 +146,9 @@ def race(case: Case) -> float:
     for i, (name, value) in enumerate(case.feeds.items()):
         np.save(FOLDER / f"input{i}.npy", value)
         arguments.append(f"--input={name}={FOLDER}/input{i}.npy")
-    peers = peers_for(case)
-    subprocess.run([COMMAND, "run", *arguments, f"--output-dir={FOLDER}"], check=True)
+    run = [COMMAND, "run", *arguments, f"--output-dir={FOLDER}"]
+    costs = f"{first_result_ratio(case, run):.2f} | {share_of_memory_bound(case, arguments, run):.2f}"
+    peers = [open_onnxruntime(case), open_openvino(case)]
     expected = peers[0]()
     errors = [
         np.linalg.norm(y - expected) / np.linalg.norm(expected)
@@ -145,7 +163,8 @@ def race(case: Case) -> float:
     ratio = statistics.median(min(times[1:]) / times[0] for times in rounds)
     medians = " | ".join(f"{statistics.median(times):.2f}" for times in zip(*rounds, strict=True))
     differences = " | ".join(f"{error:.0e}" for error in errors)
-    print(f"| {case.name} | {case.kind} | {medians} | {ratio:.2f} | {differences} |", flush=True)
+    cells = f"{medians} | {ratio:.2f} | {costs} | {differences}"
+    print(f"| {case.name} | {case.kind} | {cells} |", flush=True)
     return ratio
 
 
@@ -153,8 +172,9 @@ def main() -> None:
     logging.disable(logging.WARNING)
     ort.disable_telemetry_events()
     print("The last two columns are differences from ONNX Runtime's result.")
-    print("| Model | Kind | Ours, ms | ONNX Runtime | OpenVINO | Ratio | Ours | OpenVINO's |")
-    print("|---" * 8 + "|")
+    print("| Model | Kind | Ours, ms | ONNX Runtime | OpenVINO | Ratio ", end="")
+    print("| First result | Memory | Ours | OpenVINO's |")
+    print("|---" * 10 + "|")
     ratios = defaultdict(list)
     for case in [*exported_cases(), *published_cases()]:
         if fnmatch.fnmatch(f"{case.name}/{case.kind}", PATTERN):

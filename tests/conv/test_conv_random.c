@@ -190,7 +190,7 @@ static void solve_in_any_form(dnn_conv_desc desc, rng *r, size_t mix) {
 
 /* Groups that fill whole vectors, which some ISAs spread by permuting. */
 static dnn_conv_desc layer_of_narrow_groups(rng *r) {
-    const size_t outputs = (size_t)2 << random_below(r, 3);
+    const size_t outputs = (size_t)2 << random_below(r, 4);
     const size_t inputs[] = {outputs, outputs, outputs, 2, 3, 4, 8, 12, 16};
     dnn_conv_desc d = {.batch = 1 + random_below(r, 2), .path = DNN_CONV_DEPTHWISE};
     d.out_channels = 16 * (1 + random_below(r, 5));

@@ -89,6 +89,34 @@ Test(models, every_shape_shares_one_copy_of_the_weights) {
     dnn_model_destroy(model);
 }
 
+enum { DEPTH = 256, WIDTH = 64 };
+
+static void build_on_quantised_weights(void *user, dnn_graph *g, const dnn_array *inputs) {
+    static const int8_t codes[DEPTH * WIDTH];
+    dnn_tensor *w = dnn_graph_constant(g, DNN_S8, SHAPE(2, DEPTH, WIDTH), codes);
+    (void)user;
+    w = dnn_graph_dequantize(g, &(dnn_scaling){.scale = 0.1f}, w);
+    dnn_graph_output(
+        g, dnn_graph_matmul(g, NULL, dnn_graph_input(g, DNN_F32, inputs->shape), w, NULL));
+}
+
+Test(models, quantised_weights_stay_bytes) {
+    const dnn_ctx ctx = plain_ctx();
+    dnn_model *model = new_model(&ctx, build_on_quantised_weights, NULL);
+    for (size_t rows = 1; rows <= 3; rows++) {
+        dnn_graph *plan;
+        EXPECT_OK(
+            dnn_model_plan(&ctx, model, &(dnn_array){DNN_F32, SHAPE(2, rows, DEPTH), NULL}, &plan));
+        dnn_graph_destroy(plan);
+    }
+    size_t packed;
+    const dnn_qgemm_desc format = {
+        .n = WIDTH, .k = DEPTH, .b_type = DNN_U8, .group = 128, .zero_points = true};
+    EXPECT_OK(dnn_qgemm_pack_size(&format, NULL, &packed));
+    EXPECT(dnn_model_weight_size(model) == packed + WIDTH * sizeof(float));
+    dnn_model_destroy(model);
+}
+
 Test(models, running_a_plan_allocates_nothing) {
     dnn_ctx ctx = plain_ctx();
     dnn_model *model = new_model(&ctx, build_layer, NULL);

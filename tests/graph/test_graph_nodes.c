@@ -376,3 +376,22 @@ Test(graph, erf_floor_ceil_and_sign_agree_with_the_c_library) {
         small_check(&s, y, true, SHAPE(1, N), expected[f], f ? 0 : 3e-7);
     }
 }
+
+/* The last few angles lie beyond those that vectors take. */
+Test(graph, sine_and_cosine) {
+    enum { N = 600, USUAL = 590 };
+    static double x[N];
+    static double expected[N];
+    rng r = {3};
+    for (size_t i = 0; i < N; i++)
+        x[i] = random_float(&r) * (i >= USUAL ? 1e7f : i % 2 ? 8192.0f : 7.0f);
+    for (size_t form = 0; form < 4; form++) {
+        const dnn_shape shape = SHAPE(1, form < 2 ? USUAL : N);
+        for (size_t i = 0; i < N; i++)
+            expected[i] = form % 2 ? cos(x[i]) : sin(x[i]);
+        small_graph s = small_graph_new();
+        dnn_tensor *y = dnn_graph_eltwise(s.g, dnn_post_trigonometry(form % 2 ? DNN_COS : DNN_SIN),
+                                          small_input(&s, DNN_F32, shape, x));
+        small_check(&s, y, true, shape, expected, 2e-7);
+    }
+}

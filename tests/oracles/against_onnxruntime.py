@@ -11,8 +11,9 @@ import sys
 import tempfile
 import wave
 from collections import Counter
-from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -77,14 +78,6 @@ def refuses(label: str, result: "subprocess.CompletedProcess[str]", cause: str) 
     check(label, result.returncode == 1 and cause in result.stderr, result.stderr)
 
 
-class Calibration:
-    def __init__(self, x: Any) -> None:
-        self.feeds: Iterator[dict[str, Any]] = iter([{"x": x}])
-
-    def get_next(self) -> dict[str, Any] | None:
-        return next(self.feeds, None)
-
-
 def random_float_networks(count: int) -> None:
     for seed in range(count):
         model, x = random_networks.draw(seed, random_networks.ALL)
@@ -109,7 +102,7 @@ def random_quantised_networks(count: int) -> None:
             quantization.quantize_static(
                 MODEL,
                 quantised,
-                Calibration(x),
+                SimpleNamespace(get_next=partial(next, iter([{"x": x}]), None)),
                 per_channel=seed % 3 > 0,
                 activation_type=types[seed % 2],
                 weight_type=types[seed % 4 == 3],
@@ -119,17 +112,18 @@ def random_quantised_networks(count: int) -> None:
 
 
 def grouped_weights() -> None:
-    for bits, block, k, has_zero_points in [
-        (4, 32, 96, True),
-        (4, 64, 100, False),
-        (8, 128, 256, True),
+    for bits, block, k, has_zero_points, scale in [
+        (4, 32, 96, True, 1),
+        (4, 64, 100, False, 1e6),
+        (8, 128, 256, True, 1e-7),
+        (4, 256, 600, True, 1),
     ]:
         net = random_networks.Network(k, 21)
         net.input_shape = [2, 3, k]
         groups = -(-k // block)
         inputs = [
             net.constant(net.rng.integers(0, 256, (20, groups, block * bits // 8)), np.uint8),
-            net.random(20 * groups),
+            net.random(20 * groups, scale=scale),
         ]
         if has_zero_points:
             inputs.append(

@@ -199,6 +199,28 @@ def attention(net: Network, x: str) -> str:
     return net.op("Reshape", net.op("Transpose", y, perm=[0, 1, 3, 2]), net.ints(n, 16, h, w))
 
 
+def projected_attention(net: Network, x: str) -> str:
+    """A product each for q, k and v, with half the scale on each of the first two."""
+    n, c, h, w = net.shape(x)
+    tokens = net.op("Transpose", net.op("Reshape", x, net.ints(n, c, -1)), perm=[0, 2, 1])
+
+    def heads(perm: list[int]) -> str:
+        y = net.op("MatMul", tokens, net.random(c, 16, scale=c**-0.5))
+        y = net.op("Add", net.random(16), y) if net.pick(True, True, False) else y
+        return net.op("Transpose", net.op("Reshape", y, net.ints(n, -1, 2, 8)), perm=perm)
+
+    q = net.op("Mul", heads([0, 2, 1, 3]), net.constant(0.5))
+    k = net.op("Mul", heads([0, 2, 3, 1]), net.constant(0.5))
+    y = net.op("MatMul", net.op("Softmax", net.op("MatMul", q, k), axis=-1), heads([0, 2, 1, 3]))
+    return net.op("Reshape", net.op("Transpose", y, perm=[0, 1, 3, 2]), net.ints(n, 16, h, w))
+
+
+def conv_of_quantised_weights(net: Network, x: str) -> str:
+    codes = net.constant(net.rng.integers(-128, 128, (8, net.shape(x)[1], 1, 1)), np.int8)
+    scales = net.constant(net.rng.uniform(1e-3, 4e-3, 8))
+    return net.op("Conv", x, net.op("DequantizeLinear", codes, scales, axis=0), net.random(8))
+
+
 def recurrent(net: Network, x: str) -> str:
     n, c, h, w = net.shape(x)
     kind, gates = net.pick(("LSTM", 4), ("GRU", 3), ("RNN", 1))
@@ -235,6 +257,7 @@ QUANTISABLE: list[Layer] = [
     shuffle,
 ]
 ALL: list[Layer] = [*QUANTISABLE, activation, deconv, norm, norm, resize, attention, recurrent]
+ALL += [projected_attention, conv_of_quantised_weights]
 
 
 def draw(seed: int, layers: list[Layer]) -> tuple[Any, Any]:

@@ -1976,7 +1976,9 @@ enum { DNN__INT_A_BYTES = DNN__INT_A == DNN__S16 ? 2 : 1 };
 #define DNN__TUNE_GENERAL_PAIR 1.5F
 #define DNN__TUNE_GENERAL_VECTOR 3.0F
 #define DNN__TUNE_GENERAL_PIXEL 26.0F
-/* A step that must wait for the one before. */
+/* A step that must wait for the one before, and the steps in a tap from which that outweighs
+ * setting up its region. */
+#define DNN__TUNE_LONE_DEPTH 96.0F
 #define DNN__TUNE_LONE_STEP 6.0F
 /* Few outputs: for each step of a vector, each vector that it stores or adds, and each pixel. */
 #define DNN__TUNE_FEW_OUTPUTS_STEP 1.1F

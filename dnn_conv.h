@@ -5038,7 +5038,7 @@ static inline float dnn__path_cost(const dnn__conv *c, dnn_conv_path path, dnn__
     /* Each further chain of a long sum finds them again. */
     const size_t chains = c->taps * c->inputs / DNN__TUNE_CHAIN_OF_TAPS;
     /* A region of a few pixels has too few sums in flight, and waits for each multiply-add. */
-    const float waiting = DNN__TUNE_LONE_STEP * regions / out;
+    const float waiting = steps < DNN__TUNE_LONE_DEPTH ? 0 : DNN__TUNE_LONE_STEP * regions / out;
     const float step = vectors + DNN__TUNE_GENERAL_STEP;
     return groups * (pairs * (steps * (step > waiting ? step : waiting) + DNN__TUNE_GENERAL_PAIR) +
                      out * (DNN__TUNE_GENERAL_VECTOR * vectors + DNN__TUNE_GENERAL_PIXEL) + each +

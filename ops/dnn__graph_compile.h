@@ -377,7 +377,7 @@ static inline void dnn__adopt_sources(const dnn_tensor *node) {
 /* A node that was replaced counts towards the step of the one that does its work. */
 static inline void dnn__find_steps_of_nodes(const dnn__compiler *c) {
     for (size_t n = c->count; n--;)
-        if (dnn__is_in_a_step(c->order[n]))
+        if (!c->order[n]->worker && dnn__is_in_a_step(c->order[n]))
             dnn__adopt_sources(c->order[n]);
     for (size_t n = c->count; n--;) {
         dnn_tensor *node = c->order[n];

@@ -26,32 +26,68 @@ static inline dnn_status dnn__dynamic_quantize_infer(dnn_tensor *node) {
     return DNN_OK;
 }
 
-/* Of x and 0 together. */
-static inline dnn_status dnn__find_range(const dnn__node_call *call, float *least,
-                                         float *greatest) {
-    dnn_reduce_desc desc;
-    memset(&desc, 0, sizeof desc);
-    desc.shape = call->step->node->inputs[0]->shape;
-    desc.op = DNN_REDUCE_MIN;
-    DNN__TRY(dnn_reduce_f32(call->ctx, &desc, (const float *)call->x[0], least));
-    desc.op = DNN_REDUCE_MAX;
-    DNN__TRY(dnn_reduce_f32(call->ctx, &desc, (const float *)call->x[0], greatest));
-    *least = *least > 0 ? 0 : *least;
-    *greatest = *greatest < 0 ? 0 : *greatest;
-    return DNN_OK;
+/* Each part of x finds its greatest magnitudes above and below 0. As integers those keep their
+ * order, and a NaN is greater still. */
+typedef struct dnn__range_job {
+    const float *x;
+    size_t elements, part_elements;
+    int32_t sizes[DNN__TUNE_MOST_PARTS][2];
+} dnn__range_job;
+
+static inline void dnn__find_ranges(const void *state, const dnn__task *task) {
+    dnn__range_job *job = (dnn__range_job *)state;
+    for (size_t part = task->first[0]; part < dnn__task_end(task); part++) {
+        const float *x = job->x + part * job->part_elements;
+        const size_t count =
+            dnn__min(job->part_elements, job->elements - part * job->part_elements);
+        int32_t lanes[2][DNN__MOST_LANES];
+        dnn__vi above = dnn__vi_set(0);
+        dnn__vi below = dnn__vi_set(0);
+        DNN__EACH_VECTOR(j, n, count, {
+            const dnn__vi bits = dnn__vi_bits(dnn__vf_load_part(x + j, n));
+            above = dnn__vi_max(above, bits);
+            below = dnn__vi_max(below, dnn__vi_xor(bits, dnn__vi_set(INT32_MIN)));
+        });
+        dnn__vi_store(lanes[0], above, dnn__lanes());
+        dnn__vi_store(lanes[1], below, dnn__lanes());
+        for (size_t side = 0; side < 2; side++) {
+            int32_t size = 0;
+            for (size_t i = 0; i < dnn__lanes(); i++)
+                size = lanes[side][i] > size ? lanes[side][i] : size;
+            job->sizes[part][side] = size;
+        }
+    }
+}
+
+/* Gives how far x reaches above 0, and how far below. */
+static inline void dnn__find_range(const dnn__node_call *call, float reach[2]) {
+    int32_t sizes[2] = {0, 0};
+    dnn__range_job job;
+    job.x = (const float *)call->x[0];
+    job.elements = call->step->node->inputs[0]->elements;
+    job.part_elements = DNN__TUNE_PART_ELEMENTS *
+                        (job.elements / (DNN__TUNE_MOST_PARTS * DNN__TUNE_PART_ELEMENTS) + 1);
+    const size_t parts = dnn__divide_up(job.elements, job.part_elements);
+    const dnn__tensor_pass pass = {
+        dnn__find_ranges, &job, parts, job.part_elements, dnn__pass_work(job.elements), NULL};
+    if (parts)
+        dnn__run_tensor_pass(call->ctx, pass);
+    for (size_t part = 0; part < parts; part++)
+        for (size_t side = 0; side < 2; side++)
+            sizes[side] = job.sizes[part][side] > sizes[side] ? job.sizes[part][side] : sizes[side];
+    memcpy(reach, sizes, sizeof sizes);
 }
 
 /* Writes that result for a call's first input. */
 static inline dnn_status dnn__quantize_by_range(const dnn__node_call *call, char *y) {
-    float least = 0;
-    float greatest = 0;
-    DNN__TRY(dnn__find_range(call, &least, &greatest));
-    float scale = (greatest - least) / 255;
+    float reach[2];
+    dnn__find_range(call, reach);
+    float scale = (reach[0] + reach[1]) / 255;
     scale = dnn__is_zero_float(scale) ? 1 : scale;
     dnn_reorder_desc desc;
     memset(&desc, 0, sizeof desc);
     desc.y_type = DNN_U8;
-    const float zero = dnn__is_finite(scale) ? -least / scale : 0;
+    const float zero = dnn__is_finite(scale) ? reach[1] / scale : 0;
     memcpy(y + DNN__DYNAMIC_SCALE, &scale, sizeof scale);
     DNN__TRY(dnn_reorder(NULL, &desc, &zero, y + DNN__DYNAMIC_ZERO));
     desc.shape = call->step->node->inputs[0]->shape;

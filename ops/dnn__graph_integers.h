@@ -88,13 +88,11 @@ static inline int64_t dnn__integer_power(int64_t base, int64_t exponent) {
     return (int64_t)result;
 }
 
+/* A power, a shift or a remainder. */
 static inline int64_t dnn__integer_math(dnn_math_op op, int64_t a, int64_t b) {
     const bool within = b >= 0 && b < 64;
     switch (op) {
     case DNN_MATH_POW: return dnn__integer_power(a, b);
-    case DNN_MATH_AND: return a & b;
-    case DNN_MATH_OR: return a | b;
-    case DNN_MATH_XOR: return a ^ b;
     case DNN_MATH_SHIFT_LEFT: return within ? (int64_t)((uint64_t)a << b) : 0;
     case DNN_MATH_SHIFT_RIGHT: return a < 0 ? ~(~a >> (within ? b : 63)) : a >> (within ? b : 63);
     default: break;
@@ -161,21 +159,95 @@ static inline dnn_status dnn__run_on_nest(const dnn__node_call *call, dnn__run_f
     return DNN_OK;
 }
 
-/* Each case has a literal type, so that no loop asks for it. */
-static inline void dnn__widen_integers(int64_t *to, dnn_type type, const void *x, size_t at,
-                                       size_t step, size_t count) {
-#define DNN__WIDEN(TYPE)                                                                           \
-    for (size_t i = 0; i < count; i++)                                                             \
-        to[i] = dnn__load_integer(TYPE, x, at + i * step);                                         \
-    break
-    switch (type) {
-    case DNN_S64: DNN__WIDEN(DNN_S64);
-    case DNN_S32: DNN__WIDEN(DNN_S32);
-    case DNN_S8: DNN__WIDEN(DNN_S8);
-    case DNN_F32: DNN__WIDEN(DNN_F32);
-    default: DNN__WIDEN(DNN_U8);
-    }
+/* The vector layer has no lanes of 64 bits. But compilers vectorise a loop of a literal length
+ * whose type and operation are literals too, so a run goes in blocks of that. */
+#define DNN__INTEGER_BLOCK ((size_t)8)
+/* NOLINTBEGIN(bugprone-macro-parentheses): they declare */
+#define DNN__EACH_INTEGER(i, count, statement)                                                     \
+    do {                                                                                           \
+        size_t done = 0;                                                                           \
+        for (; done + DNN__INTEGER_BLOCK <= (count); done += DNN__INTEGER_BLOCK)                   \
+            for (size_t lane = 0; lane < DNN__INTEGER_BLOCK; lane++) {                             \
+                const size_t i = done + lane;                                                      \
+                statement;                                                                         \
+            }                                                                                      \
+        for (size_t i = done; i < (count); i++)                                                    \
+            statement;                                                                             \
+    } while (0)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+/* From element `at` on or, with a step of 0, that one again and again. */
+DNN__NOINLINE void dnn__widen_integers(int64_t *__restrict to, dnn_type type,
+                                       const void *__restrict x, size_t at, size_t step,
+                                       size_t count) {
+#define DNN__WIDEN(TYPE) DNN__EACH_INTEGER(i, count, to[i] = dnn__load_integer(TYPE, x, at + i))
+    const int64_t first = dnn__load_integer(type, x, at);
+    if (!step)
+        DNN__EACH_INTEGER(i, count, to[i] = first);
+    else if (type == DNN_S64)
+        DNN__WIDEN(DNN_S64);
+    else if (type == DNN_S32)
+        DNN__WIDEN(DNN_S32);
+    else if (type == DNN_S8)
+        DNN__WIDEN(DNN_S8);
+    else if (type == DNN_F32)
+        DNN__WIDEN(DNN_F32);
+    else
+        DNN__WIDEN(DNN_U8);
 #undef DNN__WIDEN
+}
+
+DNN__NOINLINE void dnn__narrow_integers(dnn_type type, void *__restrict y, size_t at,
+                                        const int64_t *__restrict from, size_t count) {
+#define DNN__NARROW(TYPE) DNN__EACH_INTEGER(i, count, dnn__store_integer(TYPE, y, at + i, from[i]))
+    if (type == DNN_S64)
+        DNN__NARROW(DNN_S64);
+    else if (type == DNN_S32)
+        DNN__NARROW(DNN_S32);
+    else if (type == DNN_F32)
+        DNN__NARROW(DNN_F32);
+    else if (type == DNN_BOOL)
+        DNN__NARROW(DNN_BOOL);
+    else
+        DNN__NARROW(DNN_U8);
+#undef DNN__NARROW
+}
+
+/* a = a op b. No vector unit divides integers. */
+DNN__NOINLINE void dnn__combine_integers(dnn_binary_op op, int64_t *__restrict a,
+                                         const int64_t *__restrict b, size_t count) {
+#define DNN__COMBINE(OP)                                                                           \
+    case OP: DNN__EACH_INTEGER(i, count, a[i] = dnn__integer_result(OP, a[i], b[i])); return
+    switch (op) {
+        DNN__COMBINE(DNN_BINARY_ADD);
+        DNN__COMBINE(DNN_BINARY_SUB);
+        DNN__COMBINE(DNN_BINARY_MUL);
+        DNN__COMBINE(DNN_BINARY_MIN);
+        DNN__COMBINE(DNN_BINARY_MAX);
+        DNN__COMBINE(DNN_BINARY_EQUAL);
+        DNN__COMBINE(DNN_BINARY_NOT_EQUAL);
+        DNN__COMBINE(DNN_BINARY_LESS);
+        DNN__COMBINE(DNN_BINARY_LESS_EQUAL);
+        DNN__COMBINE(DNN_BINARY_GREATER);
+        DNN__COMBINE(DNN_BINARY_GREATER_EQUAL);
+    default:
+        for (size_t i = 0; i < count; i++)
+            a[i] = dnn__integer_result(op, a[i], b[i]);
+    }
+#undef DNN__COMBINE
+}
+
+DNN__NOINLINE void dnn__calculate_integers(dnn_math_op op, int64_t *__restrict a,
+                                           const int64_t *__restrict b, size_t count) {
+    if (op == DNN_MATH_AND)
+        DNN__EACH_INTEGER(i, count, a[i] &= b[i]);
+    else if (op == DNN_MATH_OR)
+        DNN__EACH_INTEGER(i, count, a[i] |= b[i]);
+    else if (op == DNN_MATH_XOR)
+        DNN__EACH_INTEGER(i, count, a[i] ^= b[i]);
+    else
+        for (size_t i = 0; i < count; i++)
+            a[i] = dnn__integer_math(op, a[i], b[i]);
 }
 
 /* `count` results from element `at` on, which lie in one turn of the innermost loop. */
@@ -196,14 +268,13 @@ static inline void dnn__integer_run(const dnn__nest_job *job, const size_t *offs
     }
     for (size_t t = 0; t < node->input_count && t < 3; t++)
         dnn__widen_integers(x[t], node->inputs[t]->type, call->x[t], offsets[t], steps[t], count);
-    for (size_t i = 0; what->task == DNN__INTEGER_BINARY && i < count; i++)
-        x[0][i] = dnn__integer_result(what->binary, x[0][i], x[1][i]);
-    for (size_t i = 0; what->task == DNN__INTEGER_MATH && i < count; i++)
-        x[0][i] = dnn__integer_math(what->math, x[0][i], x[1][i]);
-    for (size_t i = 0; what->task == DNN__INTEGER_SELECT && i < count; i++)
-        x[0][i] = x[0][i] ? x[1][i] : x[2][i];
-    for (size_t i = 0; i < count; i++)
-        dnn__store_integer(node->type, call->y, at + i, x[0][i]);
+    if (what->task == DNN__INTEGER_BINARY)
+        dnn__combine_integers(what->binary, x[0], x[1], count);
+    if (what->task == DNN__INTEGER_MATH)
+        dnn__calculate_integers(what->math, x[0], x[1], count);
+    if (what->task == DNN__INTEGER_SELECT)
+        DNN__EACH_INTEGER(i, count, x[0][i] = x[0][i] ? x[1][i] : x[2][i]);
+    dnn__narrow_integers(node->type, call->y, at, x[0], count);
 }
 
 static inline void dnn__integer_task_run(const void *state, const dnn__task *task) {

@@ -2,10 +2,11 @@
  * of dnn_onnx.h.
  *
  * Offers: DNN__ONNX_L1, DNN__ONNX_L2, DNN__ONNX_SUM_SQUARE, DNN__ONNX_LOG_SUM,
- * DNN__ONNX_LOG_SUM_EXP, dnn__onnx_without_axes, dnn__onnx_reduce, dnn__onnx_argmax,
- * dnn__onnx_top_k, dnn__onnx_cumsum, DNN__ONNX_SOFTMAX, DNN__ONNX_LOG_SOFTMAX, DNN__ONNX_HARDMAX,
- * dnn__onnx_joined_from, dnn__onnx_softmax, dnn__onnx_layer_norm, dnn__onnx_group_norm,
- * dnn__onnx_batch_norm, dnn__onnx_lp_norm, dnn__onnx_mean_variance_norm, dnn__onnx_lrn.
+ * DNN__ONNX_LOG_SUM_EXP, dnn__onnx_reduced, dnn__onnx_without_axes, dnn__onnx_reduce,
+ * dnn__onnx_argmax, dnn__onnx_top_k, dnn__onnx_cumsum, DNN__ONNX_SOFTMAX, DNN__ONNX_LOG_SOFTMAX,
+ * DNN__ONNX_HARDMAX, dnn__onnx_joined_from, dnn__onnx_softmax, dnn__onnx_layer_norm,
+ * dnn__onnx_group_norm, dnn__onnx_batch_norm, dnn__onnx_lp_norm, dnn__onnx_mean_variance_norm,
+ * dnn__onnx_lrn.
  *
  * MIT licence; see LICENSE. */
 #include "dnn__onnx_call.h"

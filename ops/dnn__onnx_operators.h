@@ -4,6 +4,7 @@
  *
  * MIT licence; see LICENSE. */
 #include "dnn__onnx_arithmetic.h"
+#include "dnn__onnx_einsum.h"
 #include "dnn__onnx_indexing.h"
 #include "dnn__onnx_products.h"
 #include "dnn__onnx_shapes.h"
@@ -49,6 +50,7 @@ static const dnn__onnx_operator dnn__onnx_operators[] = {
     {"Div", dnn__onnx_binary, 2, DNN_BINARY_DIV},
     {"Dropout", dnn__onnx_dropout, 1, 0},
     {"DynamicQuantizeLinear", dnn__onnx_quantize_dynamic, 1, 0},
+    {"Einsum", dnn__onnx_einsum, 1, 0},
     {"Elu", dnn__onnx_function, 1, DNN__ONNX_ELU},
     {"Equal", dnn__onnx_binary, 2, DNN_BINARY_EQUAL},
     {"Erf", dnn__onnx_function, 1, DNN__ONNX_ERF},
@@ -127,6 +129,7 @@ static const dnn__onnx_operator dnn__onnx_operators[] = {
     {"Reshape", dnn__onnx_reshape, 2, 0},
     {"Resize", dnn__onnx_resize_op, 1, 0},
     {"Round", dnn__onnx_function, 1, DNN__ONNX_ROUND},
+    {"STFT", dnn__onnx_stft, 2, 0},
     {"Scatter", dnn__onnx_scatter_elements, 3, 0},
     {"ScatterElements", dnn__onnx_scatter_elements, 3, 0},
     {"ScatterND", dnn__onnx_scatter_nd, 3, 0},

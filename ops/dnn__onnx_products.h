@@ -3,7 +3,7 @@
  *
  * Offers: dnn__onnx_quantize, dnn__onnx_dequantize, dnn__onnx_quantize_dynamic, dnn__onnx_conv,
  * dnn__onnx_conv_integer, dnn__onnx_qlinear_conv, dnn__onnx_matmul, dnn__onnx_matmul_integer,
- * dnn__onnx_qlinear_matmul, dnn__onnx_gemm, dnn__onnx_matmul_n_bits, dnn__onnx_rnn.
+ * dnn__onnx_qlinear_matmul, dnn__onnx_gemm, dnn__onnx_matmul_n_bits, dnn__onnx_stft, dnn__onnx_rnn.
  *
  * MIT licence; see LICENSE. */
 #include "dnn__onnx_images.h"
@@ -286,6 +286,56 @@ static inline dnn_tensor *dnn__onnx_matmul_n_bits(dnn__onnx_call *c) {
     dnn_tensor *y = dnn_graph_qmatmul(c->graph, &desc, a, codes, scales, zero_points);
     y = dnn__onnx_in(c, 5) ? dnn__onnx_op(c, DNN_BINARY_ADD, y, dnn__onnx_in(c, 5)) : y;
     return dnn_graph_convert(c->graph, dnn__onnx_type_of(c, dnn__onnx_in(c, 0)), y);
+}
+
+/* ---- The short-time Fourier transform -------------------------------------------------------- */
+
+/* [bins, 2, length]: the real and imaginary parts of e^(-2 pi i k n / length). Whole turns are
+ * taken off in integers, so the angles stay accurate. */
+static inline dnn_tensor *dnn__onnx_fourier_basis(const dnn__onnx_call *c, size_t bins,
+                                                  size_t length) {
+    dnn_tensor *k = dnn__onnx_along(c, dnn__onnx_steps(c, bins, 0, 1), 0, 3);
+    dnn_tensor *phase = dnn__onnx_op(c, DNN_BINARY_MUL, k, dnn__onnx_steps(c, length, 0, 1));
+    phase =
+        dnn_graph_math(c->graph, DNN_MATH_MOD, phase, dnn__onnx_number(c, (float)length, phase));
+    dnn_tensor *angle = dnn__onnx_map(c, dnn_post_scale(-6.28318531F / (float)length),
+                                      dnn_graph_convert(c->graph, DNN_F32, phase));
+    dnn_tensor *const parts[] = {dnn__onnx_map(c, dnn_post_trigonometry(DNN_COS), angle),
+                                 dnn__onnx_map(c, dnn_post_trigonometry(DNN_SIN), angle)};
+    return dnn_graph_concat(c->graph, 1, 2, parts);
+}
+
+/* A strided convolution, whose filters are that basis under the window. */
+static inline dnn_tensor *dnn__onnx_stft(dnn__onnx_call *c) {
+    const double step = dnn__onnx_scalar_in(c, 1, 0);
+    const double frame = dnn__onnx_scalar_in(c, 3, (double)dnn__onnx_count(c, dnn__onnx_in(c, 2)));
+    dnn_tensor *signal = dnn__onnx_in(c, 0);
+    dnn_tensor *window = dnn__onnx_in(c, 2);
+    const dnn_shape x = dnn__onnx_shape(c, signal);
+    if (x.rank < 2 || x.rank > 3 || (x.rank == 3 && x.dims[2] != 1) ||
+        !(frame >= 1 && frame <= DNN_ONNX_MAX_FRAME))
+        return dnn__onnx_unsupported(
+            c, "it takes a real signal, in frames of 1 to DNN_ONNX_MAX_FRAME");
+    const size_t length = (size_t)frame;
+    if (!(step >= 1 && step <= INT32_MAX) || (window && dnn__onnx_count(c, window) != length))
+        return dnn__onnx_invalid(c, "it needs a positive step, and a window as long as a frame");
+    const size_t bins = dnn__onnx_int(c, "onesided", 1) ? length / 2 + 1 : length;
+    dnn_tensor *filters = dnn__onnx_fourier_basis(c, bins, length);
+    if (window)
+        filters =
+            dnn__onnx_op(c, DNN_BINARY_MUL, filters,
+                         dnn_graph_convert(c->graph, DNN_F32, dnn__onnx_along(c, window, 0, 1)));
+    dnn_conv_desc desc;
+    memset(&desc, 0, sizeof desc);
+    desc.stride[0] = (size_t)step;
+    const dnn_shape samples = {3, {x.dims[0], x.dims[1], 1}};
+    const dnn_shape taps = {3, {2 * bins, 1, length}};
+    dnn_tensor *wide = dnn_graph_convert(c->graph, DNN_F32, dnn__onnx_reshaped(c, samples, signal));
+    dnn_tensor *y =
+        dnn_graph_conv(c->graph, &desc, wide, dnn__onnx_reshaped(c, taps, filters), NULL);
+    const dnn_shape spectra = {4, {x.dims[0], dnn__onnx_shape(c, y).dims[1], bins, 2}};
+    return dnn_graph_convert(c->graph, dnn__onnx_type_of(c, signal),
+                             dnn__onnx_reshaped(c, spectra, y));
 }
 
 /* ---- Recurrent layers. The variant is the cell ----------------------------------------------- */

@@ -34,6 +34,7 @@ typedef struct dnn_onnx dnn_onnx;
 #define DNN_ONNX_MAX_VALUES 262144         /* named tensors */
 #define DNN_ONNX_MAX_ELEMENTS 2147483647U  /* of one tensor */
 #define DNN_ONNX_MAX_NESTING 16            /* of If within If */
+#define DNN_ONNX_MAX_FRAME 2048            /* samples of a frame of STFT */
 
 typedef struct dnn_onnx_options {
     dnn_graph_options graph;

@@ -21,7 +21,7 @@ import onnx
 import onnxruntime as ort
 import random_networks
 from huggingface_hub import hf_hub_download
-from onnx import helper
+from onnx import helper, numpy_helper
 from onnxruntime import quantization
 
 COMMAND = sys.argv[1]
@@ -146,6 +146,76 @@ def grouped_weights() -> None:
             {"x": net.rng.normal(0, 1, (2, 3, k)).astype(np.float32)},
             1e-3,
         )
+
+
+def save_node(op: str, feeds: dict[str, Any], constants: dict[str, Any], **attributes: Any) -> None:
+    node = helper.make_node(op, [*feeds, *constants], ["y"], **attributes)
+    graph = helper.make_graph(
+        [node],
+        op,
+        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in feeds],
+        [helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, None)],
+        [numpy_helper.from_array(value, name) for name, value in constants.items() if name],
+    )
+    onnx.save(
+        helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]), MODEL
+    )
+
+
+def equals(label: str, feeds: dict[str, Any], expected: Any) -> None:
+    result = run(MODEL, feeds)
+    if result.returncode:
+        return check(label, False, result.stderr)
+    actual = np.load(FOLDER / "out/0.npy")
+    same = actual.shape == expected.shape and np.allclose(actual, expected, rtol=1e-4, atol=1e-4)
+    check(label, same, actual.shape)
+
+
+def einsums() -> None:
+    """Against NumPy, whose rules ONNX adopts. Sizes of 1 broadcast."""
+    for seed in range(150):
+        rng = np.random.default_rng(seed)
+        sizes = dict(zip("aBcdE", rng.integers(1, 6, 5), strict=True))
+        terms, feeds = [], {}
+        for i in range(1 + seed % 3):
+            labels = list(rng.permutation(list(sizes))[: rng.integers(5)])
+            shape = [sizes[label] if rng.random() < 0.9 else 1 for label in labels]
+            if seed % 4 == 0:
+                at = rng.integers(len(labels) + 1)
+                labels.insert(at, "...")
+                shape[at:at] = [3, 2][rng.integers(3) :]
+            terms.append("".join(labels))
+            feeds[f"x{i}"] = rng.normal(0, 1, shape).astype(np.float32)
+        equation = ", ".join(terms)
+        if seed % 5:
+            kept = [label for label in sizes if label in equation and rng.random() < 0.6]
+            equation += " -> " + "".join(rng.permutation(kept + ["..."] * (seed % 4 == 0)))
+        save_node("Einsum", feeds, {}, equation=equation)
+        equals(equation, feeds, np.einsum(equation, *feeds.values()))
+    feeds = {"a": np.ones((2, 2), np.float32), "b": np.ones((3, 2), np.float32)}
+    for equation, cause in [
+        ("ii,jk", "repeated"),
+        ("ij,jk", "two sizes"),
+        ("ij", "fewer terms"),
+        ("i,kj", "does not fit"),
+        ("ij,kj->z", "does not fit"),
+        ("ij,kj->ik?", "does not fit"),
+    ]:
+        save_node("Einsum", feeds, {}, equation=equation)
+        refuses(equation, run(MODEL, feeds), cause)
+
+
+def fourier_transforms() -> None:
+    rng = np.random.default_rng(1)
+    x = rng.normal(0, 1, (2, 900, 1)).astype(np.float32)
+    for length, step, onesided in [(20, 5, 1), (400, 160, 1), (15, 40, 0)]:
+        window = rng.random(length, np.float32)
+        save_node("STFT", {"x": x}, {"step": np.array(step), "window": window}, onesided=onesided)
+        frames = np.lib.stride_tricks.sliding_window_view(x[..., 0], length, 1)[:, ::step]
+        spectra = (np.fft.rfft if onesided else np.fft.fft)(frames * window)
+        equals(f"STFT of {length}", {"x": x}, np.stack([spectra.real, spectra.imag], -1))
+    save_node("STFT", {"x": x}, {"step": np.array(1), "": None, "length": np.array(2049)})
+    refuses("a long frame", run(MODEL, {"x": x}), "DNN_ONNX_MAX_FRAME")
 
 
 def fetch(repository: str, name: str) -> Path | None:
@@ -300,7 +370,16 @@ def main() -> int:
     ort.disable_telemetry_events()
     random_float_networks(int(sys.argv[2]))
     random_quantised_networks(int(sys.argv[2]) // 2)
-    for part in (grouped_weights, published_models, examples, npy_files, external_data, reports):
+    for part in (
+        grouped_weights,
+        einsums,
+        fourier_transforms,
+        published_models,
+        examples,
+        npy_files,
+        external_data,
+        reports,
+    ):
         part()
     print(f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
     return int(counts["failed"] > 0)

@@ -1570,6 +1570,24 @@ DNN__INLINE void dnn__lane_term(dnn_type type, dnn__tile tile, const dnn__block 
     }
 }
 
+/* The same for every term, of a tile that starts at column j. */
+DNN__INLINE void dnn__lane_terms(dnn_type type, bool permutes, dnn__tile tile,
+                                 const dnn__block *product, const char *const *rows, size_t offset,
+                                 size_t j, const dnn__lane_options *options) {
+    DNN__ROLLED
+    for (size_t t = 0; t < product->term_count; t++) {
+        const dnn__term term = product->terms[t];
+        const size_t own = (size_t)term.a + offset;
+        const char *b = dnn__indexed(product->b.data + 4 * j, (size_t)term.b);
+        if (!permutes)
+            dnn__lane_term(type, tile, product, rows, own, b, DNN__OWN_LANES, options);
+        else if (type == DNN_S8 && options->broadcasts)
+            dnn__lane_term(type, tile, product, rows, own, b, DNN__BROADCAST, options);
+        else
+            dnn__lane_term(type, tile, product, rows, own, b, DNN__PERMUTED, options);
+    }
+}
+
 /* Where a span ends within a tile, the tile's other rows repeat the last one. Interleaved bytes
  * always have a table of rows. */
 DNN__INLINE void dnn__run_lanes(dnn_type type, bool permutes, size_t rows, size_t vectors,
@@ -1602,18 +1620,7 @@ DNN__INLINE void dnn__run_lanes(dnn_type type, bool permutes, size_t rows, size_
             const size_t offset =
                 permutes ? j / dnn__lanes() * 4 * options->words : j * dnn__lane_bytes(type);
             dnn__start_tile(variant, tile, product, place);
-            DNN__ROLLED
-            for (size_t t = 0; t < product->term_count; t++) {
-                const dnn__term term = product->terms[t];
-                const size_t own = (size_t)term.a + offset;
-                const char *b = dnn__indexed(product->b.data + 4 * j, (size_t)term.b);
-                if (!permutes)
-                    dnn__lane_term(type, tile, product, a, own, b, DNN__OWN_LANES, options);
-                else if (type == DNN_S8 && options->broadcasts)
-                    dnn__lane_term(type, tile, product, a, own, b, DNN__BROADCAST, options);
-                else
-                    dnn__lane_term(type, tile, product, a, own, b, DNN__PERMUTED, options);
-            }
+            dnn__lane_terms(type, permutes, tile, product, a, offset, j, options);
             dnn__finish_lane_tile(variant, tile, product, place, options);
         }
     }

@@ -83,6 +83,7 @@ static inline dnn_status dnn__broadcast_check(dnn__broadcast *job) {
         return dnn__check_output(&job->y, 0);
     DNN__TRY(dnn__broadcast_nest(job));
     for (size_t t = 0; t < job->inputs; t++) {
+        DNN__ASSUME(t <= DNN__IN_MASK);
         if (!job->x[t].data)
             return missing[t];
         if (job->x[t].data == job->y.data &&

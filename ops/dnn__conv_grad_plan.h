@@ -82,7 +82,9 @@ static inline float dnn__product_time(size_t rows, size_t cols) {
 /* The points in a chain of block products. Those of few channels need more, to repay setting them
  * up. */
 static inline size_t dnn__points_in_chain(const dnn__grad *g) {
-    const size_t fit = DNN__TUNE_GRAD_CHAIN_FLOATS / (g->a.channels + g->b.channels);
+    const size_t channels = g->a.channels + g->b.channels;
+    DNN__ASSUME(channels > 0);
+    const size_t fit = DNN__TUNE_GRAD_CHAIN_FLOATS / channels;
     return dnn__min(dnn__max(fit, DNN__TUNE_GRAD_CHAIN), DNN__TUNE_CHAIN);
 }
 

@@ -1,6 +1,8 @@
 /* dnn__graph_bands.h: runs a chain of convolutions band by band, so that what lies between them
  * stays in level 2. It is a private part of dnn_graph.h.
  *
+ * Offers: dnn__chain_in_bands.
+ *
  * A depthwise layer does too little with each element to hide fetching it. So where the tensor
  * between it and a neighbour is large, a few lines at a time go through both. Each link keeps the
  * lines that the next band needs again, and only a thread's first band repeats any work. The links
@@ -129,6 +131,7 @@ static inline dnn_status dnn__run_link(const dnn__band_walk *walk, size_t i, dnn
         dnn__move_operands(ops, walk, y.first);
         desc->post_ops = ops;
     }
+    DNN__ASSUME(link->step.type != DNN_S8 || link->step.quant); /* no link is of integers */
     return dnn__conv_step_call(&call, desc);
 }
 
@@ -249,11 +252,14 @@ static inline bool dnn__can_be_link(const dnn__graph_step *step) {
     if (step->node->def.run != dnn__conv_node_run || !step->packs || conv->product.of_integers)
         return false;
     const dnn_conv_desc *desc = &conv->desc;
+    /* Winograd's tiles would move with the bands, and so change bits. */
+    dnn_conv_path path;
+    if (desc->path > DNN_CONV_AUTO || dnn_conv_choose_path(desc, step->type, &path) != DNN_OK ||
+        path >= DNN_CONV_WINOGRAD_2)
+        return false;
     const size_t reach = dnn__lines_under(desc, 1);
     return !desc->transposed && desc->x_format == DNN_CHANNELS_LAST && !step->channels_first &&
-           (desc->path == DNN_CONV_DIRECT || desc->kernel[0] == 1 || desc->groups > 1) &&
-           desc->path <= DNN_CONV_AUTO && (size_t)desc->pad_begin[0] < reach &&
-           (size_t)desc->pad_end[0] < reach &&
+           (size_t)desc->pad_begin[0] < reach && (size_t)desc->pad_end[0] < reach &&
            dnn__bytes_of(step->node->inputs[1]) <=
                dnn__l2_bytes(&step->node->graph->ctx) / DNN__TUNE_LINK_SHARE;
 }
@@ -288,18 +294,17 @@ static inline void dnn__chain_in_bands(dnn__graph_step *step) {
     if (!before || before->result != x || x->uses != 1 || node->ldx || !dnn__can_be_link(step) ||
         dnn__bytes_of(x) <= dnn__l2_bytes(&graph->ctx) / DNN__TUNE_CHAIN_SHARE)
         return;
-    const dnn__chain_node *earlier = before->node->def.run == dnn__chain_node_run
-                                         ? (const dnn__chain_node *)before->node->desc
-                                         : NULL;
-    const dnn__graph_step *last = earlier ? &earlier->links[earlier->count - 1].step : before;
+    const bool extends = before->node->def.run == dnn__chain_node_run;
+    const dnn__chain_node *earlier = extends ? (const dnn__chain_node *)before->node->desc : NULL;
+    const dnn__graph_step *last = extends ? &earlier->links[earlier->count - 1].step : before;
     if (!dnn__can_be_link(last) || !dnn__has_even_tail(last) ||
         !dnn__same_dims(&last->node->shape, &x->shape) ||
-        (earlier && earlier->count == DNN__MOST_LINKS) ||
+        (extends && earlier->count == DNN__MOST_LINKS) ||
         !(dnn__is_depthwise_link(last) || dnn__is_depthwise_link(step)))
         return;
     dnn__chain_node *chain = (dnn__chain_node *)dnn__graph_new(graph, earlier, 1, sizeof *chain);
     dnn_tensor **inputs = (dnn_tensor **)dnn__graph_new(graph, NULL, 1, sizeof(void *));
-    if (!chain || !inputs || (!earlier && !dnn__add_link(chain, before)) ||
+    if (!chain || !inputs || (!extends && !dnn__add_link(chain, before)) ||
         !dnn__add_link(chain, step))
         return;
     inputs[0] = before->node->inputs[0];

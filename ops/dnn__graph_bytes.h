@@ -324,8 +324,10 @@ static inline dnn_tensor *dnn__average_by_conv(const dnn_tensor *node, size_t ta
         desc.pad_end[i] = pool->pad_end[i];
     }
     void *ones = dnn__heap_take(graph, &graph->passing, pool->channels * taps);
-    dnn_tensor *codes = dnn_graph_literal(graph, DNN_S8, shape,
-                                          ones ? memset(ones, 1, pool->channels * taps) : NULL);
+    if (!ones)
+        return NULL;
+    memset(ones, 1, pool->channels * taps);
+    dnn_tensor *codes = dnn_graph_literal(graph, DNN_S8, shape, ones);
     return dnn_graph_conv(graph, &desc, node->inputs[0], dnn__add_dequantize(graph, &each, codes),
                           NULL);
 }

@@ -74,7 +74,7 @@ DNN__API dnn_tensor *dnn_graph_constant(dnn_graph *graph, dnn_type type, dnn_sha
 DNN__API dnn_tensor *dnn_graph_literal(dnn_graph *graph, dnn_type type, dnn_shape shape,
                                        const void *data) {
     dnn_tensor *node = dnn__add_constant(graph, type, &shape, data);
-    if (!node || !node->elements || graph->status != DNN_OK)
+    if (!node || !node->elements || !data || graph->status != DNN_OK)
         return node;
     void *copy = dnn__heap_take(graph, &graph->lasting, dnn__bytes_of(node));
     node->data = copy ? memcpy(copy, data, dnn__bytes_of(node)) : NULL;

@@ -1,8 +1,9 @@
 /* dnn__graph_products.h: the nodes of convolution and matmul. It is a private part of dnn_graph.h.
  *
  * Offers: dnn__product_node, dnn__all_weights_pass, dnn__key_add_norm, dnn__product_finish,
- * dnn__conv_node, dnn__conv_node_prepare, dnn__conv_step_call, dnn__conv_node_run,
- * dnn__chain_in_bands, dnn__matmul_node, dnn__matmul_untranspose.
+ * dnn__integer_product_finish, dnn__conv_node, dnn__conv_node_infer, dnn__conv_node_recognise,
+ * dnn__conv_node_rewrite, dnn__conv_node_start, dnn__conv_node_prepare, dnn__conv_step_call,
+ * dnn__conv_node_run, dnn__matmul_node, dnn__matmul_untranspose.
  *
  * MIT licence; see LICENSE. */
 #include "dnn__graph_integers.h"
@@ -478,36 +479,6 @@ static inline dnn_status dnn__conv_node_run(const dnn__node_call *call) {
     dnn_conv_desc with_operands = *desc; /* whose addresses belong to this run */
     with_operands.post_ops = call->post_ops;
     return dnn__conv_step_call(call, &with_operands);
-}
-
-static inline void dnn__chain_in_bands(dnn__graph_step *step);
-
-static inline dnn_tensor *dnn__conv_node_begin(dnn_graph *graph, const dnn_conv_desc *desc) {
-    dnn__node_def def = dnn__define_node(dnn__conv_node_infer, dnn__conv_node_run);
-    def.role = DNN__ROLE_CONV;
-    def.tail = DNN__TAIL_OF_ITS_TYPE;
-    def.recognise = dnn__conv_node_recognise;
-    def.rewrite = dnn__conv_node_rewrite;
-    def.start = dnn__conv_node_start;
-    def.chain = dnn__chain_in_bands;
-    def.prepare = dnn__conv_node_prepare;
-    const char *kind = desc && desc->transposed ? "deconv" : "conv";
-    dnn_tensor *node = dnn__node_begin(graph, &def, kind, sizeof(dnn__conv_node));
-    if (node && desc)
-        ((dnn__conv_node *)node->desc)->desc = *desc;
-    return node;
-}
-
-DNN__API dnn_tensor *dnn_graph_conv(dnn_graph *graph, const dnn_conv_desc *desc, dnn_tensor *x,
-                                    dnn_tensor *weights, dnn_tensor *bias) {
-    return dnn__product_finish(dnn__conv_node_begin(graph, desc), x, weights, bias);
-}
-
-DNN__API dnn_tensor *dnn_graph_integer_conv(dnn_graph *graph, const dnn_conv_desc *desc,
-                                            dnn_tensor *x, dnn_tensor *x_zero_point,
-                                            dnn_tensor *weights, dnn_tensor *weight_zero_points) {
-    dnn_tensor *const inputs[] = {x, weights, x_zero_point, weight_zero_points};
-    return dnn__integer_product_finish(dnn__conv_node_begin(graph, desc), inputs);
 }
 
 /* ---- Matmul ---------------------------------------------------------------------------------- */

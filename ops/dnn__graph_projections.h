@@ -144,7 +144,7 @@ static inline dnn_tensor *dnn__join_columns_of(dnn_graph *graph, const dnn__proj
 /* One zero point for all the weights costs less than one for each column. */
 static inline dnn_tensor *dnn__join_zero_points(dnn_graph *graph, const dnn__projection *parts,
                                                 size_t count) {
-    dnn_tensor *zeros[3];
+    dnn_tensor *zeros[3] = {parts->product->inputs[3]};
     bool are_equal = true;
     for (size_t i = 0; i < count; i++) {
         zeros[i] = parts[i].product->inputs[3];

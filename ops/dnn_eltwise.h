@@ -159,7 +159,7 @@ static inline void dnn__trigonometry_def_from(const dnn_post_op *op, const dnn_b
     static float (*const functions[])(float) = {sinf,  cosf,  tanf,   asinf,  acosf, atanf,
                                                 sinhf, coshf, asinhf, acoshf, atanhf};
     float (*const function)(float) = functions[(size_t)op->params[0]];
-    const bool has_vectors = op->params[0] <= DNN_COS;
+    const bool has_vectors = (int)op->params[0] <= DNN_COS;
     for (size_t i = 0; i < block->rows; i++) {
         const float *x = from + i * ld;
         const bool is_usual =

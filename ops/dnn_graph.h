@@ -469,8 +469,8 @@ DNN__API dnn_status dnn_graph_write_dot(const dnn_graph *graph, dnn_write_fn *wr
 #include "dnn_softmax.h"
 
 #include "dnn__graph_attention.h"
-#include "dnn__graph_bands.h"
 #include "dnn__graph_bytes.h"
+#include "dnn__graph_conv.h"
 #include "dnn__graph_custom.h"
 #include "dnn__graph_dynamic.h"
 #include "dnn__graph_index.h"

@@ -147,7 +147,8 @@ def race(case: Case) -> float:
         np.save(FOLDER / f"input{i}.npy", value)
         arguments.append(f"--input={name}={FOLDER}/input{i}.npy")
     run = [COMMAND, "run", *arguments, f"--output-dir={FOLDER}"]
-    costs = f"{first_result_ratio(case, run):.2f} | {share_of_memory_bound(case, arguments, run):.2f}"
+    first_result = first_result_ratio(case, run)
+    memory = share_of_memory_bound(case, arguments, run)
     peers = [open_onnxruntime(case), open_openvino(case)]
     expected = peers[0]()
     errors = [
@@ -163,7 +164,7 @@ def race(case: Case) -> float:
     ratio = statistics.median(min(times[1:]) / times[0] for times in rounds)
     medians = " | ".join(f"{statistics.median(times):.2f}" for times in zip(*rounds, strict=True))
     differences = " | ".join(f"{error:.0e}" for error in errors)
-    cells = f"{medians} | {ratio:.2f} | {costs} | {differences}"
+    cells = f"{medians} | {ratio:.2f} | {first_result:.2f} | {memory:.2f} | {differences}"
     print(f"| {case.name} | {case.kind} | {cells} |", flush=True)
     return ratio
 

@@ -22,12 +22,13 @@ static int64_t longest_piece(const char *line, const char *word, size_t length, 
     for (int64_t id = 0; *line; id++) {
         const bool marked = !strncmp(line, "##", 2);
         const char *piece = marked ? line + 2 : line;
-        const size_t size = strcspn(piece, "\r\n");
+        const size_t size = strcspn(piece, " \t\r\n");
         if (marked == within && size > *taken && size <= length && !memcmp(piece, word, size)) {
             found = id;
             *taken = size;
         }
-        line = piece + size + strspn(piece + size, "\r\n");
+        line += strcspn(line, "\r\n");
+        line += strspn(line, "\r\n");
     }
     return found;
 }

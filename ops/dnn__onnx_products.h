@@ -290,19 +290,23 @@ static inline dnn_tensor *dnn__onnx_matmul_n_bits(dnn__onnx_call *c) {
 
 /* ---- The short-time Fourier transform -------------------------------------------------------- */
 
-/* [bins, 2, length]: the real and imaginary parts of e^(-2 pi i k n / length). Whole turns are
- * taken off in integers, so the angles stay accurate. */
+/* [bins, 2, length]: the real and imaginary parts of e^(-2 pi i k n / length). Each is a sine,
+ * whose phase is folded to within a quarter turn in whole numbers, so that zeros are exact. A
+ * quarter turn is `length`. */
 static inline dnn_tensor *dnn__onnx_fourier_basis(const dnn__onnx_call *c, size_t bins,
                                                   size_t length) {
+    const float quarter = (float)length;
     dnn_tensor *k = dnn__onnx_along(c, dnn__onnx_steps(c, bins, 0, 1), 0, 3);
-    dnn_tensor *phase = dnn__onnx_op(c, DNN_BINARY_MUL, k, dnn__onnx_steps(c, length, 0, 1));
-    phase =
-        dnn_graph_math(c->graph, DNN_MATH_MOD, phase, dnn__onnx_number(c, (float)length, phase));
-    dnn_tensor *angle = dnn__onnx_map(c, dnn_post_scale(-6.28318531F / (float)length),
-                                      dnn_graph_convert(c->graph, DNN_F32, phase));
-    dnn_tensor *const parts[] = {dnn__onnx_map(c, dnn_post_trigonometry(DNN_COS), angle),
-                                 dnn__onnx_map(c, dnn_post_trigonometry(DNN_SIN), angle)};
-    return dnn_graph_concat(c->graph, 1, 2, parts);
+    dnn_tensor *part = dnn__onnx_along(c, dnn__onnx_steps(c, 2, 0, (int64_t)length), 1, 3);
+    dnn_tensor *phase = dnn__onnx_op(c, DNN_BINARY_MUL, k, dnn__onnx_steps(c, length, 0, 4));
+    phase = dnn__onnx_op(c, DNN_BINARY_ADD, phase, part);
+    phase = dnn_graph_math(c->graph, DNN_MATH_MOD, phase, dnn__onnx_number(c, 4 * quarter, phase));
+    phase = dnn_graph_convert(c->graph, DNN_F32, phase);
+    phase = dnn__onnx_map(c, dnn_post_abs(),
+                          dnn__onnx_op_number(c, DNN_BINARY_SUB, phase, 2 * quarter));
+    phase = dnn__onnx_op_number(c, DNN_BINARY_SUB, phase, quarter);
+    return dnn__onnx_map(c, dnn_post_trigonometry(DNN_SIN),
+                         dnn__onnx_map(c, dnn_post_scale(1.57079633F / quarter), phase));
 }
 
 /* A strided convolution, whose filters are that basis under the window. */

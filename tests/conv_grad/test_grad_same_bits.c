@@ -210,7 +210,7 @@ Test(grad_same_bits, a_stack_of_64_kib) {
 /* One tile holds all of these weights, so only the sum can be shared out. */
 Test(grad, few_weights_with_a_long_sum_use_threads) {
     dnn_conv_desc layer = square_layer(1, 4, 1, 3, 28);
-    layer.batch = 12;
+    layer.batch = 16;
     const grad_spec spec = conv_grad_spec(layer, 0);
     dnn_ctx ctx = plain_ctx();
     backwards_pool pool;

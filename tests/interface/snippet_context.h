@@ -52,7 +52,7 @@ bool next_frame(float *samples);
 extern dnn_conv_desc layer;
 #endif
 
-#if defined(PAGE_docs_models_md) || defined(PAGE_ops_dnn_onnx_h)
+#if defined(PAGE_README_md) || defined(PAGE_docs_models_md) || defined(PAGE_ops_dnn_onnx_h)
 extern const void *file;
 extern size_t file_size;
 #endif

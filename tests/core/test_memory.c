@@ -30,7 +30,7 @@ Test(memory, each_allocation_of_a_gemm_fails_in_turn) {
     for (form f = 0; f < CONTEXT_FORMS; f++) {
         size_t allocations = 0;
         for (unsigned transposes = 0; transposes < 4; transposes += full_or_short(1, 3)) {
-            gemm_spec spec = parallel_spec(f, transposes, full_or_short(30, 2));
+            gemm_spec spec = parallel_spec(f, transposes, full_or_short(30, 18));
             problem p;
             problem_open(&p, &spec);
             allocations += fail_each_allocation(&p, 1 + transposes);

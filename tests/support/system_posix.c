@@ -57,6 +57,9 @@ static size_t least_stack(void) { return (size_t)sysconf(_SC_THREAD_STACK_MIN); 
 
 /* AArch64 allows no stack below 128 KiB, so there the excess is made unusable. */
 static void start_thread(thread_job *job, size_t stack_bytes) {
+#ifdef __SANITIZE_ADDRESS__
+    stack_bytes *= 2; /* for the red zone round each variable */
+#endif
     pthread_attr_t attributes;
     EXPECT(pthread_attr_init(&attributes) == 0);
     if (stack_bytes >= least_stack()) {

@@ -300,8 +300,8 @@ def save_identity(element_type: int) -> None:
 def npy_files() -> None:
     values = np.arange(6).reshape(2, 3)
     for element_type, forms in [
-        (onnx.TensorProto.FLOAT, ["<f8", ">f4", "<f2", "i4"]),
-        (onnx.TensorProto.INT64, ["<i4", ">i8", "u1"]),
+        (onnx.TensorProto.FLOAT, ["<f4", "<f8", ">f4", "<f2", "i4"]),
+        (onnx.TensorProto.INT64, ["<i8", "<i4", ">i8", "u1"]),
     ]:
         save_identity(element_type)
         for array in [values.astype(form, order=order) for form in forms for order in "CF"]:

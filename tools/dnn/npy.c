@@ -22,6 +22,11 @@ size_t element_count(const dnn_shape *shape) {
 
 /* ---- Reading --------------------------------------------------------------------------------- */
 
+/* How each type is written. */
+static const char *const types[] = {
+    [DNN_F32] = "<f4", [DNN_BF16] = "<f4", [DNN_F16] = "<f2", [DNN_S32] = "<i4",
+    [DNN_S8] = "|i1",  [DNN_U8] = "|u1",   [DNN_S64] = "<i8", [DNN_BOOL] = "|b1"};
+
 typedef struct npy_file {
     const char *path;
     bool big_endian, fortran_order;
@@ -145,12 +150,21 @@ static void convert_integer(const npy_file *file, size_t i, dnn_type type, char 
     memcpy(to + i * size, &value, size);
 }
 
+/* Whether the model can read the elements where they lie. Booleans are always checked. */
+static bool is_ready(const npy_file *file, dnn_type type) {
+    return type != DNN_BF16 && type != DNN_BOOL && file->kind == types[type][1] &&
+           file->element_size == dnn_type_size(type) && !file->big_endian && !file->fortran_order &&
+           (uintptr_t)file->data % file->element_size == 0;
+}
+
 dnn_array read_npy(const char *path, dnn_type type) {
     const npy_file file = open_npy(path);
     const size_t count = element_count(&file.shape);
     const bool is_float = type == DNN_F32 || type == DNN_F16 || type == DNN_BF16;
     if (file.kind == 'f' && !is_float)
         fail("%s: it holds floats, and the model's input is %s", path, dnn_type_name(type));
+    if (is_ready(&file, type))
+        return (dnn_array){type, file.shape, file.data};
     void *data = allocate(count, dnn_type_size(type));
     for (size_t i = 0; i < count; i++) {
         const float value = is_float ? float_at(&file, i) : 0;
@@ -168,9 +182,6 @@ dnn_array read_npy(const char *path, dnn_type type) {
 /* ---- Writing --------------------------------------------------------------------------------- */
 
 void write_npy(const char *path, const dnn_array *array) {
-    static const char *const types[] = {
-        [DNN_F32] = "<f4", [DNN_BF16] = "<f4", [DNN_F16] = "<f2", [DNN_S32] = "<i4",
-        [DNN_S8] = "|i1",  [DNN_U8] = "|u1",   [DNN_S64] = "<i8", [DNN_BOOL] = "|b1"};
     const size_t count = element_count(&array->shape);
     char header[256]; /* with what comes before it, a multiple of 64 bytes */
     size_t length =

@@ -5473,10 +5473,10 @@ DNN__NOINLINE dnn_status dnn__run_gemm_on_stack(const dnn_ctx *ctx, const dnn__g
     return dnn__run_gemm_within(&own, g, dnn__scratch_limit(&own));
 }
 
-/* ---- Small products, which need no plan ---------------------------------------------------------
+/* ---- Small products, which need no blocks -------------------------------------------------------
  *
- * Planning takes as long as a product of 20 x 20 x 20. One that is too small for a second thread is
- * a single block, if the stack can hold what little scratch that needs. */
+ * Choosing blocks takes as long as a product of 20 x 20 x 20. One that is too small for a second
+ * thread is a single block, if the stack can hold what little scratch that needs. */
 
 /* The bytes of each part of that scratch; 0 where an operand is read in place. */
 typedef struct dnn__small_plan {
@@ -5584,9 +5584,9 @@ DNN__NOINLINE void dnn__run_small(const dnn_ctx *ctx, const dnn__small_plan *pla
 /* Runs a problem whose C is not empty. Where every call pays for fresh pages, it takes only as many
  * as its work can repay. */
 static inline dnn_status dnn__plan_and_run(const dnn_ctx *ctx, const dnn__gemm *g) {
-    dnn__small_plan unplanned;
-    if (dnn__plan_small(&unplanned, ctx, g)) {
-        dnn__run_small(ctx, &unplanned);
+    dnn__small_plan small_plan;
+    if (dnn__plan_small(&small_plan, ctx, g)) {
+        dnn__run_small(ctx, &small_plan);
         return DNN_OK;
     }
     if (!dnn__scratch_is_costly(ctx) || !g->kernel->pack_a)
@@ -6678,8 +6678,8 @@ DNN__INLINE void dnn__tiny_unresolved(const dnn__gemm_type *type, const dnn_gemm
     if (dnn__use_ctx(&ctx) != DNN_OK || dnn__describe_gemm(&g, type, &tiny->desc_, &call) != DNN_OK)
         return;
     /* A small product has buffers of its own, and the stack has no room for both. */
-    dnn__small_plan unplanned;
-    if (g.multiplies && dnn__plan_small(&unplanned, ctx, &g))
+    dnn__small_plan small_plan;
+    if (g.multiplies && dnn__plan_small(&small_plan, ctx, &g))
         dnn__run_gemm(ctx, &g);
     else
         dnn__run_in_tiny_workspace(&g);

@@ -79,8 +79,8 @@ typedef struct dnn__node_def {
     void (*rewrite)(dnn_tensor *node);
     bool (*join)(dnn_tensor *node); /* the step of an input, in place of starting its own */
     dnn_status (*start)(dnn__graph_step *step);
-    void (*chain)(
-        dnn__graph_step *step); /* may take in the step of its input, once both are whole */
+    /* May take in the step of its input, once both are whole. */
+    void (*chain)(dnn__graph_step *step);
     dnn_status (*prepare)(const dnn_ctx *ctx, dnn__graph_step *step); /* packs, sizes workspace */
     dnn_status (*run)(const dnn__node_call *call);
 } dnn__node_def;

@@ -169,8 +169,7 @@ DNN__API dnn_tensor *dnn_graph_qmatmul(dnn_graph *graph, const dnn_qgemm_desc *d
     return dnn__node_finish(node, inputs, 4);
 }
 
-/* ---- Dequantised weights: those that have a scale for each output channel, or just one --------
- */
+/* ---- Dequantised weights, with one scale or one for each output channel ---------------------- */
 
 /* A literal of a scaling's values for so many channels. */
 static inline dnn_tensor *dnn__scales_of(dnn_graph *graph, const dnn_scaling *scaling,
